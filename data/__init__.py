@@ -1,0 +1,1 @@
+"""Images, label formats and generated scenes."""

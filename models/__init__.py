@@ -1,0 +1,1 @@
+"""Proposals, the network, its losses and trained models."""

@@ -1,0 +1,1 @@
+"""Geodesic object proposals: from superpixels to boxes."""

@@ -1,0 +1,1 @@
+"""Relevance feedback: LSH, the kernel SVM and the active-learning loop."""

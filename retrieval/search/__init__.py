@@ -1,0 +1,1 @@
+"""Search over binary codes. Nothing here imports torch."""
