@@ -1,0 +1,44 @@
+"""Packed codes as machine words, and the bit counts that compiled kernels share."""
+
+from typing import Any
+
+import numpy as np
+from numba import int64
+from numba.extending import intrinsic
+
+from retrieval.errors import InputError
+
+
+@intrinsic
+def popcount(_context: Any, word: Any) -> Any:
+    """The number of set bits. LLVM picks the best instruction that the processor has, vector or scalar."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return context.cast(builder, builder.ctpop(arguments[0]), word, int64)
+
+    return int64(word), generate
+
+
+def as_words(codes: np.ndarray, word_bytes: int = 8) -> np.ndarray:
+    """(n, bytes) uint8 as a new (n, words) array of unsigned integers, zero-padded to at least one word."""
+    count, width = codes.shape
+    padded = np.zeros((count, max(1, -(-width // word_bytes)) * word_bytes), np.uint8)
+    padded[:, :width] = codes
+    return padded.view(f"<u{word_bytes}")
+
+
+def checked_codes(codes: np.ndarray, bits: int, name: str = "codes") -> np.ndarray:
+    """`codes` as (n, bytes) uint8, or an error that says how they differ from packed codes of `bits` bits."""
+    codes = np.atleast_2d(codes)
+    width = -(-bits // 8)
+    if codes.dtype != np.uint8 or codes.shape[1:] != (width,):
+        raise InputError(
+            f"{bits}-bit {name} must be uint8 of shape (n, {width}), not {codes.dtype} of shape "
+            f"{codes.shape}. Pack them with np.packbits(values > 0, axis=1, bitorder='little')."
+        )
+    if bits % 8 and codes[:, -1].max(initial=0) >> bits % 8:
+        raise InputError(
+            f"{bits}-bit {name} have bits set beyond the first {bits}. "
+            "Pack them with bitorder='little', which pads the high bits of the last byte with zeros."
+        )
+    return codes
