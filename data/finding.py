@@ -1,0 +1,101 @@
+"""Finding pictures on disk: all those under a folder, or the one that a label file names."""
+
+import os
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from retrieval.data.dataset import Problem
+from retrieval.errors import InputError
+
+PICTURE_SUFFIXES = tuple(
+    f".{suffix}"
+    for suffix in "jpg jpeg jpe jfif mpo png apng gif bmp webp tif tiff avif heic heif hif jp2 jxl ppm pgm".split()  # noqa: E501, SIM905
+)
+# Thumbnails and deleted files that operating systems and file servers keep beside the photographs.
+_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"})
+
+
+def is_picture_name(name: str) -> bool:
+    return name.lower().endswith(PICTURE_SUFFIXES)
+
+
+def list_pictures(folder: str | Path, skipped: list[Problem] | None = None) -> list[str]:
+    """The sorted absolute paths of the files under a folder that are named like pictures."""
+    return list_files(folder, PICTURE_SUFFIXES, skipped)
+
+
+def list_files(
+    folder: str | Path, suffixes: tuple[str, ...], skipped: list[Problem] | None = None
+) -> list[str]:
+    """The sorted absolute paths of the files under a folder that have one of the suffixes, in any case.
+
+    Hidden files and folders are passed over. Links are followed, each folder once.
+    Folders that cannot be listed are added to `skipped`.
+    """
+    root = existing(folder)
+    if not root.is_dir():
+        raise InputError(f"{root} is a file, not a folder.")
+    found: list[str] = []
+    seen: set[Path] = set()
+    # Linked folders wait, so that a folder reachable both ways is listed under its own name.
+    folders, linked = [str(root)], list[str]()
+    while folders or linked:
+        current = (folders or linked).pop()
+        if (real := Path(current).resolve()) in seen:
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(current) as entries:
+                for entry in sorted(entries, key=lambda entry: entry.name):
+                    if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                        continue
+                    if entry.is_symlink() and Path(entry).is_dir():
+                        linked.append(entry.path)
+                    elif entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    elif entry.name.lower().endswith(suffixes):
+                        found.append(entry.path)
+        except OSError as error:
+            if skipped is not None:
+                skipped.append(Problem(current, "unreadable", f"it cannot be listed ({error.strerror})"))
+    return sorted(found)
+
+
+def children(folder: Path) -> list[Path]:
+    """What a folder visibly holds, sorted; nothing if it is no folder."""
+    if not folder.is_dir():
+        return []
+    try:
+        names = sorted(os.listdir(folder))  # noqa: PTH208
+    except OSError as error:
+        raise InputError(f"{folder} cannot be listed ({error.strerror}).") from None
+    return [folder / name for name in names if not name.startswith(".") and name not in _SYSTEM_FOLDERS]
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The first of the names that a folder holds, in any letter case."""
+    held = {path.name.lower(): path for path in children(folder)}
+    return next((held[name.lower()] for name in names if name.lower() in held), None)
+
+
+def existing(path: str | Path) -> Path:
+    """The absolute form of a path that exists; otherwise an error that says what is there instead."""
+    whole = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100  (links keep their names)
+    if whole.exists():
+        return whole
+    nearest = next(parent for parent in whole.parents if parent.exists())
+    held = listing(path.name for path in children(nearest))
+    raise InputError(f"{path} does not exist. {nearest} holds: {held}.")
+
+
+def listing(names: Iterable[str], limit: int = 12) -> str:
+    """Names for a message, cut short."""
+    names = list(names)
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more or "nothing"
+
+
+def fold(text: str) -> str:
+    """One spelling for names that differ only in letter case, spacing or how accents are stored."""
+    return unicodedata.normalize("NFC", " ".join(text.split()).lower())

@@ -1,0 +1,212 @@
+"""The one image reader: upright 8-bit RGB, first frame, transparency laid over white.
+
+A file's content decides its format. The EXIF orientation is applied once; unreadable EXIF is ignored.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
+
+from retrieval.errors import InputError
+
+with suppress(ImportError):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
+# A JPEG can be decoded at an eighth of its size; other formats must fit in memory whole.
+MAX_JPEG_PIXELS = 250_000_000
+MAX_PIXELS = 175_000_000
+
+# Naming the formats keeps Pillow from handing a file to an outside program, as it would for EPS.
+_FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "HEIF")
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class ImageError(InputError):
+    """A file that gives no picture.
+
+    `cause` is missing_image, unreadable, empty, sidecar, not_an_image, unsupported_format, truncated or
+    too_large; `detail` says it in words.
+    """
+
+    def __init__(self, path: str | Path, cause: str, detail: str) -> None:
+        super().__init__(str(path), cause, detail)  # All three, so that it survives a worker process.
+        self.path, self.cause, self.detail = str(path), cause, detail
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.detail}."
+
+
+def read_image(path: str | Path, max_side: int | None = None) -> np.ndarray:
+    """Read (height, width, 3) uint8. `max_side` shrinks a larger picture, and decodes it faster."""
+    if max_side is not None and max_side < 1:
+        raise InputError(f"max_side must be at least 1, not {max_side}.")
+    with _opened(path) as image:
+        scale = 1.0 if max_side is None else min(1.0, max_side / max(image.size))
+        return _decode(image, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))[0]
+
+
+def read_square(path: str | Path, side: int) -> tuple[np.ndarray, tuple[int, int]]:
+    """Read (side, side, 3) uint8, squashed, and the (width, height) of the upright full-size picture."""
+    with _opened(path) as image:
+        return _decode(image, (side, side))
+
+
+def squash(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Resample (height, width, 3) uint8 to a square, as `read_square` does."""
+    return np.array(_resize(Image.fromarray(pixels), (side, side)))
+
+
+def read_header(path: str | Path) -> tuple[tuple[int, int], int]:
+    """The upright (width, height) and the EXIF orientation, without decoding where the format allows."""
+    with _opened(path) as image:
+        orientation = _orientation(image)
+        # Pillow already reports a TIFF's upright size.
+        turned = orientation > 4 and image.format != "TIFF"
+        return ((image.height, image.width) if turned else image.size), orientation
+
+
+def content_digest(path: str | Path) -> str:
+    """Sixteen hex digits that depend on the file's bytes alone."""
+    with _file(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
+
+
+@contextmanager
+def _file(path: str | Path) -> Iterator[BinaryIO]:
+    try:
+        # Opening a pipe would wait for ever.
+        if not Path(path).is_file() and Path(path).exists():
+            raise ImageError(path, "not_an_image", "it is a folder or a special file, not a picture")
+        with Path(path).open("rb") as file:
+            yield file
+    except FileNotFoundError:
+        raise ImageError(path, "missing_image", "there is no such file") from None
+    except OSError as error:
+        raise ImageError(path, "unreadable", f"it cannot be read ({error.strerror})") from None
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Image.Image]:
+    """Open a picture within the pixel limit, and turn whatever decoding it raises into an ImageError."""
+    with _file(path) as file:
+        start = file.read(16)
+        file.seek(0)
+        is_jpeg = start.startswith(b"\xff\xd8\xff")
+        limit = MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS
+        try:
+            # Opened directly, a JPEG escapes Pillow's lower limit without our lifting it for the process.
+            image = JpegImagePlugin.JpegImageFile(file) if is_jpeg else _open_other(file)
+            if image.width * image.height > limit:
+                raise Image.DecompressionBombError
+            if is_jpeg and _ends_in_zeros(file):
+                raise EOFError("its later part is zeros")
+            yield image
+        except Image.DecompressionBombError:
+            detail = f"it is too large; the limit for its format is {limit // 10**6} megapixels"
+            raise ImageError(path, "too_large", detail) from None
+        except UnidentifiedImageError:
+            raise ImageError(path, *_diagnose(start)) from None
+        except MemoryError:
+            raise ImageError(path, "too_large", "it is too large for the free memory") from None
+        except Exception as error:  # Pillow's decoders raise nearly every type on damaged input.
+            raise ImageError(path, "truncated", f"it is truncated or damaged ({error})") from None
+
+
+def _open_other(file: BinaryIO) -> Image.Image:
+    Image.init()
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _diagnose(start: bytes) -> tuple[str, str]:
+    """Why no decoder took a file, from its first bytes."""
+    if not start:
+        return "empty", "the file is empty"
+    if start.startswith(b"\0\5\x16\7"):
+        return "sidecar", "it is a macOS sidecar file, not a picture"
+    if start[4:8] == b"ftyp" and start[8:11] in (b"hei", b"hev", b"mif", b"msf"):
+        return "unsupported_format", "HEIC is unsupported without the pillow-heif package (the heic extra)"
+    if start.startswith((b"\xff\x0a", b"\0\0\0\x0cJXL")) or start[4:11] == b"ftypavi":
+        return "unsupported_format", "its format is unsupported; convert it to JPEG or PNG"
+    if start.startswith(_SIGNATURES) or start[8:12] == b"WEBP":
+        return "truncated", "it is truncated or damaged (its header cannot be read)"
+    return "not_an_image", "it is not an image"
+
+
+def _ends_in_zeros(file: BinaryIO) -> bool:
+    """Whether a JPEG, read up to its pixels, was left unfinished: libjpeg would decode the zeros as data."""
+    pixels_start = file.tell()
+    file.seek(-8, os.SEEK_END)
+    if any(file.read()):
+        return False
+    file.seek(pixels_start)
+    return b"\xff\xd9" not in file.read()
+
+
+def _orientation(image: Image.Image) -> int:
+    with suppress(Exception):
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        if orientation in _TURNS:
+            return int(orientation)
+    return 1
+
+
+def _decode(image: Image.Image, size: tuple[int, int]) -> tuple[np.ndarray, tuple[int, int]]:
+    """Upright pixels at `size`, which is given before turning, and the upright full size."""
+    width, height = image.size
+    drafted = image.draft(None, size)
+    image.load()
+    orientation = _orientation(image)  # After loading, when Pillow has turned a TIFF and dropped its tag.
+    image = _resize(_opaque(image), size, drafted[1] if drafted else None).convert("RGB")
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+    return np.array(image), ((height, width) if orientation > 4 else (width, height))
+
+
+def _resize(
+    image: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float] | None = None
+) -> Image.Image:
+    return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """Bring any mode to 8-bit grey or RGB, over white."""
+    if image.mode.startswith(("I", "F")):
+        return _deep_grey(image)
+    if image.has_transparency_data:
+        layer = image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _deep_grey(image: Image.Image) -> Image.Image:
+    """Scale by the smallest usual range that holds the values: sensors often fill only 12 bits of 16."""
+    values = np.array(image, dtype=np.float32)
+    hidden = values == image.info.get("transparency", np.nan)
+    np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    usual = (1.0, 255.0, 4095.0, 65535.0) if image.mode == "F" else (255.0, 4095.0, 65535.0)
+    white = next((top for top in usual if high <= top), high)
+    if low < 0 or (image.mode == "F" and 1 < high < 16):  # Signed data, or floats that overshoot 1.
+        values -= min(low, 0)
+        white = high - min(low, 0) or 1.0
+    values *= 255 / white
+    values[hidden] = 255
+    return Image.fromarray(np.rint(values, out=values).astype(np.uint8))

@@ -1,0 +1,124 @@
+"""What every reader shares: images, labels and boxes gathered one by one into a Dataset."""
+
+import os
+from array import array
+from collections.abc import Sequence
+from math import isfinite
+from pathlib import Path
+
+import numpy as np
+
+from retrieval.data.dataset import Boxes, Dataset, Problem
+from retrieval.data.finding import fold
+from retrieval.data.images import ImageError, read_header
+
+# A class's number, its x0, y0, x1, y1 or None, and whether it is difficult.
+Object = tuple[int, Sequence[float] | None, bool]
+
+
+class Collector:
+    """Gathers a dataset whose names are paths below `root`. Classes are numbered as they first appear."""
+
+    def __init__(self, root: Path, format: str) -> None:
+        self.root, self.format = root, format
+        self.skipped: list[Problem] = []
+        self.notes: list[Problem] = []
+        self._rows: dict[str, int] = {}
+        self._classes: dict[str, int] = {}
+        self._spellings: dict[str, int] = {}
+        self._labelled_rows, self._labels = array("q"), array("q")
+        self._boxes = array("d")  # image, label, four corners and the difficult flag of each
+
+    def class_number(self, name: str) -> int:
+        number = self._spellings.get(name)
+        if number is None:
+            number = self._spellings[name] = self._classes.setdefault(fold(name), len(self._classes))
+        return number
+
+    def skip(self, path: str | Path, cause: str, detail: str) -> None:
+        self.skipped.append(Problem(str(path), cause, detail))
+
+    def add(self, path: str, labels: Sequence[int]) -> int:
+        """Add an image, or more labels to one already there. Gives its row."""
+        row = self._rows.setdefault(path, len(self._rows))
+        for label in labels:
+            self._labelled_rows.append(row)
+            self._labels.append(label)
+        return row
+
+    def add_objects(
+        self, path: str, objects: Sequence[Object], frame: tuple[float, float] | None, relative: bool = False
+    ) -> None:
+        """Add an image with boxes measured in a `frame` of (width, height), or as fractions if `relative`.
+
+        The boxes are brought to the pixels of the upright picture on disk, and clipped to it.
+        """
+        try:
+            (width, height), orientation = read_header(path)
+        except ImageError as error:
+            self.skip(path, error.cause, error.detail)
+            return
+        row = self.add(path, [label for label, _, _ in objects])
+        if relative:
+            frame = (1, 1)
+        elif frame is None or not min(frame) > 0:
+            frame = (width, height)
+        elif not _same_shape(frame, (width, height)):
+            if orientation > 4 and _same_shape(frame, (height, width)):
+                objects = [
+                    (label, box and _turn(box, frame, orientation), hard) for label, box, hard in objects
+                ]
+                frame = (frame[1], frame[0])
+            elif objects:
+                sizes = f"it is {width}x{height}, but was labelled as {frame[0]:g}x{frame[1]:g}"
+                self.notes.append(Problem(path, "wrong_size", f"{sizes}; its labels are kept, not its boxes"))
+                return
+        across, down = width / frame[0], height / frame[1]
+        for label, box, difficult in objects:
+            if box is None:
+                continue
+            x0, y0, x1, y1 = box
+            if x0 > x1:
+                x0, x1 = x1, x0
+            if y0 > y1:
+                y0, y1 = y1, y0
+            x0, y0, x1, y1 = (
+                max(x0 * across, 0),
+                max(y0 * down, 0),
+                min(x1 * across, width),
+                min(y1 * down, height),
+            )
+            if x0 < x1 and y0 < y1 and isfinite(sum(box)):
+                self._boxes.extend((row, label, x0, y0, x1, y1, difficult))
+            else:
+                detail = "a box has no area inside the picture; its label is kept"
+                self.notes.append(Problem(path, "empty_box", detail))
+
+    def dataset(self, with_boxes: bool = False) -> Dataset:
+        labels = np.zeros((len(self._rows), len(self._classes)), dtype=bool)
+        labels[np.asarray(self._labelled_rows), np.asarray(self._labels)] = True
+        boxes = None
+        if with_boxes:
+            table = np.asarray(self._boxes).reshape(-1, 7)
+            image, label = table[:, 0].astype(np.int64), table[:, 1].astype(np.int64)
+            boxes = Boxes(image, label, table[:, 2:6].astype(np.float32), table[:, 6] > 0)
+        paths, prefix = list(self._rows), str(self.root).rstrip(os.sep) + os.sep
+        names = [path.removeprefix(prefix).replace(os.sep, "/") for path in paths]
+        return Dataset(
+            paths, names, list(self._classes), labels, boxes, self.skipped, self.notes, self.format
+        )
+
+
+def _same_shape(first: tuple[float, float], second: tuple[float, float]) -> bool:
+    """Whether one size is the other scaled, give or take the rounding of a side."""
+    return abs(first[0] * second[1] - first[1] * second[0]) <= 2 * max(*first, *second)
+
+
+def _turn(box: Sequence[float], frame: tuple[float, float], orientation: int) -> Sequence[float]:
+    """Carry a box drawn on the stored pixels through an EXIF orientation of 5 to 8."""
+    x0, y0, x1, y1 = box
+    if orientation in (6, 7):
+        y0, y1 = frame[1] - y1, frame[1] - y0
+    if orientation in (7, 8):
+        x0, x1 = frame[0] - x1, frame[0] - x0
+    return y0, x0, y1, x1
