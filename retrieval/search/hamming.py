@@ -1,0 +1,148 @@
+"""Exact nearest neighbours of binary codes."""
+
+import numpy as np
+
+from retrieval.errors import InputError
+from retrieval.search.bits import checked_codes
+from retrieval.search.groups import group_equal, nearest_members
+from retrieval.search.lanes import LANES, from_blocks, lane_words, to_blocks
+from retrieval.search.scan import ROW_BITS, nearest_rows
+from retrieval.search.threads import default_threads, even_slices, run_together
+
+BACKENDS = ("numba", "faiss")
+BYTES_PER_THREAD = 2**23  # a shorter scan ends before a new thread has started
+MAX_SEGMENT = 2**24  # codes; bounds the memory that an `add` needs on top of the index
+
+
+class HammingIndex:
+    """Packed codes of any length, searched exactly. Ids count from 0 in the order of adding.
+
+    >>> index = HammingIndex(bits=4)
+    >>> index.add(np.array([[0b0111], [0b0001], [0b0010]], np.uint8))
+    >>> distances, ids = index.search(np.array([[0b0000]], np.uint8), k=2)
+    >>> distances.tolist(), ids.tolist()
+    ([[1, 1]], [[1, 2]])
+    """
+
+    def __init__(self, bits: int, backend: str = "numba", threads: int | None = None) -> None:
+        self.bits = _whole_number("bits", bits, least=1)
+        self.threads = default_threads() if threads is None else _whole_number("threads", threads, least=1)
+        if backend not in BACKENDS:
+            raise InputError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}.")
+        self._store = (_Segments if backend == "numba" else _Faiss)(-(-self.bits // 8))
+
+    def __len__(self) -> int:
+        return len(self._store)
+
+    def add(self, codes: np.ndarray) -> None:
+        """Copy in (n, bytes) uint8 codes, packed with bitorder="little"."""
+        self._store.add(checked_codes(codes, self.bits))
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """int32 distances and int64 ids, each (queries, min(k, len(self))), nearest first and ties by id."""
+        queries = checked_codes(queries, self.bits, "queries")
+        k = min(_whole_number("k", k, least=0), len(self))
+        if not k or not len(queries):
+            return np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.int64)
+        return self._store.search(queries, k, self.threads)
+
+
+def _whole_number(name: str, value: int, least: int) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def _merged(parts: list[np.ndarray], k: int) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.sort(np.concatenate(parts, axis=1), axis=1)[:, :k]
+
+
+class _Segment:
+    """Consecutive codes, laid out for scanning. Where they repeat, each distinct code is stored once."""
+
+    def __init__(self, codes: np.ndarray) -> None:
+        self.count, self.width = codes.shape
+        self.groups = group_equal(codes)
+        distinct = codes if self.groups is None else codes[self.groups.members[self.groups.starts[:-1]]]
+        self.rows, self.blocks = len(distinct), to_blocks(distinct)
+
+    def codes(self) -> np.ndarray:
+        distinct = from_blocks(self.blocks, self.rows, self.width)
+        if self.groups is None:
+            return distinct
+        codes = np.empty((self.count, self.width), np.uint8)
+        codes[self.groups.members] = np.repeat(distinct, np.diff(self.groups.starts), axis=0)
+        return codes
+
+    def search(self, queries: np.ndarray, k: int, threads: int) -> np.ndarray:
+        """Threads share out the queries or, if those are too few, the codes."""
+        threads = max(1, min(threads, len(queries) * self.blocks.nbytes // BYTES_PER_THREAD))
+        shares = even_slices(len(queries), threads)
+        runs = [
+            slice(run.start * LANES, min(run.stop * LANES, self.rows))
+            for run in even_slices(len(self.blocks), threads // len(shares))
+        ]
+
+        def search_share(share: slice) -> np.ndarray:
+            some, bits = queries[share], 8 * self.width
+            hits = _merged(run_together(lambda rows: nearest_rows(self.blocks, rows, some, k, bits), runs), k)
+            return hits if self.groups is None else nearest_members(self.groups, hits, min(k, self.count))
+
+        return np.concatenate(run_together(search_share, shares))
+
+
+class _Segments:
+    """Segments of falling size. Small ones merge as they grow, so many small adds stay cheap to search."""
+
+    def __init__(self, width: int) -> None:
+        self.segments: list[_Segment] = []
+
+    def __len__(self) -> int:
+        return sum(segment.count for segment in self.segments)
+
+    def add(self, codes: np.ndarray) -> None:
+        segments = self.segments.copy()  # a search in another thread keeps the old list
+        for start in range(0, len(codes), MAX_SEGMENT):
+            parts = [codes[start : start + MAX_SEGMENT]]
+            count = len(parts[0])
+            while segments and segments[-1].count <= min(4 * count, MAX_SEGMENT - count):
+                parts.insert(0, segments.pop().codes())
+                count += len(parts[0])
+            segments.append(_Segment(np.concatenate(parts)))
+        self.segments = segments
+
+    def search(self, queries: np.ndarray, k: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
+        words, parts, first_id = lane_words(queries), [], 0
+        for segment in self.segments:
+            parts.append(segment.search(words, k, threads))
+            parts[-1] += first_id
+            first_id += segment.count
+        hits = _merged(parts, k)
+        return (hits >> ROW_BITS).astype(np.int32), hits & (1 << ROW_BITS) - 1
+
+
+class _Faiss:
+    """The same search by faiss's flat index."""
+
+    def __init__(self, width: int) -> None:
+        try:
+            import faiss
+        except ImportError as error:
+            raise InputError("backend='faiss' needs faiss: pip install faiss-cpu") from error
+        self.index = faiss.IndexBinaryFlat(8 * width)
+
+    def __len__(self) -> int:
+        return self.index.ntotal
+
+    def add(self, codes: np.ndarray) -> None:
+        self.index.add(np.ascontiguousarray(codes))
+
+    def search(self, queries: np.ndarray, k: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
+        import faiss
+
+        before = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(threads)
+        try:
+            return self.index.search(np.ascontiguousarray(queries), k)
+        finally:
+            faiss.omp_set_num_threads(before)
