@@ -1,1 +1,1 @@
-"""Geodesic object proposals: from superpixels to boxes."""
+"""Geodesic object proposals: from pixels, through superpixels and level sets, to ranked boxes."""

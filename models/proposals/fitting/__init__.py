@@ -1,0 +1,1 @@
+"""Training of the small models behind learned proposals."""

@@ -1,0 +1,27 @@
+"""The baseline that never looks at the image: sliding windows, large and central ones first."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from retrieval.models.proposals.boxes import areas, around, centres
+
+FADE = (0.4, 0.9)
+
+
+@cache
+def windows(device: torch.device) -> tuple[Tensor, Tensor]:
+    """Boxes (windows, 4) of many shapes, a seventh of their size apart, and their scores."""
+    lengths = [0.85**step for step in range(15)]
+    spans = [torch.linspace(length / 2, 1 - length / 2, round(7 / length) - 6) for length in lengths]
+    boxes = torch.cat(
+        [
+            around(torch.cartesian_prod(xs, ys), torch.tensor([width, height]))
+            for width, xs in zip(lengths, spans, strict=True)
+            for height, ys in zip(lengths, spans, strict=True)
+            if 0.3 < width / height < 2.5
+        ]
+    ).clamp(0, 1)
+    scores = areas(boxes) * torch.exp(-(centres(boxes) - 0.5).square().sum(1))
+    return boxes.to(device), scores.to(device)
