@@ -139,6 +139,12 @@ def score_similarity(
     return scoring.scores
 
 
+def checked_cutoffs(cutoffs: Sequence[int]) -> list[int]:
+    if not all(isinstance(k, int | np.integer) and k > 0 for k in cutoffs):
+        raise InputError(f"Cut-offs must be whole numbers above 0, not {list(cutoffs)}.")
+    return sorted(set(cutoffs))
+
+
 class _Scoring:
     """The labels, tables and outputs that both kernels take."""
 
@@ -154,8 +160,6 @@ class _Scoring:
                 "Labels must be (n, classes) with the same classes on both sides, not "
                 f"{query_labels.shape} for the queries and {item_labels.shape} for the items."
             )
-        if not all(isinstance(k, int | np.integer) and k > 0 for k in cutoffs):
-            raise InputError(f"Cut-offs must be whole numbers above 0, not {list(cutoffs)}.")
         queries, items = len(query_labels), len(item_labels)
         self.left_out = np.full(queries, -1) if left_out is None else np.array(left_out, np.int64)
         if self.left_out.shape != (queries,) or (self.left_out >= items).any():
@@ -167,7 +171,7 @@ class _Scoring:
         self.tables = rank_tables(items)
 
         ranked = items - int(queries > 0 and (self.left_out >= 0).all())
-        ends = np.array([*sorted({k for k in cutoffs if k < ranked}), ranked], np.int64)
+        ends = np.array([*(k for k in checked_cutoffs(cutoffs) if k < ranked), ranked], np.int64)
         spread = np.linspace(1, max(ranked, 1) ** 0.25, CURVE_POINTS) ** 4
         ranks = np.unique(spread.round().astype(np.int64))
         self.scores = Scores(

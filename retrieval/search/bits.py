@@ -1,4 +1,4 @@
-"""Packed codes as machine words, and the bit counts that compiled kernels share."""
+"""What the compiled kernels share: checked arguments, codes as machine words, and bit counts."""
 
 from typing import Any
 
@@ -42,3 +42,9 @@ def checked_codes(codes: np.ndarray, bits: int, name: str = "codes") -> np.ndarr
             "Pack them with bitorder='little', which pads the high bits of the last byte with zeros."
         )
     return codes
+
+
+def whole_number(name: str, value: int, least: int) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from retrieval.errors import InputError
-from retrieval.search.bits import checked_codes
+from retrieval.search.bits import checked_codes, whole_number
 from retrieval.search.groups import group_equal, nearest_members
 from retrieval.search.lanes import LANES, from_blocks, lane_words, to_blocks
 from retrieval.search.scan import ROW_BITS, nearest_rows
@@ -25,8 +25,8 @@ class HammingIndex:
     """
 
     def __init__(self, bits: int, backend: str = "numba", threads: int | None = None) -> None:
-        self.bits = _whole_number("bits", bits, least=1)
-        self.threads = default_threads() if threads is None else _whole_number("threads", threads, least=1)
+        self.bits = whole_number("bits", bits, least=1)
+        self.threads = default_threads() if threads is None else whole_number("threads", threads, least=1)
         if backend not in BACKENDS:
             raise InputError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}.")
         self._store = (_Segments if backend == "numba" else _Faiss)(-(-self.bits // 8))
@@ -41,16 +41,10 @@ class HammingIndex:
     def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """int32 distances and int64 ids, each (queries, min(k, len(self))), nearest first and ties by id."""
         queries = checked_codes(queries, self.bits, "queries")
-        k = min(_whole_number("k", k, least=0), len(self))
+        k = min(whole_number("k", k, least=0), len(self))
         if not k or not len(queries):
             return np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.int64)
         return self._store.search(queries, k, self.threads)
-
-
-def _whole_number(name: str, value: int, least: int) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def _merged(parts: list[np.ndarray], k: int) -> np.ndarray:

@@ -15,6 +15,8 @@ from numba.extending import intrinsic
 from retrieval.search.bits import as_words
 
 LANES = 256
+CACHE_LINE = 64
+PREFETCH_AHEAD = 2048  # bytes
 
 
 def lane_words(codes: np.ndarray) -> np.ndarray:
@@ -26,8 +28,8 @@ def to_blocks(codes: np.ndarray) -> np.ndarray:
     """(n, bytes) codes as (blocks, words, LANES), zero-padded, starting on a cache line."""
     words = lane_words(np.pad(codes, ((0, -len(codes) % LANES), (0, 0))))
     rows = words.reshape(-1, LANES, words.shape[1]).transpose(0, 2, 1)
-    memory = np.empty(words.nbytes + 64, np.uint8)
-    blocks = memory[-memory.ctypes.data % 64 :][: words.nbytes].view(words.dtype).reshape(rows.shape)
+    memory = np.empty(words.nbytes + CACHE_LINE, np.uint8)
+    blocks = memory[-memory.ctypes.data % CACHE_LINE :][: words.nbytes].view(words.dtype).reshape(rows.shape)
     blocks[:] = rows
     return blocks
 
@@ -36,6 +38,15 @@ def from_blocks(blocks: np.ndarray, count: int, width: int) -> np.ndarray:
     """The (count, width) codes that `to_blocks` was given."""
     words = np.ascontiguousarray(blocks.transpose(0, 2, 1)).reshape(-1, blocks.shape[1])
     return words.view(np.uint8)[:count, :width]
+
+
+def _prefetch(builder: Any, address: Any, size: int) -> None:
+    """Ask for the `size` bytes that lie PREFETCH_AHEAD on. Asking past the end of an array is harmless."""
+    flag, start = ir.IntType(32), builder.bitcast(address, cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [start.type, flag, flag, flag])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for offset in range(PREFETCH_AHEAD, PREFETCH_AHEAD + size, CACHE_LINE):
+        builder.call(prefetch, [builder.gep(start, [flag(offset)]), flag(0), flag(3), flag(1)])
 
 
 @intrinsic
@@ -66,7 +77,11 @@ def any_closer(
         query_words = builder.gep(array(2).data, [builder.mul(values[3], words)])
         total = cgutils.alloca_once_value(builder, vector(None))
         with cgutils.for_range(builder, words) as loop:
-            row = builder.load(builder.gep(rows, [loop.index]), align=1)
+            address = builder.gep(rows, [loop.index])
+            # The first query of a batch reads from memory, in an order that hardware prefetching misses.
+            with builder.if_then(cgutils.is_null(builder, values[3])):
+                _prefetch(builder, address, LANES * word.width // 8)
+            row = builder.load(address, align=1)
             differing = builder.xor(row, spread(builder.load(builder.gep(query_words, [loop.index]))))
             builder.store(builder.add(builder.load(total), builder.call(count_bits, [differing])), total)
 

@@ -1,0 +1,4 @@
+# Rank the database, and the other queries, for every query.
+_target_: retrieval.evaluation.hashing.evaluate_model
+cutoffs: [10, 100, 1000, 5000]  # the k of mAP@k and the rest
+examples: 8  # queries shown in the report, drawn at random

@@ -1,0 +1,103 @@
+"""The hashing task: score a trained model on a dataset, or the codes in a file."""
+
+from collections.abc import Container
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from omegaconf import DictConfig, ListConfig
+
+from retrieval.data.dataset import Dataset, Problem
+from retrieval.data.images import ImageError, content_digest, read_image
+from retrieval.data.splits import Splits
+from retrieval.errors import InputError
+from retrieval.evaluation.code_files import read_codes, write_codes
+from retrieval.evaluation.examples import example_searches
+from retrieval.evaluation.metrics import checked_cutoffs
+from retrieval.evaluation.protocols import Protocols
+from retrieval.evaluation.report import print_summary, write_report
+from retrieval.evaluation.scoring import score_codes, score_encodings
+from retrieval.search.bits import whole_number
+
+
+def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
+    """Encode both sides, score them, and write codes.npz and report.html."""
+    from retrieval.models.trained import Model
+
+    cutoffs, seed = _cutoffs(cfg), whole_number("seed", cfg.seed, least=0)
+    shown = whole_number("task.examples", cfg.task.examples, least=0)
+    model = Model.load(None if cfg.trained is None else str(cfg.trained), device=cfg.device)
+    query_set, unreadable = _readable(splits.query, "query")
+    query_set, trained_on = _held_out(query_set, model.trained_on, model.name)
+    database_set, unreadable_items = _readable(splits.database, "database")
+    _require_shared_label(query_set.labels, database_set.labels)
+    datasets = query_set, database_set
+    query, database = (model.encode(list(side.paths), cache=cfg.cache) for side in datasets)
+
+    skipped = dict.fromkeys([*query_set.skipped, *database_set.skipped, *unreadable, *unreadable_items])
+    metrics = {
+        **score_encodings(
+            query, database, *datasets, model.thresholds, model.similarity, model.classes, cutoffs
+        ),
+        "source": model.name,
+        "fingerprint": model.fingerprint,
+        "trained_on_queries": trained_on,
+        "skipped": [problem._asdict() for problem in skipped],
+    }
+    output = Path(str(cfg.output))
+    details = {"thresholds": model.thresholds, "category_bits": model.category_bits}
+    write_codes(
+        output / "codes.npz", (query, database), datasets, model.classes, model.ranking.arrays(), **details
+    )
+    examples = example_searches(model, query, database, *datasets, shown, seed)
+    write_report(output / "report.html", metrics, examples)
+    print_summary(metrics)
+    return metrics
+
+
+def evaluate_code_file(cfg: DictConfig) -> dict[str, Any]:
+    """Score the codes and labels in `cfg.codes`, and write report.html."""
+    path, cutoffs = Path(str(cfg.codes)), _cutoffs(cfg)
+    file = read_codes(path, **cfg.code_file)
+    _require_shared_label(*file.labels)
+    protocols = Protocols(file.labels[0], file.labels[1], cutoffs)
+    metrics = score_codes(protocols, *({file.bits: codes} for codes in file.codes))
+    metrics |= {"source": path.name, "reading": file.reading}
+    write_report(Path(str(cfg.output)) / "report.html", metrics)
+    print_summary(metrics)
+    return metrics
+
+
+def _cutoffs(cfg: DictConfig) -> list[int]:
+    given = cfg.task.cutoffs
+    return checked_cutoffs(list(given) if isinstance(given, ListConfig) else [given])
+
+
+def _readable(dataset: Dataset, side: str) -> tuple[Dataset, list[Problem]]:
+    kept, problems = [], []
+    for index, path in enumerate(dataset.paths):
+        try:
+            read_image(path, max_side=16)
+            kept.append(index)
+        except ImageError as error:
+            problems.append(Problem(error.path, error.cause, error.detail))
+    if not kept:
+        raise InputError(f"There is no readable {side} image. " + "".join(map(str, problems[:1])))
+    return dataset.subset(kept), problems
+
+
+def _held_out(queries: Dataset, trained_on: Container[str], model_name: str) -> tuple[Dataset, list[str]]:
+    """The queries that the model has never seen, and the names of the others."""
+    seen = np.array([content_digest(path) in trained_on for path in queries.paths])
+    if 2 * seen.sum() > len(seen):
+        raise InputError(
+            f"Model {model_name} was trained on {seen.sum():,} of the {len(seen):,} query images, so its "
+            "score would measure memory and not quality. Choose other images with data.query=, or another "
+            "model with trained=."
+        )
+    return queries.subset(~seen), [queries.names[index] for index in np.flatnonzero(seen)]
+
+
+def _require_shared_label(query_labels: np.ndarray, database_labels: np.ndarray) -> None:
+    if not (query_labels.any(axis=0) & database_labels.any(axis=0)).any():
+        raise InputError("No query shares a label with any database image, so there is nothing to score.")

@@ -1,0 +1,83 @@
+"""The figures for people: a self-contained page, and a short table for the terminal."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from retrieval.evaluation.examples import Example
+from retrieval.files import replacing
+
+
+def write_report(path: Path, metrics: dict[str, Any], examples: Sequence[Example] = ()) -> None:
+    """One HTML file with no script and nothing to fetch."""
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["figure"] = _figure
+    template = environment.from_string(
+        files("retrieval.evaluation").joinpath("report.html").read_text("utf-8")
+    )
+    page = template.render(
+        metrics=metrics, rankings=_rankings(metrics), notes=_notes(metrics), examples=examples
+    )
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def print_summary(metrics: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(
+        f"{metrics['source']}: {metrics['queries']:,} queries, {metrics['database']:,} database images"
+    )
+    table = Table("Ranking", box=box.SIMPLE_HEAD)
+    columns = [(protocol, key) for key in ("map", "ndcg") for protocol in ("seen", "unseen")]
+    for protocol, key in columns:
+        table.add_column(f"{protocol} {'mAP' if key == 'map' else 'NDCG'}", justify="right")
+    rows, categories = _rankings(metrics), metrics.get("categories")
+    if categories and categories["seen"]["map"] is not None:
+        rows["Category codes, by class"] = categories
+    for name, ranking in rows.items():
+        table.add_row(name, *(_figure(ranking[protocol].get(key)) for protocol, key in columns))
+    console.print(table)
+    if categories and categories["per_class"]:
+        shown = ("entry_recall", "entry_precision", "box_accuracy")
+        figures = [f"{key.replace('_', ' ')} {_figure(categories[key])}" for key in shown]
+        console.print(f"Category table: {', '.join(figures)}")
+    for note in _notes(metrics):
+        console.print(note, soft_wrap=True)
+
+
+def _rankings(metrics: dict[str, Any]) -> dict[str, Any]:
+    rankings = {f"Hamming, {bits} bits": figures for bits, figures in metrics["hamming"].items()}
+    return rankings | (
+        {"Default ranking": metrics["default_ranking"]} if "default_ranking" in metrics else {}
+    )
+
+
+def _notes(metrics: dict[str, Any]) -> list[str]:
+    """Whatever a reader must know to trust the figures."""
+    notes = [f"Read {metrics['reading']}."] if "reading" in metrics else []
+    if names := metrics.get("trained_on_queries"):
+        notes.append(
+            f"Queries left out because the model was trained on them: {len(names):,}, such as {names[0]}."
+        )
+    if skipped := metrics.get("skipped"):
+        notes.append(
+            f"Files skipped: {len(skipped):,}, such as {skipped[0]['path']}: {skipped[0]['detail']}."
+        )
+    for protocol, figures in metrics["hamming"][str(metrics["bits"])].items():
+        if count := figures["queries_without_relevant"]:
+            notes.append(f"Queries with no relevant image, left out of the {protocol} means: {count:,}.")
+    if "categories" in metrics and not metrics["categories"]["per_class"]:
+        notes.append("The model has none of the data's classes, so there are no figures by class.")
+    return notes
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

@@ -1,0 +1,40 @@
+"""An evaluation run: choose the task, write metrics.json and say where it is."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hydra.utils import get_method, instantiate
+from omegaconf import DictConfig
+
+from retrieval.errors import InputError
+from retrieval.evaluation.hashing import evaluate_code_file, evaluate_model
+from retrieval.files import replacing
+
+FORMAT_VERSION = 1
+
+
+def evaluate(cfg: DictConfig) -> dict[str, Any]:
+    """Run the task of configs/evaluate.yaml, write its files into `cfg.output` and return its metrics."""
+    task, output = get_method(cfg.task._target_), Path(str(cfg.output))
+    if cfg.codes is not None and (cfg.trained is not None or task is not evaluate_model):
+        raise InputError(
+            "codes= scores a file on its own. Leave out trained= and task=, or leave out codes=."
+        )
+    _check_writable(output)
+    figures = task(cfg, instantiate(cfg.data)) if cfg.codes is None else evaluate_code_file(cfg)
+    metrics = {"format_version": FORMAT_VERSION, **figures}
+    with replacing(output / "metrics.json") as temporary:
+        temporary.write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
+    print(f"Results are in {output}")
+    return metrics
+
+
+def _check_writable(output: Path) -> None:
+    """Fail before the work and not after it, and make no folder for a run that may yet be refused."""
+    nearest = next(folder for folder in (output, *output.absolute().parents) if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"Cannot write into {output} ({error.strerror}). Choose another output=.") from None
