@@ -109,7 +109,7 @@ class Dataset:
 
 
 def concatenate(parts: Sequence[Dataset]) -> Dataset:
-    """One dataset of all the parts and all their classes. An image in several parts counts in the first."""
+    """One dataset of all the parts and all their classes. An image in several parts gets all its labels."""
     if len(parts) == 1:
         return parts[0]
     classes = list(dict.fromkeys(name for part in parts for name in part.classes))
@@ -132,5 +132,6 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
     )
     first: dict[str, int] = {}
     for index, path in enumerate(whole.paths):
-        first.setdefault(path, index)
+        if (earlier := first.setdefault(path, index)) != index:
+            whole.labels[earlier] |= whole.labels[index]
     return whole.subset(list(first.values()))

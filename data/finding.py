@@ -62,21 +62,32 @@ def list_files(
     return sorted(found)
 
 
-def children(folder: Path) -> list[Path]:
+def children(folder: Path, folders_only: bool = False) -> list[Path]:
     """What a folder visibly holds, sorted; nothing if it is no folder."""
+    return [folder / name for name in _names(folder, folders_only)]
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """The files directly in a folder that have one of the suffixes, sorted."""
+    named = (folder / name for name in _names(folder) if name.lower().endswith(suffixes))
+    return [path for path in named if path.is_file()]
+
+
+def _names(folder: Path, folders_only: bool = False) -> list[str]:
     if not folder.is_dir():
         return []
     try:
-        names = sorted(os.listdir(folder))  # noqa: PTH208
+        with os.scandir(folder) as entries:
+            names = sorted(entry.name for entry in entries if not folders_only or entry.is_dir())
     except OSError as error:
         raise InputError(f"{folder} cannot be listed ({error.strerror}).") from None
-    return [folder / name for name in names if not name.startswith(".") and name not in _SYSTEM_FOLDERS]
+    return [name for name in names if not name.startswith(".") and name not in _SYSTEM_FOLDERS]
 
 
 def child(folder: Path, *names: str) -> Path | None:
     """The first of the names that a folder holds, in any letter case."""
-    held = {path.name.lower(): path for path in children(folder)}
-    return next((held[name.lower()] for name in names if name.lower() in held), None)
+    held = {name.lower(): name for name in _names(folder)}
+    return next((folder / held[name.lower()] for name in names if name.lower() in held), None)
 
 
 def existing(path: str | Path) -> Path:

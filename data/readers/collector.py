@@ -11,6 +11,7 @@ import numpy as np
 from retrieval.data.dataset import Boxes, Dataset, Problem
 from retrieval.data.finding import fold
 from retrieval.data.images import ImageError, read_header
+from retrieval.data.readers.locator import Locator
 
 # A class's number, its x0, y0, x1, y1 or None, and whether it is difficult.
 Object = tuple[int, Sequence[float] | None, bool]
@@ -29,6 +30,12 @@ class Collector:
         self._labelled_rows, self._labels = array("q"), array("q")
         self._boxes = array("d")  # image, label, four corners and the difficult flag of each
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._rows
+
     def class_number(self, name: str) -> int:
         number = self._spellings.get(name)
         if number is None:
@@ -37,6 +44,24 @@ class Collector:
 
     def skip(self, path: str | Path, cause: str, detail: str) -> None:
         self.skipped.append(Problem(str(path), cause, detail))
+
+    def note(self, path: str | Path, cause: str, detail: str) -> None:
+        self.notes.append(Problem(str(path), cause, detail))
+
+    def locate(
+        self, locator: Locator, name: str, annotation: str | None = None, line: tuple[Path, int] | None = None
+    ) -> str | None:
+        """A picture's path. If there is not exactly one, the picture, or else its annotation, is skipped."""
+        matches = locator.matches(name)
+        if len(matches) == 1:
+            return matches[0]
+        path = annotation or os.path.join(locator.folder, name.replace("\\", "/"))  # noqa: PTH118
+        where = f" ({line[0].name}, line {line[1]})" if line else ""
+        if matches:
+            self.skip(path, "ambiguous", f"the image could be {' or '.join(matches)}{where}")
+        else:
+            self.skip(path, "missing_image", f"the image is missing{where}")
+        return None
 
     def add(self, path: str, labels: Sequence[int]) -> int:
         """Add an image, or more labels to one already there. Gives its row."""
@@ -71,7 +96,7 @@ class Collector:
                 frame = (frame[1], frame[0])
             elif objects:
                 sizes = f"it is {width}x{height}, but was labelled as {frame[0]:g}x{frame[1]:g}"
-                self.notes.append(Problem(path, "wrong_size", f"{sizes}; its labels are kept, not its boxes"))
+                self.note(path, "wrong_size", f"{sizes}; its labels are kept, not its boxes")
                 return
         across, down = width / frame[0], height / frame[1]
         for label, box, difficult in objects:
@@ -92,7 +117,7 @@ class Collector:
                 self._boxes.extend((row, label, x0, y0, x1, y1, difficult))
             else:
                 detail = "a box has no area inside the picture; its label is kept"
-                self.notes.append(Problem(path, "empty_box", detail))
+                self.note(path, "empty_box", detail)
 
     def dataset(self, with_boxes: bool = False) -> Dataset:
         labels = np.zeros((len(self._rows), len(self._classes)), dtype=bool)

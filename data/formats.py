@@ -1,0 +1,158 @@
+"""Telling a dataset's format from its path, and the splits that it offers."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from retrieval.data.dataset import Dataset, Problem, concatenate
+from retrieval.data.finding import children, existing, listing
+from retrieval.data.readers import coco, folders, lists, table, voc, voc2006, yolo
+from retrieval.data.readers.source import Source, names_a_split, words
+from retrieval.errors import InputError
+
+# Each has recognises(path), splits(path) and read(source); those with one file to a split also have
+# label_files(folder). They are asked in this order.
+READERS: dict[str, ModuleType] = {
+    "voc2006": voc2006,
+    "voc": voc,
+    "yolo": yolo,
+    "coco": coco,
+    "lists": lists,
+    "table": table,
+    "folders": folders,
+}
+
+
+class Labelled:
+    """A labelled collection on disk: its `format`, and its `splits` by name."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        format: str | None = None,
+        images: str | Path | None = None,
+        separator: str | None = None,
+        labels_only: bool = False,
+    ) -> None:
+        if format is not None and format not in READERS:
+            raise InputError(f"There is no format {format!r}. The formats are: {', '.join(READERS)}.")
+        try:
+            self.path, self.format = _recognise(existing(str(path)), format)
+        except OSError as error:
+            raise InputError(f"{error.filename} cannot be read ({error.strerror}).") from None
+        if labels_only and self.format not in ("table", "lists"):
+            raise InputError(f"labels_only is for tables and lists, and {path} is {self.format}.")
+        self._reader = READERS[self.format]
+        pictures = None if images is None else existing(str(images))
+        self._source = Source(self.path, None, pictures, separator, labels_only)
+        self._has_files = self.path.is_dir() and hasattr(self._reader, "label_files")
+        self._files = self._reader.label_files(self.path) if self._has_files else []
+        if len(self._files) == 1:
+            self._source = replace(self._source, path=self._files[0])
+        self.splits: dict[str, Source] = {}
+        if self._has_files and len(self._files) != 1:
+            for file in self._files:
+                self.splits[file.relative_to(self.path).as_posix()] = replace(self._source, path=file)
+        else:
+            for name in self._reader.splits(self._source.path):
+                self.splits[name] = replace(self._source, split=name)
+
+    def split_named(self, name: str) -> str:
+        """The split that a name means: itself, a file's path, or the only one with that word in its name."""
+        if name in self.splits:
+            return name
+        if hasattr(self._reader, "label_files") and (self.path / name).is_file():
+            self.splits[name] = replace(self._source, path=existing(self.path / name))
+            return name
+        wanted = name.lower()
+        exact = [split for split in self.splits if wanted in (split.lower(), Path(split).stem.lower())]
+        loose = [split for split in self.splits if wanted in _parts(split)]
+        if len(exact or loose) == 1:
+            return (exact or loose)[0]
+        if len(self._files) == 1 and wanted in _parts(self._files[0].name):
+            return self.split_named(str(self._files[0].relative_to(self.path)))
+        if exact or loose:
+            raise InputError(f"{name!r} could be any of {listing(exact or loose)} in {self.path}. Name one.")
+        there = listing(self.splits or [file.name for file in self._files])
+        advice = (
+            f"It has: {there}." if self.splits or self._files else "It has no splits: leave the name out."
+        )
+        raise InputError(f"{self.path} has no split {name!r}. {advice}")
+
+    def split_for(self, role: tuple[str, ...], besides: tuple[str | None, ...] = ()) -> str | None:
+        """The split whose name has the first of the role's words that any has."""
+        for word in role:
+            found = [split for split in self.splits if word in words(split) and split not in besides]
+            found = [split for split in found if Path(split).stem.lower() == word] or found
+            if len(found) > 1:
+                raise InputError(
+                    f"{self.path} has several {word} splits: {listing(found)}. Name the one to use."
+                )
+            if found:
+                return found[0]
+        return None
+
+    def read(self, split: str | None = None) -> Dataset:
+        """One split, or everything."""
+        if split is not None:
+            return self._reader.read(self.splits[self.split_named(split)])
+        if not self._has_files or len(self._files) == 1:
+            return self._reader.read(self._source)
+        parts = [name for name in self.splits if names_a_split(name)]
+        if not parts:
+            held = listing(self.splits or [path.name for path in children(self.path)])
+            raise InputError(f"Name the {self.format} file to read. {self.path} holds: {held}.")
+        whole = concatenate(self.read_together(parts))
+        unread = [str(source.path) for name, source in self.splits.items() if name not in parts]
+        notes = [Problem(path, "unread", "it is not read, as its name is not a split's") for path in unread]
+        return replace(whole, notes=whole.notes + notes)
+
+    def read_together(self, splits: list[str]) -> list[Dataset]:
+        """Several splits, with the same classes in the same order."""
+        parts = [self.read(split) for split in splits]
+        if self.format == "lists" and any(part.labels.sum(axis=1).max(initial=0) > 1 for part in parts):
+            widths = {split: len(part.classes) for split, part in zip(splits, parts, strict=True)}
+            if len(set(widths.values())) > 1:
+                raise InputError(f"The lists in {self.path} differ in their number of flags: {widths}.")
+        classes = list(dict.fromkeys(name for part in parts for name in part.classes))
+        if self.format in ("voc", "voc2006"):
+            classes.sort()
+        return [part.with_classes(classes) for part in parts]
+
+
+def _parts(name: str) -> list[str]:
+    """instances_val2017.json answers to val2017, val and 2017."""
+    return re.split(r"[\W_]+", name.lower()) + re.findall(r"[a-z]+|\d+", name.lower())
+
+
+def _recognise(path: Path, format: str | None) -> tuple[Path, str]:
+    """The dataset's own path and its format. Wrapping folders, such as VOCdevkit, are entered."""
+    if path.is_file() and format == "folders":
+        raise InputError(f"{path} is a file, not a folder of class folders.")
+    if path.is_file() and format in ("coco", "lists", "table"):
+        return path, format
+    names = [format] if format else list(READERS)
+    years = [folder for folder in children(path, True) if re.fullmatch(r"VOC20\d\d", folder.name)]
+    if years and format in (None, "voc", "voc2006"):
+        if len(years) > 1:
+            raise InputError(f"{path} holds {listing(year.name for year in years)}. Give the path of one.")
+        return _recognise(years[0], format)
+    for name in ["voc2006", "voc"] if format == "voc" else names:
+        if READERS[name].recognises(path):
+            return path, name
+    held = children(path)
+    if len(held) == 1 and held[0].is_dir() and not held[0].is_symlink():
+        try:
+            return _recognise(held[0], format)
+        except InputError:
+            pass  # The message below names the path that was given.
+    if format in ("table", "lists", "coco") and any(
+        file.suffix.lower() in (".txt", ".json") for file in held
+    ):
+        return path, format  # Its files can still be named as splits.
+    wanted = (
+        f"{format} labels" if format else "labels in a known format (VOC, COCO, YOLO, table, lists, folders)"
+    )
+    found = f" It holds: {listing(file.name for file in held)}." if path.is_dir() else ""
+    raise InputError(f"{path} has no {wanted}.{found}")

@@ -1,0 +1,111 @@
+"""What a labelled collection holds, in numbers and as a contact sheet."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from retrieval.data.checks import first_copies, verified
+from retrieval.data.dataset import Dataset
+from retrieval.data.drawing import draw_boxes, label_font
+from retrieval.data.formats import Labelled
+from retrieval.data.images import read_header, read_image
+from retrieval.errors import InputError
+from retrieval.files import cache_folder, replacing
+
+_TILE, _CAPTION, _COLUMNS, _TILES = 256, 36, 6, 24
+
+
+@dataclass(frozen=True)
+class Inspection:
+    path: Path
+    splits: list[str]
+    dataset: Dataset
+
+    @classmethod
+    def of(cls, labelled: Labelled, split: str | None = None, decode: bool = True) -> "Inspection":
+        dataset = labelled.read(split)
+        return cls(labelled.path, list(labelled.splits), verified(dataset) if decode else dataset)
+
+    def summary(self) -> dict[str, Any]:
+        """Plain data, ready for JSON. Classes come commonest first."""
+        dataset, boxes = self.dataset, self.dataset.boxes
+        images = dataset.labels.sum(axis=0)
+        objects = None if boxes is None else np.bincount(boxes.label, minlength=len(images))
+        return {
+            "version": 1,
+            "path": str(self.path),
+            "format": dataset.format,
+            "splits": self.splits,
+            "images": len(dataset),
+            "unlabelled": int((~dataset.labels.any(axis=1)).sum()),
+            "copies": len(dataset) - len(set(first_copies(dataset.paths))),
+            "boxes": None if boxes is None else len(boxes),
+            "classes": [
+                {
+                    "name": dataset.classes[label],
+                    "images": int(images[label]),
+                    "boxes": None if objects is None else int(objects[label]),
+                }
+                for label in np.argsort(-images, kind="stable")
+            ],
+            "skipped": [problem._asdict() for problem in dataset.skipped],
+            "notes": [problem._asdict() for problem in dataset.notes],
+        }
+
+    def save_sheet(self, path: Path | None = None) -> Path | None:
+        """Write the contact sheet, by default into the cache folder. There is none without images."""
+        if path is None:
+            path = cache_folder() / "sheets" / f"{hashlib.sha256(bytes(self.path)).hexdigest()[:12]}.jpg"
+        elif path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+            raise InputError(f"The contact sheet's name must end in .jpg or .png, unlike {path}.")
+        elif path.exists():
+            raise InputError(f"{path} exists already. Give the contact sheet another name.")
+        if not len(self.dataset):
+            return None
+        sheet = Image.fromarray(contact_sheet(self.dataset))
+        try:
+            with replacing(path) as temporary:
+                sheet.save(temporary, quality=90)
+        except OSError as error:
+            raise InputError(f"The contact sheet cannot be written to {path} ({error.strerror}).") from None
+        return path
+
+
+def contact_sheet(dataset: Dataset) -> np.ndarray:
+    """(height, width, 3) uint8: pictures that between them show most classes, with boxes and labels."""
+    chosen = _varied(dataset.labels, _TILES)
+    columns, rows = min(_COLUMNS, len(chosen)), -(-len(chosen) // _COLUMNS)
+    sheet = Image.new("RGB", (columns * (_TILE + 8) + 8, rows * (_TILE + _CAPTION + 8) + 8), "white")
+    for place, index in enumerate(chosen):
+        row, column = divmod(place, columns)
+        sheet.paste(_tile(dataset, index), (8 + column * (_TILE + 8), 8 + row * (_TILE + _CAPTION + 8)))
+    return np.array(sheet)
+
+
+def _varied(labels: np.ndarray, count: int) -> list[int]:
+    """An image of each class not yet shown, commonest class first; then others at random."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    chosen: list[int] = []
+    for label in np.argsort(-labels.sum(axis=0), kind="stable"):
+        if len(chosen) < count and not labels[chosen, label].any():
+            chosen += order[labels[order, label]][:1].tolist()
+    return list(dict.fromkeys(chosen + order[:count].tolist()))[:count]
+
+
+def _tile(dataset: Dataset, index: int) -> Image.Image:
+    path = dataset.paths[index]
+    pixels = read_image(path, _TILE)
+    if dataset.boxes is not None:
+        boxes = dataset.boxes.of(index)
+        scale = np.tile(np.divide(pixels.shape[1::-1], read_header(path)[0]), 2)
+        pixels = draw_boxes(pixels, boxes.corners * scale, [dataset.classes[label] for label in boxes.label])
+    tile = Image.new("RGB", (_TILE, _TILE + _CAPTION), (240, 240, 240))
+    tile.paste(Image.fromarray(pixels), ((_TILE - pixels.shape[1]) // 2, (_TILE - pixels.shape[0]) // 2))
+    labels = ", ".join(dataset.classes[label] for label in np.flatnonzero(dataset.labels[index]))
+    caption = f"{labels[:60] or '(no label)'}\n{dataset.names[index][-36:]}"
+    ImageDraw.Draw(tile).text((4, _TILE + 2), caption, fill="black", font=label_font(12))
+    return tile

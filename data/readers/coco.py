@@ -1,0 +1,140 @@
+"""COCO JSON. Only the fields declared here are decoded, so the masks cost no memory."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from retrieval.data.dataset import Dataset
+from retrieval.data.finding import child, children, files_in
+from retrieval.data.readers.collector import Collector, Object
+from retrieval.data.readers.locator import best_locator, picture_folders
+from retrieval.data.readers.source import (
+    Source,
+    file_start,
+    is_split_folder,
+    line_error,
+    lines,
+    names_a_split,
+    split_folders,
+)
+from retrieval.errors import InputError
+
+_Id = int | float | str
+_TOP_KEY = re.compile(rb'"(images|annotations|categories|licenses|info)"\s*:')
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: _Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: _Id
+    category_id: _Id
+    bbox: tuple[float, ...] | None = None
+    iscrowd: bool | float | None = None
+
+
+class _Category(msgspec.Struct, gc=False):
+    id: _Id
+    name: str | int
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+def recognises(path: Path) -> bool:
+    return path.suffix.lower() == ".json" if path.is_file() else bool(label_files(path))
+
+
+def label_files(folder: Path) -> list[Path]:
+    places = [folder, child(folder, "annotations"), *split_folders(folder)]
+    files = [file for place in places if place for file in files_in(place, (".json",))]
+    files = [file for file in files if _TOP_KEY.search(file_start(file))]
+    # The official download keeps captions and key points beside the objects.
+    return [file for file in files if file.name.startswith("instances")] or files
+
+
+def splits(path: Path) -> list[str]:
+    return []
+
+
+def read(source: Source) -> Dataset:
+    file, folder = source.path, source.path.parent
+    content = _decode(file)
+    root = folder.parent if folder.name.lower() == "annotations" or is_split_folder(folder) else folder
+    found = Collector(root, "coco")
+    _require_unique(file, "categories", [_key(category.id) for category in content.categories])
+    _require_unique(file, "images", [_key(image.id) for image in content.images])
+    by_id = sorted(content.categories, key=lambda category: _key(category.id).zfill(20))
+    classes = {_key(category.id): found.class_number(str(category.name)) for category in by_id}
+    objects: dict[str, list[Object]] = {_key(image.id): [] for image in content.images}
+    for place, annotation in enumerate(content.annotations):
+        image, label = objects.get(_key(annotation.image_id)), classes.get(_key(annotation.category_id))
+        if image is None or label is None:
+            unknown = (
+                f"image {annotation.image_id}" if image is None else f"category {annotation.category_id}"
+            )
+            found.skip(file, "unknown_id", f"annotations[{place}] names {unknown}, which is not listed")
+        elif not annotation.bbox:
+            image.append((label, None, bool(annotation.iscrowd)))
+        elif len(annotation.bbox) == 4:
+            x, y, width, height = annotation.bbox
+            image.append((label, (x, y, x + width, y + height), bool(annotation.iscrowd)))
+        else:
+            raise InputError(f"{file}: the bbox of annotations[{place}] is not [x, y, width, height].")
+    names = [image.file_name for image in content.images]
+    locator = best_locator(source, _picture_folders(file, root), names)
+    for entry in content.images:
+        if path := found.locate(locator, entry.file_name):
+            frame = (entry.width, entry.height) if entry.width and entry.height else None
+            found.add_objects(path, objects.pop(_key(entry.id)), frame)
+    return found.dataset(with_boxes=True)
+
+
+def _picture_folders(file: Path, root: Path) -> list[Path]:
+    """Where the pictures may be: for instances_val2017.json, a folder val2017 comes before all others."""
+    general = picture_folders(file.parent) + picture_folders(root)
+    nested = [folder for place in dict.fromkeys(general) for folder in _subfolders(place)]
+    own = [folder for folder in nested if folder.name.lower() in re.split(r"[_.\- ]", file.stem.lower())]
+    # Splits often number their pictures alike, so one split's file never takes another split's folder.
+    others = [folder for folder in nested if not (names_a_split(folder.name) and names_a_split(file.stem))]
+    return own + general + ([] if is_split_folder(file.parent) else others)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    held = children(folder, folders_only=True)
+    return held if len(held) <= 50 else []
+
+
+def _key(identifier: _Id) -> str:
+    """Tools write the same id as 7, 7.0 or "7"."""
+    return str(identifier).removesuffix(".0")
+
+
+def _require_unique(file: Path, kind: str, identifiers: list[str]) -> None:
+    seen: set[str] = set()
+    for identifier in identifiers:
+        if identifier in seen:
+            raise InputError(
+                f"{file}: two {kind} have the id {identifier}, so their annotations are ambiguous."
+            )
+        seen.add(identifier)
+
+
+def _decode(file: Path) -> _File:
+    text = "".join(lines(file))
+    try:
+        return msgspec.json.decode(text, type=_File, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{file} is not a COCO file of objects: {error}.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        byte = re.search(r"byte (\d+)", str(error))
+        line = text.encode()[: int(byte[1]) if byte else None].count(b"\n") + 1
+        raise line_error(file, line, f"{error}.") from None

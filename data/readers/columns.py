@@ -1,0 +1,205 @@
+"""What a table's columns mean: which hold flags, which hold label names, and which are neither."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+
+from retrieval.data.finding import fold
+from retrieval.data.readers.collector import Collector
+from retrieval.data.readers.sheet import Sheet, heading_key
+from retrieval.data.readers.source import line_error
+from retrieval.errors import InputError
+
+_LABEL_HEADING = re.compile(r"(label|tag|keyword|target|class|classe|category|categorie)s?(name|names)?\d*")
+_LIST_HEADING = re.compile(r"labels|tags|keywords|classes|categories|target")
+_ROW_HEADING = re.compile(r"|id|no|nr|row|index|imageid|unnamed\d*")
+_REMARK_HEADING = re.compile(r"(note|comment|remark|caption|description)s?|width|height")
+_PRESENCE_HEADING = re.compile(r"present|presence|confidence|value")
+_TRUE = {"true", "t", "yes", "y", "x", "✓", "✔", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero"}
+_FALSE = {"", "false", "f", "no", "n", "-", "falsch", "nein", "faux", "non", "falso"}
+_SEPARATORS = {"space": r"\s", "comma": ",", "semicolon": ";", "none": r"(?!)"}
+
+
+@lru_cache(maxsize=1024)
+def _number(cell: str) -> float | None:
+    """A cell as a number: 1 for any way of saying yes, 0 for no, and None for other text."""
+    text = fold(cell)
+    if text in _TRUE or text in _FALSE:
+        return float(text in _TRUE)
+    try:
+        return float(text.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+
+
+class Columns:
+    """Reads the labels out of those patterns of a sheet that `first_lines` gives a line for."""
+
+    def __init__(
+        self, sheet: Sheet, first_lines: dict[int, int], split: int | None, found: Collector
+    ) -> None:
+        self.sheet, self.first_lines, self.found = sheet, first_lines, found
+        self.patterns = {number: sheet.patterns[number] for number in first_lines}
+        width = max(map(len, self.patterns.values()), default=0)
+        self.headings = [str(column) for column in range(width)] if sheet.headings is None else sheet.headings
+        self.keys = [heading_key(heading) for heading in self.headings]
+        # The distinct cells of each column.
+        self.values = [
+            {cells[column] for cells in self.patterns.values() if column < len(cells)}
+            for column in range(len(self.headings))
+        ]
+        self.columns = [
+            column
+            for column, heading in enumerate(self.headings)
+            if column != split and (heading or any(value.strip() for value in self.values[column]))
+        ]
+        named = [column for column in self.columns if _LABEL_HEADING.fullmatch(self.keys[column])]
+        # Beside other columns of flags, a column of flags called "tag" is one more class.
+        flags = [
+            column for column in self.columns if self._holds_flags(column) and not self._is_aside(column)
+        ]
+        ticked = [column for column in flags if any(value.strip() for value in self.values[column])]
+        self.named = [] if len(ticked) > 1 and set(named) <= set(flags) else named
+        self.flagged = not self.named and bool(ticked or (flags and len(flags) == len(self.columns)))
+
+    def labels(self, separator: str | None, repeated: bool) -> dict[int, list[int]]:
+        """The class numbers of each pattern. `repeated` says that some picture has several rows."""
+        return self._from_flags() if self.flagged else self._from_names(separator, repeated)
+
+    def _holds_flags(self, column: int) -> bool:
+        """Whether most of a column's cells are flags: the others are then slips, and are reported."""
+        if all(_number(value) in (-1, 0, 1) for value in self.values[column]):
+            return True
+        cells = [cell for row in self.patterns.values() for cell in row[column : column + 1] if cell.strip()]
+        return 2 * sum(_number(cell) in (0, 1) for cell in cells) >= len(cells)
+
+    def _is_aside(self, column: int) -> bool:
+        """Whether a column's heading says that it holds row numbers or remarks."""
+        key = self.keys[column]
+        if _ROW_HEADING.fullmatch(key):
+            return bool(key) or column == 0
+        filled = [value for value in self.values[column] if value.strip()]
+        return bool(_REMARK_HEADING.fullmatch(key)) and not (
+            filled and all(_number(v) in (0, 1) for v in filled)
+        )
+
+    def _from_flags(self) -> dict[int, list[int]]:
+        classes = [column for column in self.columns if not self._is_aside(column) and self._is_class(column)]
+        self._note_unused(classes)
+        for name, count in Counter(fold(self.headings[column]) for column in classes).items():
+            if count > 1 or not name:
+                cause = f"two columns are called {name!r}" if name else "a column of flags has no heading"
+                raise line_error(self.sheet.path, self.sheet.header_line, f"{cause}.")
+        written = {value for column in classes for value in self.values[column]}
+        zeros = any(value.strip() and _number(value) == 0 for value in written)
+        for column in classes:
+            for value in self.values[column]:
+                if _number(value) not in (0, 1) and (zeros or _number(value) != -1):
+                    raise self._flag_error(column, allowed=(0, 1) if zeros else (-1, 0, 1))
+        for number, cells in self.patterns.items():
+            self._require_width(number, cells, classes[-1] + 1 if zeros and classes else 0)
+        ones = {value for value in written if _number(value) == 1}
+        numbers = [(column, self.found.class_number(self.headings[column])) for column in classes]
+        return {
+            number: [label for column, label in numbers if column < len(cells) and cells[column] in ones]
+            for number, cells in self.patterns.items()
+        }
+
+    def _is_class(self, column: int) -> bool:
+        """Free text and measurements are not classes. Scores, counts and unknown ticks might be."""
+        values = self.values[column]
+        numbers = [_number(value) for value in values if value.strip()]
+        tick = len(numbers) == 1 and len(values) > 1
+        scores = all(number is not None and 0 <= number <= 1 for number in numbers)
+        return self._holds_flags(column) or tick or scores or 0 in numbers
+
+    def _flag_error(self, column: int, allowed: tuple[int, ...]) -> InputError:
+        number, value = next(
+            (number, cell)
+            for number, cells in self.patterns.items()
+            for cell in cells[column : column + 1]
+            if _number(cell) not in allowed
+        )
+        cause = f"column {self.headings[column]!r} holds {value!r}, which is neither yes nor no."
+        return line_error(
+            self.sheet.path, self.first_lines[number], f"{cause} Write 1 or 0, or delete the column."
+        )
+
+    def _from_names(self, separator: str | None, repeated: bool) -> dict[int, list[int]]:
+        columns = self.named or [column for column in self.columns if not self._is_aside(column)]
+        if not columns or (not self.named and len(columns) > 1 and self.sheet.headings is not None):
+            cause = (
+                f"it is unclear which of the columns {self.headings} holds the labels. Call that one 'label'."
+            )
+            raise line_error(self.sheet.path, self.sheet.header_line, cause)
+        # A row may say that its label is absent, as in Open Images.
+        presence = [
+            column
+            for column in self.columns
+            if column not in columns
+            and _PRESENCE_HEADING.fullmatch(self.keys[column])
+            and self._holds_flags(column)
+        ]
+        self._note_unused(columns + presence)
+        last = len(self.headings)
+        texts = {}
+        for number, cells in self.patterns.items():
+            # An unquoted list in the last column spills into further cells.
+            spilled = cells[last:] if columns[-1] == last - 1 else ()
+            self._require_width(number, cells[: len(cells) - len(spilled)], 0)
+            texts[number] = [cells[column] for column in columns if column < len(cells)] + list(spilled)
+        parting = re.compile(self._separator(separator, texts, self.keys[columns[0]], repeated))
+        labels = {}
+        for number, listed in texts.items():
+            present = [self.found.class_number(name) for text in listed for name in _names(text, parting)]
+            flags = [cell for column in presence for cell in self.patterns[number][column : column + 1]]
+            labels[number] = (
+                [] if any(cell.strip() and _number(cell) in (0, -1) for cell in flags) else present
+            )
+        return labels
+
+    def _separator(self, given: str | None, texts: dict[int, list[str]], heading: str, repeated: bool) -> str:
+        """The pattern that parts a cell's labels. Commas and spaces can also be part of one label."""
+        if given is not None:
+            return _SEPARATORS.get(given, re.escape(given) or _SEPARATORS["none"])
+        cells = {text.strip(): number for number in reversed(texts) for text in texts[number]}
+        plural = bool(_LIST_HEADING.fullmatch(heading))
+        commas = [text for text in cells if "," in text and not text.startswith("[")]
+        if commas and repeated and not plural:
+            raise self._separator_error(commas[-1], cells[commas[-1]], "comma")
+        if not repeated and not any(re.search(r"[,;|\n\[]", text) for text in cells):
+            if all(re.fullmatch(r"[\d\s]*", text) for text in cells):
+                return _SEPARATORS["space"]
+            uses = Counter(word for text in set(map(fold, cells)) for word in set(text.split()))
+            for text in reversed(cells):
+                shared = [uses[word] > 1 for word in fold(text).split()]
+                if len(shared) > 1 and all(shared) and plural:
+                    raise self._separator_error(text, cells[text], "space")
+        return r"[,;|\n]"
+
+    def _separator_error(self, text: str, number: int, separator: str) -> InputError:
+        cause = f"{text!r} may be one label or several. Set separator={separator} or separator=none"
+        return line_error(self.sheet.path, self.first_lines[number], f"{cause} (data.separator in training).")
+
+    def _require_width(self, number: int, cells: tuple[str, ...], least: int) -> None:
+        width = len(self.headings)
+        if len(cells) < least or any(cell.strip() for cell in cells[width:]):
+            cause = f"it has {len(cells) + 1} cells, but the table has {width + 1} columns."
+            raise line_error(self.sheet.path, self.first_lines[number], cause)
+
+    def _note_unused(self, used: list[int]) -> None:
+        if unused := [
+            self.headings[column] or "(no heading)" for column in self.columns if column not in used
+        ]:
+            self.found.note(self.sheet.path, "unused_columns", f"not read as labels: {', '.join(unused)}")
+
+
+def _names(text: str, parting: re.Pattern[str]) -> list[str]:
+    """The labels in a cell, which may be a list as Python or JSON writes it."""
+    text = text.strip()
+    if text.startswith("[") and text.endswith("]"):
+        quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", text)
+        parts = [single or double for single, double in quoted] or re.split(r"[,;]", text[1:-1])
+    else:
+        parts = parting.split(text)
+    return [part for part in parts if part.strip()]

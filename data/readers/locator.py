@@ -1,0 +1,116 @@
+"""From the name in a label file to the picture on disk."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from retrieval.data.finding import child, fold, is_picture_name
+from retrieval.data.readers.source import Source
+
+_PICTURE_FOLDERS = ("JPEGImages", "PNGImages", "images", "image", "imgs", "img", "pictures", "photos", "data")
+
+
+class _Listing:
+    """One folder, listed once: far cheaper than asking the disk about every name."""
+
+    def __init__(self, path: str) -> None:
+        self.prefix = path.rstrip(os.sep) + os.sep
+        self.files: set[str] = set()
+        self.folders: set[str] = set()
+        self._loose: dict[str, list[str]] | None = None
+        try:
+            with os.scandir(path) as entries:
+                for entry in entries:
+                    (self.folders if entry.is_dir() else self.files).add(entry.name)
+        except (OSError, ValueError):
+            pass  # Every name in it is then reported as missing.
+
+    def matches(self, name: str) -> list[str]:
+        if name in self.files:
+            return [self.prefix + name]
+        if self._loose is None:
+            self._loose = {}
+            for file in sorted(filter(is_picture_name, self.files)):
+                self._loose.setdefault(fold(file), []).append(file)
+                self._loose.setdefault(fold(file.rpartition(".")[0]), []).append(file)
+        files = self._loose.get(fold(name), [])
+        exact = [file for file in files if file.rpartition(".")[0] == name]
+        return [self.prefix + file for file in exact or files]
+
+
+class Locator:
+    """Finds pictures below a folder.
+
+    A name may use backslashes, other letter case or no extension, or be an absolute path of another machine.
+    """
+
+    def __init__(self, folder: Path, trusting: bool = False) -> None:
+        self.folder, self.trusting = folder, trusting
+        self._listings: dict[str, _Listing] = {}
+        self._written: dict[str, _Listing | None] = {}
+        self._claimed: set[str] = set()
+
+    def matches(self, name: str) -> list[str]:
+        """The paths that a name could mean. Only a single match is a picture found."""
+        name = name.strip().replace("\\", "/")
+        if self.trusting:
+            return [os.path.normpath(f"{self.folder}/{name}" if name[:1] != "/" else name)]
+        cut = name.rfind("/") + 1
+        written = name[:cut]
+        if written not in self._written:
+            self._written[written] = self._resolve(written)
+        listing = self._written[written]
+        return listing.matches(name[cut:]) if listing else []
+
+    def _resolve(self, written: str) -> _Listing | None:
+        parts = [part for part in written.split("/") if part not in ("", ".")]
+        if not (written.startswith("/") or written[1:3] == ":/"):
+            return self._descend(parts)
+        if Path(written).is_absolute() and os.path.isdir(written):  # noqa: PTH112  (never raises)
+            return self._listing(written)
+        for start in range(1, len(parts) + 1):
+            if listing := self._descend(parts[start:]):
+                # Two foreign folders never share a local one: equal names in them are different pictures.
+                if listing.prefix in self._claimed:
+                    return None
+                self._claimed.add(listing.prefix)
+                return listing
+        return None
+
+    def _descend(self, parts: Sequence[str]) -> _Listing | None:
+        listing = self._listing(str(self.folder))
+        for part in parts:
+            if part != ".." and part not in listing.folders:
+                alike = [name for name in listing.folders if fold(name) == fold(part)]
+                if len(alike) != 1:
+                    return None
+                part = alike[0]
+            listing = self._listing(listing.prefix + part)
+        return listing
+
+    def _listing(self, path: str) -> _Listing:
+        path = os.path.normpath(path)
+        if path not in self._listings:
+            self._listings[path] = _Listing(path)
+        return self._listings[path]
+
+
+def picture_folders(folder: Path) -> list[Path]:
+    """A folder, then those of its folders in which pictures are usually kept."""
+    return [folder, *(found for name in _PICTURE_FOLDERS if (found := child(folder, name)))]
+
+
+def best_locator(source: Source, folders: Iterable[Path], names: Sequence[str]) -> Locator:
+    """A locator for the source's own pictures' folder, or else the first that holds most of the names."""
+    candidates = [source.images] if source.images else list(dict.fromkeys(folders))
+    if source.labels_only:
+        return Locator(candidates[0], trusting=True)
+    sample = names[:: len(names) // 200 + 1]
+    best, most = Locator(candidates[0]), 0
+    for locator in map(Locator, candidates):
+        found = sum(bool(locator.matches(name)) for name in sample)
+        if found > most:
+            best, most = locator, found
+        if most == len(sample):
+            break
+    return best

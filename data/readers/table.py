@@ -1,0 +1,93 @@
+"""Tables: a column for each class, a row for each label, or a list of labels in one cell."""
+
+import re
+from pathlib import Path
+
+from retrieval.data.dataset import Dataset
+from retrieval.data.finding import children, files_in, fold, is_picture_name
+from retrieval.data.readers.collector import Collector
+from retrieval.data.readers.columns import Columns
+from retrieval.data.readers.locator import best_locator, picture_folders
+from retrieval.data.readers.sheet import Sheet, heading_key, read_head, read_sheet
+from retrieval.data.readers.source import Source, line_error, names_a_split
+from retrieval.errors import InputError
+
+_SPLIT_HEADING = re.compile("split|subset|set|partition")
+
+
+def recognises(path: Path) -> bool:
+    return bool(label_files(path)) if path.is_dir() else not is_picture_name(path.name)
+
+
+def label_files(folder: Path) -> list[Path]:
+    return files_in(folder, (".csv", ".tsv"))
+
+
+def splits(path: Path) -> list[str]:
+    """The values of the table's split column, if it has one."""
+    if not any(_SPLIT_HEADING.fullmatch(heading_key(heading)) for heading in read_head(path).headings or []):
+        return []
+    return list(dict.fromkeys(_split_column(read_sheet(path))[1]))
+
+
+def read(source: Source) -> Dataset:
+    file = source.path
+    sheet = read_sheet(file)
+    if not sheet.names:
+        raise InputError(f"{file} has a header, on line {sheet.header_line}, but no rows.")
+    found = Collector(file.parent, "table")
+    for line, cells in sheet.titles:
+        title = " ".join(" ".join(cells).split())
+        found.note(file, "title", f"line {line}: {title[:60]!r} is above the table, and is not read")
+    general = picture_folders(file.parent)
+    own = [
+        folder
+        for place in general
+        for folder in children(place, True)
+        if folder.name in (file.stem, source.split)
+    ]
+    locator = best_locator(source, own + general, sheet.names)
+    split_column, split_of = _split_column(sheet)
+
+    # A row of totals or a repeated header is reported here, and its cells are never taken for labels.
+    first_lines: dict[int, int] = {}
+    rows, name_before, path = [], None, None
+    for name, line, pattern in zip(sheet.names, sheet.lines, sheet.pattern_numbers, strict=True):
+        wanted = source.split is None or split_of[pattern] == source.split
+        if wanted and (name != name_before or path is None):
+            name_before, path = name, found.locate(locator, name, line=(file, line))
+        rows.append(path if wanted else None)
+        if pattern not in first_lines and (rows[-1] or is_picture_name(name)):
+            first_lines[pattern] = line
+
+    repeated = len(set(sheet.names)) < len(sheet.names)
+    columns = Columns(sheet, first_lines, split_column, found)
+    labels = columns.labels(source.separator, repeated)
+    for path, pattern in zip(rows, sheet.pattern_numbers, strict=True):
+        if path:
+            found.add(path, labels[pattern])
+    if columns.flagged and len(found) < len(rows) - rows.count(None):
+        _require_agreement(sheet, rows, labels)
+    return found.dataset()
+
+
+def _split_column(sheet: Sheet) -> tuple[int | None, list[str]]:
+    """The column that says train or test, and its value in each pattern."""
+    for column, heading in enumerate(sheet.headings or []):
+        if _SPLIT_HEADING.fullmatch(heading_key(heading)):
+            values = [fold("".join(cells[column : column + 1])) for cells in sheet.patterns]
+            if any(map(names_a_split, set(values))):
+                return column, [value or "unassigned" for value in values]
+    return None, []
+
+
+def _require_agreement(sheet: Sheet, rows: list[str | None], labels: dict[int, list[int]]) -> None:
+    """With a column for each class, two rows for one picture must say the same."""
+    first: dict[str, int] = {}
+    for row, path in enumerate(rows):
+        earlier = first.setdefault(path, row) if path else row
+        if earlier != row and labels[sheet.pattern_numbers[earlier]] != labels[sheet.pattern_numbers[row]]:
+            cause = (
+                f"{sheet.names[row]} has other labels on line {sheet.lines[earlier]}. Keep one of the rows."
+            )
+            raise line_error(sheet.path, sheet.lines[row], cause)
