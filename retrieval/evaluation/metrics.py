@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from retrieval.errors import InputError
-from retrieval.evaluation.ties import MEASURES, measure_hamming, measure_sorted, rank_tables
+from retrieval.evaluation.kernels import measure_hamming, measure_sorted, order_keys, tag_keys
+from retrieval.evaluation.ties import MEASURES, rank_tables
 from retrieval.search.bits import as_words
 from retrieval.search.threads import default_threads, even_slices, run_together
 
@@ -101,7 +102,7 @@ def score_hamming(
     scoring = _Scoring(query_labels, item_labels, cutoffs, left_out)
     queries, items = as_words(query_codes), np.ascontiguousarray(as_words(item_codes).T)
     run_together(
-        lambda rows: measure_hamming(queries[rows], items, *scoring.arguments(rows)),
+        lambda rows: measure_hamming(queries[rows], items, *scoring.inputs(rows), *scoring.outputs(rows)),
         even_slices(len(queries), threads or default_threads()),
     )
     return scoring.scores
@@ -123,13 +124,15 @@ def score_similarity(
 
     def measure(job: tuple[np.ndarray, slice]) -> None:
         scores, rows = job
-        measure_sorted(scores, np.argsort(scores, axis=1), *scoring.arguments(rows))
+        keys = order_keys(scores)
+        tag_keys(keys, *scoring.inputs(rows))
+        keys.sort(axis=1)
+        measure_sorted(keys, scoring.query_labels[rows], *scoring.outputs(rows))
 
     step = max(1, BLOCK_SCORES // items)
     for start in range(0, queries, step):
         stop = min(start + step, queries)
         block = np.asarray(scorer(slice(start, stop)))
-        block = np.ascontiguousarray(block, np.result_type(block, np.float32))
         if block.shape != (stop - start, items):
             raise InputError(f"The scorer gave shape {block.shape}, not {(stop - start, items)}.")
         if np.isnan(block).any():
@@ -183,8 +186,11 @@ class _Scoring:
             curves=np.full((queries, len(ranks)), np.nan),
         )
 
-    def arguments(self, rows: slice) -> tuple[Any, ...]:
+    def inputs(self, rows: slice) -> tuple[Any, ...]:
+        return self.query_labels[rows], self.item_labels, self.left_out[rows]
+
+    def outputs(self, rows: slice) -> tuple[Any, ...]:
+        """What to measure, and where to write it."""
         scores = self.scores
-        inputs = (self.query_labels[rows], self.item_labels, self.left_out[rows])
-        outputs = (scores.relevant[rows], scores.measures[rows], scores.curves[rows])
-        return *inputs, scores.cutoffs, scores.curve_ranks, self.tables, *outputs
+        results = (scores.relevant[rows], scores.measures[rows], scores.curves[rows])
+        return scores.cutoffs, scores.curve_ranks, self.tables, *results

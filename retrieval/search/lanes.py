@@ -16,7 +16,7 @@ from retrieval.search.bits import as_words
 
 LANES = 256
 CACHE_LINE = 64
-PREFETCH_AHEAD = 2048  # bytes
+PREFETCH_AHEAD = 4096  # bytes
 
 
 def lane_words(codes: np.ndarray) -> np.ndarray:
@@ -45,8 +45,9 @@ def _prefetch(builder: Any, address: Any, size: int) -> None:
     flag, start = ir.IntType(32), builder.bitcast(address, cgutils.voidptr_t)
     kind = ir.FunctionType(ir.VoidType(), [start.type, flag, flag, flag])
     prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    read, second_level, data = flag(0), flag(2), flag(1)
     for offset in range(PREFETCH_AHEAD, PREFETCH_AHEAD + size, CACHE_LINE):
-        builder.call(prefetch, [builder.gep(start, [flag(offset)]), flag(0), flag(3), flag(1)])
+        builder.call(prefetch, [builder.gep(start, [flag(offset)]), read, second_level, data])
 
 
 @intrinsic

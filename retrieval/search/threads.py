@@ -1,7 +1,9 @@
 """Plain threads for kernels that release the GIL. Unlike numba's own pool, they survive a fork."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import pairwise
 from typing import TypeVar
 
@@ -22,10 +24,13 @@ def even_slices(count: int, parts: int) -> list[slice]:
     return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
 
 
+@cache
+def _pool(_process: int) -> ThreadPoolExecutor:
+    """Kept, because a new thread starts too slowly for a search of a millisecond. A fork gets its own."""
+    return ThreadPoolExecutor(os.cpu_count())
+
+
 def run_together(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
-    """`work` on every job at once: the first in this thread and each other in its own."""
-    if len(jobs) <= 1:
-        return [work(job) for job in jobs]
-    with ThreadPoolExecutor(len(jobs) - 1) as pool:
-        others = [pool.submit(work, job) for job in jobs[1:]]
-        return [work(jobs[0]), *(other.result() for other in others)]
+    """`work` on every job at once. The caller takes any job that no thread has begun, so calls may nest."""
+    others = [(_pool(os.getpid()).submit(work, job), job) for job in jobs[1:]]
+    return [work(jobs[0]), *(work(job) if future.cancel() else future.result() for future, job in others)]

@@ -166,3 +166,24 @@ def test_bad_input_is_named():
         score_similarity(lambda _: np.full((2, 5), np.nan), *labels)
     with pytest.raises(InputError, match="shape"):
         score_similarity(lambda _: np.zeros((5, 2)), *labels)
+
+
+@pytest.mark.parametrize(
+    "ascending",
+    [
+        np.array([-np.inf, -2, -1e-40, 0, 1e-40, 3, np.inf], np.float32),
+        np.array([-1e300, -1e299, 1, 1 + 1e-12, 1 + 2e-12, 1e299, 1e300]),
+        np.arange(7) + 2**40,
+        np.arange(7, dtype=np.float16) - 3,
+    ],
+)
+def test_scores_keep_their_order_and_ties_in_any_type(ascending):
+    _, labels, _ = problem(0, 4, 60, density=0.5)
+    levels = np.random.default_rng(0).integers(0, 7, (4, 60))
+    values = np.asfortranarray(ascending[levels])
+    values[:, ::2] = np.where(values == 0, -values, values)[:, ::2]
+    thermometers = (2 ** (6 - levels) - 1).astype(np.uint8)
+    scores = score_similarity(lambda rows: values[rows], *labels)
+    for query, codes in enumerate(thermometers):
+        alone = score_hamming(np.zeros((1, 1), np.uint8), codes[:, None], labels[0][[query]], labels[1])
+        np.testing.assert_allclose(scores.measures[query], alone.measures[0])

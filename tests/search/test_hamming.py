@@ -1,4 +1,5 @@
 import doctest
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -129,3 +130,16 @@ assert not {"torch", "faiss"} & set(sys.modules)
 """
     plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_BOUNDSCHECK": "1"}
     assert subprocess.run([sys.executable, "-c", program], env=os.environ | plain).returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_threads_still_work_in_a_forked_child(monkeypatch):
+    monkeypatch.setattr(hamming, "BYTES_PER_THREAD", 1)
+    codes = random_codes(np.random.default_rng(3), 2000, 64)
+    arguments = filled(codes, 64, threads=4), codes, codes[:2], 10
+    assert_exact(*arguments)
+    child = multiprocessing.get_context("fork").Process(target=assert_exact, args=arguments, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
