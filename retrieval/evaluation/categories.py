@@ -99,7 +99,7 @@ def _box_masks(predicted: np.ndarray, truth: Boxes | None) -> np.ndarray:
         sides = np.minimum(guess[:, 2:], corners[:, 2:]) - np.maximum(guess[:, :2], corners[:, :2])
         common = sides.clip(min=0).prod(axis=1)
         union = sum((box[:, 2:] - box[:, :2]).prod(axis=1) for box in (guess, corners)) - common
-        chosen = (slice(None), ~truth.difficult, common >= BOX_OVERLAP * union)
+        chosen = (np.ones(len(truth), bool), ~truth.difficult, common >= BOX_OVERLAP * union)
         for mask, objects in zip(masks, chosen, strict=True):
             mask[truth.image[objects], truth.label[objects]] = True
     return masks

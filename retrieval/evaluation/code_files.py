@@ -40,7 +40,7 @@ def write_codes(
     **details: Any,
 ) -> None:
     """Write the query and the database side, in that order, as plain arrays."""
-    arrays = {
+    arrays: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "bits": max(encodings[0].codes_by_bits),
         "bit_order": "little",
@@ -60,7 +60,7 @@ def write_codes(
             f"{side}_names": np.array(dataset.names, str),
         }
     with replacing(path) as temporary:
-        np.savez_compressed(temporary, **{name: np.asarray(array) for name, array in arrays.items()})
+        np.savez_compressed(temporary, **arrays)
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,16 @@ class LabelledCodes:
 
 
 def read_codes(
-    path: str | Path, packed: bool | None = None, threshold: float | None = None, **names: str | None
+    path: str | Path,
+    labels: list[np.ndarray] | None = None,
+    packed: bool | None = None,
+    threshold: float | None = None,
+    **names: str | None,
 ) -> LabelledCodes:
-    """Read any hashing method's codes and labels. `names` give the arrays, as in query_codes="qB"."""
+    """Read any hashing method's codes and, unless `labels` gives both sides', its labels.
+
+    `names` choose arrays, as in query_codes="qB".
+    """
     if not isinstance(packed, bool | None) or not isinstance(threshold, int | float | None):
         raise InputError(
             f"code_file.packed is true or false and threshold a number, not {packed}, {threshold}."
@@ -85,16 +92,18 @@ def read_codes(
         with _opened(Path(path)) as file:
             if "format_version" in file and "bit_order" in file and file["format_version"] > FORMAT_VERSION:
                 raise InputError("it was written by a newer release. Upgrade to read it.")
-            keys = [
-                _find(file, side, kind, names.get(f"{side}_{kind}")) for kind in _KIND_WORDS for side in SIDES
-            ]
+            kinds = list(_KIND_WORDS) if labels is None else ["codes"]
+            keys = [_find(file, side, kind, names.get(f"{side}_{kind}")) for kind in kinds for side in SIDES]
             arrays = [_matrix(file, key) for key in keys]
             states_bits = "bits" in file and np.size(file["bits"]) == 1 and not names.get("query_codes")
             bits = int(np.ravel(file["bits"])[0]) if states_bits else None
-            one_class = "classes" in file and np.size(file["classes"]) == 1
+            never_ids = "classes" in file and np.size(file["classes"]) == 1
+        if labels is not None:
+            arrays, never_ids = [*arrays, *labels], True
+            keys += [f"the data's {side} labels" for side in SIDES]
         codes, labels = _by_rows(arrays, keys)
         bits, codes, understood = _pack(codes, bits, packed, threshold)
-        labels = _label_matrices(labels, one_class)
+        labels = _label_matrices(labels, never_ids)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return LabelledCodes(bits, codes, labels, f"{', '.join(keys)}; codes read as {understood}")
@@ -109,7 +118,7 @@ def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
         raise InputError("there is no such file.")
     suffix = path.suffix.lower()
     if suffix not in (".npz", ".mat"):
-        raise InputError("codes must be an .npz or .mat file that holds the labels too.")
+        raise InputError("codes must be an .npz or .mat file.")
     try:
         with path.open("rb") as stream:
             if suffix == ".npz":
@@ -141,7 +150,12 @@ def _find(file: Mapping[str, Any], side: str, kind: str, given: str | None) -> s
             return found[0]
     raise InputError(
         f"it has no array {given or role}, only {', '.join(file) or 'nothing'}. "
-        f"Name the right one with code_file.{role}=NAME."
+        f"Name the right one with code_file.{role}=NAME"
+        + (
+            ", or read list files with data=lists data.root=FOLDER data.labels_only=true."
+            if kind == "labels"
+            else "."
+        )
     )
 
 
@@ -201,9 +215,9 @@ def _pack(
     return width, [pack_codes(side > threshold) for side in codes], f"bits set above {threshold:g}"
 
 
-def _label_matrices(labels: list[np.ndarray], one_class: bool) -> list[np.ndarray]:
+def _label_matrices(labels: list[np.ndarray], never_ids: bool) -> list[np.ndarray]:
     """(n, classes) bool, from matrices of 0 and 1 or of -1 and 1, or from a class id for each image."""
-    if labels[0].shape[1] == 1 and not one_class:
+    if labels[0].shape[1] == 1 and not never_ids:
         ids, columns = np.unique(np.concatenate(labels), return_inverse=True)
         if ids.dtype.kind not in "USb" and (ids.min() < 0 or (ids % 1).any()):
             raise InputError(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from omegaconf import DictConfig, ListConfig
 
-from retrieval.data.dataset import Dataset, Problem
-from retrieval.data.images import ImageError, content_digest, read_image
+from retrieval.data.dataset import Dataset
+from retrieval.data.images import content_digest
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
 from retrieval.evaluation.code_files import read_codes, write_codes
@@ -27,14 +27,13 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     cutoffs, seed = _cutoffs(cfg), whole_number("seed", cfg.seed, least=0)
     shown = whole_number("task.examples", cfg.task.examples, least=0)
     model = Model.load(None if cfg.trained is None else str(cfg.trained), device=cfg.device)
-    query_set, unreadable = _readable(splits.query, "query")
-    query_set, trained_on = _held_out(query_set, model.trained_on, model.name)
-    database_set, unreadable_items = _readable(splits.database, "database")
+    query_set, trained_on = _held_out(splits.query, model.trained_on, model.name)
+    database_set = splits.database
     _require_shared_label(query_set.labels, database_set.labels)
     datasets = query_set, database_set
     query, database = (model.encode(list(side.paths), cache=cfg.cache) for side in datasets)
 
-    skipped = dict.fromkeys([*query_set.skipped, *database_set.skipped, *unreadable, *unreadable_items])
+    skipped = dict.fromkeys([*query_set.skipped, *database_set.skipped])
     metrics = {
         **score_encodings(
             query, database, *datasets, model.thresholds, model.similarity, model.classes, cutoffs
@@ -55,10 +54,11 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     return metrics
 
 
-def evaluate_code_file(cfg: DictConfig) -> dict[str, Any]:
-    """Score the codes and labels in `cfg.codes`, and write report.html."""
+def evaluate_code_file(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
+    """Score the codes in `cfg.codes` by the labels of `splits`, or else by its own, and write report.html."""
     path, cutoffs = Path(str(cfg.codes)), _cutoffs(cfg)
-    file = read_codes(path, **cfg.code_file)
+    labels = None if splits is None else [splits.query.labels, splits.database.labels]
+    file = read_codes(path, labels, **cfg.code_file)
     _require_shared_label(*file.labels)
     protocols = Protocols(file.labels[0], file.labels[1], cutoffs)
     metrics = score_codes(protocols, *({file.bits: codes} for codes in file.codes))
@@ -73,19 +73,6 @@ def _cutoffs(cfg: DictConfig) -> list[int]:
     return checked_cutoffs(list(given) if isinstance(given, ListConfig) else [given])
 
 
-def _readable(dataset: Dataset, side: str) -> tuple[Dataset, list[Problem]]:
-    kept, problems = [], []
-    for index, path in enumerate(dataset.paths):
-        try:
-            read_image(path, max_side=16)
-            kept.append(index)
-        except ImageError as error:
-            problems.append(Problem(error.path, error.cause, error.detail))
-    if not kept:
-        raise InputError(f"There is no readable {side} image. " + "".join(map(str, problems[:1])))
-    return dataset.subset(kept), problems
-
-
 def _held_out(queries: Dataset, trained_on: Container[str], model_name: str) -> tuple[Dataset, list[str]]:
     """The queries that the model has never seen, and the names of the others."""
     seen = np.array([content_digest(path) in trained_on for path in queries.paths])
@@ -95,7 +82,7 @@ def _held_out(queries: Dataset, trained_on: Container[str], model_name: str) -> 
             "score would measure memory and not quality. Choose other images with data.query=, or another "
             "model with trained=."
         )
-    return queries.subset(~seen), [queries.names[index] for index in np.flatnonzero(seen)]
+    return queries.subset(~seen), [queries.names[index] for index in np.flatnonzero(seen).tolist()]
 
 
 def _require_shared_label(query_labels: np.ndarray, database_labels: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from retrieval.search.bits import popcount
 
 TILE = 1024
 COUNTERS = 4  # for each cell of a histogram, so that increments of a crowded cell do not wait on each other
-LEFT_OUT = np.iinfo(np.int64).min
+DIGIT = 11  # bits sorted in one pass; three passes cover a score
 
 
 @njit(cache=True, nogil=True)
@@ -30,7 +30,7 @@ def _add_shared(labels: np.ndarray, item_labels: np.ndarray, start: int, out: np
         wanted, row = labels[word], item_labels[word, start:]
         if wanted:
             for item in range(len(out)):
-                out[item] += popcount(wanted & row[item])
+                out[item] += np.uint32(popcount(wanted & row[item]))
 
 
 @njit(cache=True, nogil=True)
@@ -86,37 +86,48 @@ def measure_hamming(
             for distance in range(distances):
                 for counter in range(COUNTERS):
                     count = counts[(distance * levels + shared) * COUNTERS + counter]
-                    _add(groups, by_shared, distance, shared, worth, np.int64(count))
+                    _add(groups, by_shared, distance, shared, worth, count)
         relevant[query] = summarise(
             groups, by_shared, cutoffs, curve_ranks, tables, measures[query], curves[query]
         )
 
 
 def order_keys(scores: np.ndarray) -> np.ndarray:
-    """(queries, items) int64 whose high halves have the order and the ties of `scores`, row by row."""
+    """(queries, items) uint32 that rise as `scores` fall and have the same ties, row by row."""
     with np.errstate(over="ignore"):
-        single = np.add(scores, 0, dtype=np.float32)  # adding 0 makes -0.0 equal 0.0 in its bits too
+        single = np.add(scores, 0, dtype=np.float32, order="C")  # adding 0 turns -0.0 into 0.0
     if scores.dtype == np.float32 or np.array_equal(single, scores):
         bits = single.view(np.int32)
-        bits ^= bits >> 31 & 0x7FFFFFFF
-    else:
-        bits = np.array([np.unique(row, return_inverse=True)[1] for row in scores])
-    return np.left_shift(bits, 32, dtype=np.int64, order="C")
+        bits ^= ~(bits >> 31) & 0x7FFFFFFF
+        return bits.view(np.uint32)
+    return ~np.array([np.unique(row, return_inverse=True)[1] for row in scores], np.uint32)
 
 
 @njit(cache=True, nogil=True)
-def tag_keys(keys: np.ndarray, labels: np.ndarray, item_labels: np.ndarray, left_out: np.ndarray) -> None:
-    """Put each item's count of shared labels in the low half of its key: a sort is faster than an argsort."""
-    for query in range(len(keys)):
-        _add_shared(labels[query], item_labels, np.int64(0), keys[query])
-        if left_out[query] >= 0:
-            keys[query, left_out[query]] = LEFT_OUT
+def _sort_by_high_half(entries: np.ndarray, spare: np.ndarray) -> np.ndarray:
+    """A radix sort, several times as fast as an argsort. Gives whichever array ends up with the result."""
+    mask = np.uint64(2**DIGIT - 1)
+    for shift in range(32, 64, DIGIT):
+        places = np.zeros(2**DIGIT, np.uint32)
+        for position in range(len(entries)):
+            places[entries[position] >> np.uint64(shift) & mask] += 1
+        total = 0
+        for digit in range(len(places)):
+            places[digit], total = total, total + places[digit]
+        for position in range(len(entries)):
+            bucket = entries[position] >> np.uint64(shift) & mask
+            spare[places[bucket]] = entries[position]
+            places[bucket] += 1
+        entries, spare = spare, entries
+    return entries
 
 
 @njit(cache=True, nogil=True)
-def measure_sorted(
+def measure_keys(
     keys: np.ndarray,
     labels: np.ndarray,
+    item_labels: np.ndarray,
+    left_out: np.ndarray,
     cutoffs: np.ndarray,
     curve_ranks: np.ndarray,
     tables: RankTables,
@@ -124,28 +135,31 @@ def measure_sorted(
     measures: np.ndarray,
     curves: np.ndarray,
 ) -> None:
-    """From tagged keys in ascending order."""
-    groups = np.zeros((keys.shape[1], 4))
+    """Rank by `order_keys`. An entry is an item's key in its high half and its shared labels in its low."""
+    items, half = keys.shape[1], np.uint64(32)
+    entries, spare, groups = np.zeros(items, np.uint64), np.zeros(items, np.uint64), np.zeros((items, 4))
     for query in range(len(keys)):
+        for item in range(items):
+            entries[item] = np.uint64(keys[query, item]) << half
+        _add_shared(labels[query], item_labels, 0, entries)
+        count = items
+        if left_out[query] >= 0:
+            count -= 1
+            entries[left_out[query]] = entries[count]
+        ranked = _sort_by_high_half(entries[:count], spare[:count])
+
         levels = _count_labels(labels[query]) + 1
         gains, by_shared = np.zeros(levels), np.zeros(levels, np.int64)
         for shared in range(levels):
             gains[shared] = gain(shared, levels - 1)
-        group, end = -1, keys.shape[1]
-        previous = LEFT_OUT >> 32
-        while end and keys[query, end - 1] != LEFT_OUT:
-            key, start = keys[query, end - 1], end - 1
-            shared = key & 0xFFFFFFFF
-            while start and keys[query, start - 1] == key:
-                start -= 1
-            # Within a tie the relevant items come first, so an irrelevant first item means that all are.
-            # Such groups count the same merged with the one before, if that has no hits either.
-            if key >> 32 != previous and (shared or group < 0 or groups[group, HITS]):
+        group = -1
+        for rank in range(count):
+            if rank == 0 or ranked[rank] >> half != ranked[rank - 1] >> half:
                 group += 1
                 for field in range(4):
                     groups[group, field] = 0
-            _add(groups, by_shared, group, shared, gains[shared], end - start)
-            previous, end = key >> 32, start
+            shared = int(np.int64(np.uint32(ranked[rank])))
+            _add(groups, by_shared, group, shared, gains[shared], 1)
         relevant[query] = summarise(
             groups, by_shared, cutoffs, curve_ranks, tables, measures[query], curves[query]
         )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from retrieval.errors import InputError
-from retrieval.evaluation.kernels import measure_hamming, measure_sorted, order_keys, tag_keys
+from retrieval.evaluation.kernels import measure_hamming, measure_keys, order_keys
 from retrieval.evaluation.ties import MEASURES, rank_tables
 from retrieval.search.bits import as_words
 from retrieval.search.threads import default_threads, even_slices, run_together
@@ -102,7 +102,7 @@ def score_hamming(
     scoring = _Scoring(query_labels, item_labels, cutoffs, left_out)
     queries, items = as_words(query_codes), np.ascontiguousarray(as_words(item_codes).T)
     run_together(
-        lambda rows: measure_hamming(queries[rows], items, *scoring.inputs(rows), *scoring.outputs(rows)),
+        lambda rows: measure_hamming(queries[rows], items, *scoring.arguments(rows)),
         even_slices(len(queries), threads or default_threads()),
     )
     return scoring.scores
@@ -124,10 +124,7 @@ def score_similarity(
 
     def measure(job: tuple[np.ndarray, slice]) -> None:
         scores, rows = job
-        keys = order_keys(scores)
-        tag_keys(keys, *scoring.inputs(rows))
-        keys.sort(axis=1)
-        measure_sorted(keys, scoring.query_labels[rows], *scoring.outputs(rows))
+        measure_keys(order_keys(scores), *scoring.arguments(rows))
 
     step = max(1, BLOCK_SCORES // items)
     for start in range(0, queries, step):
@@ -186,11 +183,8 @@ class _Scoring:
             curves=np.full((queries, len(ranks)), np.nan),
         )
 
-    def inputs(self, rows: slice) -> tuple[Any, ...]:
-        return self.query_labels[rows], self.item_labels, self.left_out[rows]
-
-    def outputs(self, rows: slice) -> tuple[Any, ...]:
-        """What to measure, and where to write it."""
+    def arguments(self, rows: slice) -> tuple[Any, ...]:
         scores = self.scores
-        results = (scores.relevant[rows], scores.measures[rows], scores.curves[rows])
-        return scores.cutoffs, scores.curve_ranks, self.tables, *results
+        inputs = (self.query_labels[rows], self.item_labels, self.left_out[rows])
+        outputs = (scores.relevant[rows], scores.measures[rows], scores.curves[rows])
+        return *inputs, scores.cutoffs, scores.curve_ranks, self.tables, *outputs

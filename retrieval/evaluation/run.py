@@ -23,7 +23,10 @@ def evaluate(cfg: DictConfig) -> dict[str, Any]:
             "codes= scores a file on its own. Leave out trained= and task=, or leave out codes=."
         )
     _check_writable(output)
-    figures = task(cfg, instantiate(cfg.data)) if cfg.codes is None else evaluate_code_file(cfg)
+    if cfg.codes is None:
+        figures = task(cfg, instantiate(cfg.data))
+    else:
+        figures = evaluate_code_file(cfg, instantiate(cfg.data) if cfg.data.get("labels_only") else None)
     metrics = {"format_version": FORMAT_VERSION, **figures}
     with replacing(output / "metrics.json") as temporary:
         temporary.write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")

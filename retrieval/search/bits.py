@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba import int64
-from numba.extending import intrinsic
+from numba import extending, int64
 
 from retrieval.errors import InputError
+
+# Untyped, because callers do not pass an intrinsic's first parameter and mypy would ask for it.
+intrinsic: Any = extending.intrinsic
 
 
 @intrinsic

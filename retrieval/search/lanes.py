@@ -10,9 +10,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from retrieval.search.bits import as_words
+from retrieval.search.bits import as_words, intrinsic
 
 LANES = 256
 CACHE_LINE = 64

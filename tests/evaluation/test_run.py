@@ -1,9 +1,9 @@
 """Whole runs, with a model that answers from the labels so that every figure is known."""
 
 import json
-import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +15,7 @@ from retrieval import InputError
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import scene_splits
 from retrieval.evaluation.hashing import evaluate_model
+from retrieval.evaluation.metrics import score_hamming
 from retrieval.evaluation.run import evaluate
 from retrieval.models.encoding import Encoding, pack_codes
 
@@ -41,9 +42,13 @@ class Oracle:
         return queries.probabilities @ np.unpackbits(items, axis=1, bitorder="little").T
 
 
-def config(*overrides):
+def list_file(paths, labels):
+    return "".join(f"{path} {' '.join(map(str, 1 * row))}\n" for path, row in zip(paths, labels, strict=True))
+
+
+def config(*overrides, data=("data.train=40", "data.query=12")):
     with initialize_config_module("retrieval.configs", version_base=None):
-        return compose("evaluate", ["data.train=40", "data.query=12", "task.examples=2", *overrides])
+        return compose("evaluate", [*data, "task.examples=2", *overrides])
 
 
 @pytest.fixture
@@ -100,12 +105,27 @@ def test_queries_that_the_model_was_trained_on(model, splits, tmp_path, capsys):
 
 
 def test_an_unreadable_image_is_skipped_and_reported(model, splits, tmp_path):
-    broken = shutil.copy(splits.database.paths[0], tmp_path / "broken.jpg")
-    broken.write_bytes(broken.read_bytes()[:2000])
-    database = replace(splits.database, paths=[str(broken), *splits.database.paths[1:]])
-    metrics = evaluate_model(config("output=out"), replace(splits, database=database))
-    assert (metrics["database"], [file["cause"] for file in metrics["skipped"]]) == (39, ["truncated"])
+    for name, side in {"train": splits.database, "test": splits.query}.items():
+        (tmp_path / f"{name}.txt").write_text(list_file(side.paths, side.labels), "utf-8")
+    (tmp_path / "broken.jpg").write_bytes(Path(splits.query.paths[0]).read_bytes()[:2000])
+    with (tmp_path / "train.txt").open("a") as file:
+        file.write(list_file(["broken.jpg"], splits.query.labels[:1]))
+    metrics = evaluate(config("output=out", data=["data=lists", "data.root=."]))
+    assert (metrics["database"], [file["cause"] for file in metrics["skipped"]]) == (40, ["truncated"])
     assert "broken.jpg" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_codes_with_their_labels_in_list_files(model, splits, tmp_path):
+    sides = {"test": splits.query.labels, "train": splits.database.labels}
+    for name, labels in sides.items():
+        (tmp_path / f"{name}.txt").write_text(
+            list_file([f"{name}{-i}.jpg" for i in range(len(labels))], labels)
+        )
+    np.savez(tmp_path / "a.npz", qB=sides["test"], rB=sides["train"])
+    with pytest.raises(InputError, match="labels_only=true"):
+        evaluate(config("codes=a.npz"))
+    metrics = evaluate(config("codes=a.npz", data=["data=lists", "data.root=.", "data.labels_only=true"]))
+    assert metrics["hamming_map"] == score_hamming(*map(pack_codes, sides.values()), *sides.values()).map
 
 
 def test_unlabelled_queries_are_refused(model, splits):
