@@ -12,6 +12,8 @@ PICTURE_SUFFIXES = tuple(
     f".{suffix}"
     for suffix in "jpg jpeg jpe jfif mpo png apng gif bmp webp tif tiff avif heic heif hif jp2 jxl ppm pgm".split()  # noqa: E501, SIM905
 )
+# Full-width letters become plain ones, and invisible padding goes.
+_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys((0, 0xAD, 0x200B, 0xFEFF))
 # Thumbnails and deleted files that operating systems and file servers keep beside the photographs.
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"})
 
@@ -108,5 +110,5 @@ def listing(names: Iterable[str], limit: int = 12) -> str:
 
 
 def fold(text: str) -> str:
-    """One spelling for names that differ only in letter case, spacing or how accents are stored."""
-    return unicodedata.normalize("NFC", " ".join(text.split()).lower())
+    """One spelling for names that differ only in case, width, spacing or how accents are stored."""
+    return unicodedata.normalize("NFC", " ".join(text.translate(_PLAIN).split()).lower())

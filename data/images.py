@@ -5,8 +5,10 @@ A file's content decides its format. The EXIF orientation is applied once; unrea
 
 import hashlib
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
@@ -75,6 +77,8 @@ def squash(pixels: np.ndarray, side: int) -> np.ndarray:
 
 def read_header(path: str | Path) -> tuple[tuple[int, int], int]:
     """The upright (width, height) and the EXIF orientation, without decoding where the format allows."""
+    if os.path.isfile(path) and (size := _plain_jpeg_size(path)):  # noqa: PTH113
+        return size, 1
     with _opened(path) as image:
         orientation = _orientation(image)
         # Pillow already reports a TIFF's upright size.
@@ -85,11 +89,30 @@ def read_header(path: str | Path) -> tuple[tuple[int, int], int]:
 def content_digest(path: str | Path) -> str:
     """Sixteen hex digits that depend on the file's bytes alone."""
     with _file(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _plain_jpeg_size(path: str | Path) -> tuple[int, int] | None:
+    """The size of a JPEG that has no metadata to turn it, several times faster than opening it in Pillow."""
+    with suppress(OSError, struct.error), open(path, "rb") as file:  # noqa: PTH123
+        if file.read(2) != b"\xff\xd8":
+            return None
+        size = None
+        while True:
+            marker, length = struct.unpack(">HH", file.read(4))
+            if marker == 0xFFDA:  # The pixels start.
+                return size
+            if marker < 0xFFC0 or marker in (0xFFE1, 0xFFFF) or length < 2:  # EXIF, XMP, padding or damage.
+                return None
+            segment = file.read(length - 2)
+            if marker in (0xFFC0, 0xFFC2):
+                height, width = struct.unpack_from(">HH", segment, 1)
+                size = (width, height) if 0 < width * height <= MAX_JPEG_PIXELS else None
+    return None
 
 
 @contextmanager
-def _file(path: str | Path) -> Iterator[BinaryIO]:
+def _file(path: str | Path) -> Iterator[BufferedReader]:
     try:
         # Opening a pipe would wait for ever.
         if not Path(path).is_file() and Path(path).exists():
@@ -173,7 +196,11 @@ def _decode(image: Image.Image, size: tuple[int, int]) -> tuple[np.ndarray, tupl
     drafted = image.draft(None, size)
     image.load()
     orientation = _orientation(image)  # After loading, when Pillow has turned a TIFF and dropped its tag.
-    image = _resize(_opaque(image), size, drafted[1] if drafted else None).convert("RGB")
+    image = _opaque(image)
+    if image.size != size:
+        image = _resize(image, size, drafted[1] if drafted else None)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
     if orientation in _TURNS:
         image = image.transpose(_TURNS[orientation])
     return np.array(image), ((height, width) if orientation > 4 else (width, height))

@@ -81,6 +81,8 @@ def load_splits(
         *(labelled.format, len(training.classes), len(training), train or "all"),
         *(len(queries), query or "held out", len(stored), database or "the training images"),
     )
+    if train is not None and (unused := [name for name in labelled.splits if name not in names]):
+        log.info("Splits not used: %s.", listing(unused))
     return Splits(training, queries, stored)
 
 

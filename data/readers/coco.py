@@ -72,6 +72,9 @@ def read(source: Source) -> Dataset:
     found = Collector(root, "coco")
     _require_unique(file, "categories", [_key(category.id) for category in content.categories])
     _require_unique(file, "images", [_key(image.id) for image in content.images])
+    for category in content.categories:
+        if not str(category.name).strip():
+            raise InputError(f"{file}: category {category.id} has no name.")
     by_id = sorted(content.categories, key=lambda category: _key(category.id).zfill(20))
     classes = {_key(category.id): found.class_number(str(category.name)) for category in by_id}
     objects: dict[str, list[Object]] = {_key(image.id): [] for image in content.images}

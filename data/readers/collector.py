@@ -1,6 +1,7 @@
 """What every reader shares: images, labels and boxes gathered one by one into a Dataset."""
 
 import os
+import re
 from array import array
 from collections.abc import Sequence
 from math import isfinite
@@ -120,6 +121,10 @@ class Collector:
                 self.note(path, "empty_box", detail)
 
     def dataset(self, with_boxes: bool = False) -> Dataset:
+        spelt: dict[str, str] = {}
+        for name in self._classes:
+            if (other := spelt.setdefault(re.sub(r"[ ._-]", "", name), name)) != name:
+                self.note(self.root, "similar_classes", f"{other!r} and {name!r} are read as two classes")
         labels = np.zeros((len(self._rows), len(self._classes)), dtype=bool)
         labels[np.asarray(self._labelled_rows), np.asarray(self._labels)] = True
         boxes = None

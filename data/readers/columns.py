@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from functools import lru_cache
 
-from retrieval.data.finding import fold
+from retrieval.data.finding import fold, listing
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.sheet import Sheet, heading_key
 from retrieval.data.readers.source import line_error
@@ -12,9 +12,10 @@ from retrieval.errors import InputError
 
 _LABEL_HEADING = re.compile(r"(label|tag|keyword|target|class|classe|category|categorie)s?(name|names)?\d*")
 _LIST_HEADING = re.compile(r"labels|tags|keywords|classes|categories|target")
-_ROW_HEADING = re.compile(r"|id|no|nr|row|index|imageid|unnamed\d*")
-_REMARK_HEADING = re.compile(r"(note|comment|remark|caption|description)s?|width|height")
+_ROW_HEADING = re.compile(r"|id|nr|index|imageid|unnamed\d*")
+_REMARK_HEADING = re.compile(r"(note|comment|remark|caption|description)s?|width|height|no|row")
 _PRESENCE_HEADING = re.compile(r"present|presence|confidence|value")
+_ATTRIBUTE_HEADING = re.compile(r"difficult|truncated|occluded|crowd|is.+|[xy](min|max|\d)?")
 _TRUE = {"true", "t", "yes", "y", "x", "✓", "✔", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero"}
 _FALSE = {"", "false", "f", "no", "n", "-", "falsch", "nein", "faux", "non", "falso"}
 _SEPARATORS = {"space": r"\s", "comma": ",", "semicolon": ";", "none": r"(?!)"}
@@ -60,6 +61,7 @@ class Columns:
         ]
         ticked = [column for column in flags if any(value.strip() for value in self.values[column])]
         self.named = [] if len(ticked) > 1 and set(named) <= set(flags) else named
+        self.ticked = ticked
         self.flagged = not self.named and bool(ticked or (flags and len(flags) == len(self.columns)))
 
     def labels(self, separator: str | None, repeated: bool) -> dict[int, list[int]]:
@@ -85,6 +87,11 @@ class Columns:
 
     def _from_flags(self) -> dict[int, list[int]]:
         classes = [column for column in self.columns if not self._is_aside(column) and self._is_class(column)]
+        texts = [column for column in self.columns if column not in classes and not self._is_aside(column)]
+        if len(classes) == 1 and any(
+            _number(value) is None for column in texts for value in self.values[column]
+        ):
+            raise self._unclear_error(sorted(classes + texts))
         self._note_unused(classes)
         for name, count in Counter(fold(self.headings[column]) for column in classes).items():
             if count > 1 or not name:
@@ -128,10 +135,7 @@ class Columns:
     def _from_names(self, separator: str | None, repeated: bool) -> dict[int, list[int]]:
         columns = self.named or [column for column in self.columns if not self._is_aside(column)]
         if not columns or (not self.named and len(columns) > 1 and self.sheet.headings is not None):
-            cause = (
-                f"it is unclear which of the columns {self.headings} holds the labels. Call that one 'label'."
-            )
-            raise line_error(self.sheet.path, self.sheet.header_line, cause)
+            raise self._unclear_error(self.columns)
         # A row may say that its label is absent, as in Open Images.
         presence = [
             column
@@ -140,6 +144,9 @@ class Columns:
             and _PRESENCE_HEADING.fullmatch(self.keys[column])
             and self._holds_flags(column)
         ]
+        rivals = [column for column in self.ticked if not _ATTRIBUTE_HEADING.fullmatch(self.keys[column])]
+        if len(set(rivals) - {*columns, *presence}) > 1:
+            raise self._unclear_error(sorted({*columns, *rivals}))
         self._note_unused(columns + presence)
         last = len(self.headings)
         texts = {}
@@ -176,6 +183,11 @@ class Columns:
                 if len(shared) > 1 and all(shared) and plural:
                     raise self._separator_error(text, cells[text], "space")
         return r"[,;|\n]"
+
+    def _unclear_error(self, columns: list[int]) -> InputError:
+        headings = listing(repr(self.headings[column]) for column in columns)
+        cause = f"it is unclear which columns hold the labels: {headings}. Delete those that do not."
+        return line_error(self.sheet.path, max(1, self.sheet.header_line), cause)
 
     def _separator_error(self, text: str, number: int, separator: str) -> InputError:
         cause = f"{text!r} may be one label or several. Set separator={separator} or separator=none"

@@ -49,6 +49,8 @@ def read_head(path: Path) -> Sheet:
     heads = {mark: list(islice(_rows(path, mark, strict=False), _HEAD_ROWS)) for mark in ",;\t|"}
     delimiter = max(heads, key=lambda mark: _fit(heads[mark]))
     head = heads[delimiter]
+    if not head:
+        raise InputError(f"{path} is empty.")
     if not any(len(cells) > 1 for _, cells in head):
         raise InputError(
             f"{path} is not a table of pictures and labels: no row has two cells "
@@ -133,4 +135,4 @@ def _header_place(head: list[Row], first_picture: int | None) -> int | None:
     headed = [place for place in above if _has_image_heading(head[place][1])]
     if first_picture is None:
         return [*headed, *above, 0][0]
-    return (headed or above or [None])[-1]
+    return max(headed or above, default=None)

@@ -8,7 +8,17 @@ from typing import NamedTuple
 from lxml import etree
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import child, children, files_in, fold, list_files, list_pictures, listing
+from retrieval.data.finding import (
+    PICTURE_SUFFIXES,
+    child,
+    children,
+    files_in,
+    fold,
+    is_picture_name,
+    list_files,
+    list_pictures,
+    listing,
+)
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.locator import Locator, best_locator, picture_folders
 from retrieval.data.readers.source import Source, entries, file_start, split_folders
@@ -96,6 +106,8 @@ def _corners(box: list[float]) -> tuple[float, float, float, float]:
 
 def _picture_name(stem: str, filename: str, locator: Locator, taken: set[str]) -> str:
     """The annotation's own stem decides. The filename tag only settles a tie or finds a spare picture."""
+    if is_picture_name(stem):  # a.jpg.xml means a.jpg, unless there is an a.jpg.jpg.
+        return next((stem + suffix for suffix in PICTURE_SUFFIXES if locator.matches(stem + suffix)), stem)
     tagged = stem[: stem.rfind("/") + 1] + filename.replace("\\", "/").rpartition("/")[2]
     own, named = locator.matches(stem), locator.matches(tagged) if filename else []
     if len(own) > 1 and len(named) == 1 and named[0] in own:

@@ -1,6 +1,7 @@
 """YOLO: a text file for each image, with a class number and a box or outline, as fractions, on each line."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from retrieval.data.dataset import Dataset, concatenate
 from retrieval.data.finding import child, files_in, fold, list_files, list_pictures
 from retrieval.data.readers.collector import Collector, Object
 from retrieval.data.readers.locator import Locator
-from retrieval.data.readers.source import Source, entries, lines, split_folders
+from retrieval.data.readers.source import Source, entries, file_start, lines, split_folders
 from retrieval.errors import InputError
 
 _YAML = (".yaml", ".yml")
+_NAMES_KEY = re.compile(rb"\bnames\W*:", re.IGNORECASE)
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _MAX_UNNAMED_CLASSES = 10_000
 
@@ -131,7 +133,7 @@ def _parse(file: Path, names: dict[int, str], key_points: bool, found: Collector
 def _config_file(path: Path) -> Path | None:
     if path.is_file():
         return path
-    files = [file for file in files_in(path, _YAML) if b"names" in file.read_bytes().lower()]
+    files = [file for file in files_in(path, _YAML) if _NAMES_KEY.search(file_start(file))]
     if len(files) > 1:
         raise InputError(f"{path} holds {' and '.join(file.name for file in files)}. Give the path of one.")
     return files[0] if files else None

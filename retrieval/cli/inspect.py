@@ -42,7 +42,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"Format: {summary['format']}"
     if summary["splits"]:
         yield f"Splits: {', '.join(summary['splits'])}"
-    yield f"Images: {summary['images']:,} ({summary['unlabelled']:,} unlabelled, {summary['copies']:,} copies)"
+    yield "Images: {images:,} ({unlabelled:,} unlabelled, {copies:,} copies)".format_map(summary)
     yield f"Classes: {len(summary['classes']):,}"
     boxed = summary["boxes"] is not None
     width = max([5, *(len(entry["name"]) for entry in summary["classes"])])
