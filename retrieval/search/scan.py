@@ -2,8 +2,8 @@
 
 import numpy as np
 from numba import njit
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from retrieval.search.bits import popcount
 from retrieval.search.lanes import LANES, any_closer
 
 TILE_BYTES = 16 * 1024  # of codes, which stay in the first-level cache while a batch of queries meets them
@@ -65,7 +65,7 @@ def _scan(
                 for part in range(LANES // 64):
                     marked = marks[part]
                     while marked:
-                        lane = 64 * part + np.int64(trailing_zeros(marked))
+                        lane = 64 * part + popcount(~marked & (marked - np.uint64(1)))  # the lowest mark
                         marked &= marked - np.uint64(1)
                         distance, row = np.int64(distances[lane]), block * LANES + lane
                         if distance < limit and row < stop:
