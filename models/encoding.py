@@ -1,5 +1,6 @@
 """What a model makes of images. No torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,3 +33,10 @@ class Encoding:
     def __getitem__(self, rows: slice | np.ndarray | list[int]) -> "Encoding":
         arrays = {name: value[rows] for name, value in vars(self).items() if name != "codes_by_bits"}
         return Encoding(**arrays, codes_by_bits={b: codes[rows] for b, codes in self.codes_by_bits.items()})
+
+    @staticmethod
+    def concatenate(parts: Sequence["Encoding"]) -> "Encoding":
+        names = [name for name in vars(parts[0]) if name != "codes_by_bits"]
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        codes = {b: np.concatenate([part.codes_by_bits[b] for part in parts]) for b in parts[0].codes_by_bits}
+        return Encoding(**arrays, codes_by_bits=codes)

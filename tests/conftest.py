@@ -17,3 +17,44 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the real data in ../shared is absent")
     return SHARED
+
+
+QUICK = (
+    "model/backbone=tiny",
+    "data.train=48",
+    "data.query=16",
+    "model.fit.epochs=2",
+    "model.fit.final_epochs=1",
+    "model.fit.least_steps=0",
+    "model.fit.batch_size=16",
+    "trainer.enable_progress_bar=false",
+    "trainer.precision=32-true",
+)
+QUICK_CODES = {
+    "default": ("model.head.semantic_steps=40", "model.head.triplet_steps=10", "model.proposals.n=12"),
+    "classifier": ("model.head.semantic_steps=40",),
+}
+
+
+@pytest.fixture(scope="session")
+def quick_options():
+    """Overrides that train a model on a few scenes, with the untrained backbone, in a second or two."""
+    return lambda model="default": [f"model={model}", *QUICK, *QUICK_CODES.get(model, ())]
+
+
+@pytest.fixture(scope="session")
+def quick_config(quick_options):
+    from retrieval.settings import configure
+
+    def make(output, *overrides, model="default"):
+        return configure("train", *quick_options(model), *overrides, output=str(output))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_model(quick_config, tmp_path_factory):
+    """A default model of the scenes' classes. It is saved in `.folder`, and recognises little."""
+    from retrieval.training import train
+
+    return train(quick_config(tmp_path_factory.mktemp("model")))

@@ -1,0 +1,39 @@
+"""The bare backbone's features, for searches that need no trained model."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from retrieval.data.images import ImageError
+from retrieval.errors import InputError
+from retrieval.models.batches import map_batches
+from retrieval.models.cache import FeatureCache
+from retrieval.models.devices import choose_device
+from retrieval.models.network.backbone import Backbone
+
+
+def pooled_features(
+    paths: Sequence[str | Path], backbone: str = "convnext_tiny", device: str | None = None
+) -> np.ndarray:
+    """(images, channels) float32, through the disk cache. `backbone` names a config in model/backbone."""
+    folder = files("retrieval.configs") / "model" / "backbone"
+    configs = {config.name.removesuffix(".yaml"): config for config in folder.iterdir()}
+    if backbone not in configs:
+        raise InputError(f"There is no backbone {backbone!r}. Choose from {', '.join(sorted(configs))}.")
+    where = choose_device(device)
+    network = Backbone(**yaml.safe_load(configs[backbone].read_text())).to(where)
+    cache = FeatureCache(network, None, ("pooled",))
+
+    def pool(rows: slice) -> np.ndarray:
+        digests = []
+        for known in cache.fill(paths[rows]):
+            if isinstance(known, ImageError):
+                raise known
+            digests.append(known.digest)
+        return cache.read(digests).pooled.numpy()
+
+    nothing = np.empty((0, network.pooled_width), np.float32)
+    return np.concatenate([nothing, *map_batches(pool, len(paths), where, "Reading images")])

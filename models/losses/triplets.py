@@ -1,0 +1,35 @@
+"""Triplet losses: max(0, 1 - |f(I) - f(I-)|² + |f(I) - f(I+)|²), over every triplet of a batch."""
+
+import torch
+from torch import Tensor
+
+
+def squared_distances(first: Tensor, second: Tensor) -> Tensor:
+    """(..., m, width) and (..., n, width) give (..., m, n)."""
+    return (
+        first.square().sum(-1)[..., :, None] + second.square().sum(-1)[..., None, :] - 2 * first @ second.mT
+    )
+
+
+def weighted_hinge(to_positives: Tensor, to_negatives: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean hinge of (..., p) and (..., n) squared distances, with (..., p, n) weights."""
+    hinge = (1 + to_positives[..., :, None] - to_negatives[..., None, :]).relu()
+    return (hinge * weights).sum() / weights.sum().clamp(min=1)
+
+
+def category_triplet_loss(codes: Tensor, labels: Tensor) -> Tensor:
+    """For each class, I and I+ have it and I- does not: (batch, classes, bits) and (batch, classes)."""
+    by_class, members = codes.transpose(0, 1), labels.T
+    label, anchor = members.nonzero(as_tuple=True)
+    distances = squared_distances(by_class, by_class)[label, anchor]
+    positives = members[label].scatter(1, anchor[:, None], 0)
+    return weighted_hinge(distances, distances, positives[:, :, None] * (1 - members[label])[:, None, :])
+
+
+def semantic_triplet_loss(codes: Tensor, labels: Tensor) -> Tensor:
+    """Triplets weighted by 2^shared(I, I+) - 2^shared(I, I-): (batch, bits) and (batch, classes)."""
+    gains = (labels @ labels.T).clamp(max=30).exp2()
+    others = 1 - torch.eye(len(codes), device=codes.device)
+    weights = (gains[:, :, None] - gains[:, None, :]).relu() * others[:, :, None] * others[:, None, :]
+    distances = squared_distances(codes, codes)
+    return weighted_hinge(distances, distances, weights)

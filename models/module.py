@@ -1,0 +1,141 @@
+"""The Lightning module: it runs the network on pixels, or its head on cached features, and trains it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+
+from retrieval.data.module import Batch, TrainingData
+from retrieval.errors import InputError
+from retrieval.models.network.head import Evidence, Features
+from retrieval.models.network.pipeline import Network
+from retrieval.models.ranking import Ranking, SharedLabelRanking
+from retrieval.models.schedule import Schedule
+
+PREPARING_IMAGES = 256
+FINISHING_IMAGES, FINISHING_ROWS = 20_000, 4_000_000  # The second bounds images x classes, and so memory.
+CHECK_EVERY = 25  # Steps between looks at the loss, each of which waits for the GPU.
+
+
+class HashingModule(LightningModule):
+    held_logits: Tensor
+    loss_sum: Tensor
+
+    def __init__(self, network: Network, schedule: Schedule, labels: np.ndarray, seed: int) -> None:
+        super().__init__()
+        self.network, self.schedule, self.seed = network, schedule, seed
+        self.labels = labels
+        self.register_buffer("held_logits", torch.zeros(len(schedule.held), labels.shape[1]))
+        self.register_buffer("loss_sum", torch.zeros(()), persistent=False)
+        self.strict_loading = False  # Checkpoints leave out a frozen backbone.
+        self._validated: list[tuple[Tensor, Tensor]] = []
+
+    def features_of(self, batch: Batch) -> Features:
+        inputs = batch.inputs.to(self.device)
+        return inputs if isinstance(inputs, Features) else self.network.extract(inputs)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return self.network.head.losses(self.features_of(batch), batch.targets)
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        terms = self.losses(batch)
+        loss = torch.stack(list(terms.values())).sum()
+        self.loss_sum += loss.detach()
+        if index % CHECK_EVERY == 0:
+            self._check_finite()
+        self.log("loss", loss, prog_bar=True, batch_size=len(batch.rows))
+        self.log_dict({f"loss/{name}": term for name, term in terms.items()}, batch_size=len(batch.rows))
+        return loss
+
+    def validation_step(self, batch: Batch, index: int) -> None:
+        # Once the held-out images are trained on, they say nothing about new ones.
+        if self.current_epoch < self.schedule.first_epochs:
+            self._validated.append((batch.rows, self.network.head.evidence(self.features_of(batch)).logits))
+
+    def on_validation_epoch_end(self) -> None:
+        if not self._validated:
+            return
+        rows, logits = (torch.cat(parts) for parts in zip(*self._validated, strict=True))
+        self._validated.clear()
+        if self.trainer.world_size > 1:
+            rows, logits = (self.all_gather(part).flatten(0, 1) for part in (rows, logits))  # type: ignore[union-attr]
+        # By row, since distributed validation pads with duplicates.
+        held = torch.from_numpy(self.schedule.held).to(rows.device)
+        self.held_logits[torch.searchsorted(held, rows)] = logits.float()
+        labels = self._labels(self.schedule.held)
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(self.held_logits, labels)
+        hits = labels.gather(0, self.held_logits.argsort(0, descending=True))
+        precisions = hits.cumsum(0) / torch.arange(1, len(hits) + 1, device=self.device)[:, None]
+        mean_precision = ((precisions * hits).sum(0) / hits.sum(0)).nanmean()
+        self.log_dict({"held_out/loss": loss, "held_out/class_map": mean_precision}, prog_bar=True)
+
+    def on_train_batch_start(self, batch: Batch, index: int) -> None:
+        done = self.current_epoch + (index + 0.5) / self.trainer.num_training_batches
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = group["peak_rate"] * self.schedule.rate_factor(done)
+
+    def on_train_epoch_end(self) -> None:
+        self._check_finite()
+
+    def _check_finite(self) -> None:
+        if not self.loss_sum.isfinite():
+            raise InputError(
+                f"The loss became NaN or infinite in epoch {self.current_epoch + 1}, so no model was written. "
+                f"Lower model.fit.learning_rate (now {self.schedule.settings.learning_rate:g})."
+            )
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        settings = self.schedule.settings
+        parts = (self.network.head, settings.learning_rate), (self.network.backbone, settings.backbone_rate)
+        groups = [
+            {
+                "params": [p for p in part.parameters() if p.requires_grad and (p.ndim > 1) == decays],
+                "peak_rate": rate,
+                "weight_decay": settings.weight_decay * decays,
+            }
+            for part, rate in parts
+            for decays in (True, False)
+        ]
+        return torch.optim.AdamW(groups, fused=True)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        own = {f"network.{name}": value for name, value in self.network.own_state().items()}
+        checkpoint["state_dict"] = {**own, "held_logits": self.held_logits}
+        checkpoint["random_state"] = torch.get_rng_state()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        torch.set_rng_state(checkpoint["random_state"])
+
+    @torch.no_grad()
+    def prepare(self, data: TrainingData) -> None:
+        """Before training: give the head the statistics of its inputs."""
+        rows = self._sample(self.schedule.kept, PREPARING_IMAGES)
+        parts = [self.features_of(batch) for batch in data.loader(rows)]
+        self.network.head.prepare(
+            Features(*map(torch.cat, zip(*parts, strict=True))), self._labels(self.schedule.kept)
+        )
+
+    @torch.no_grad()
+    def finish(self, data: TrainingData) -> Ranking:
+        """After training: calibrate, fit the coding layers, and make the default ranking."""
+        torch.manual_seed(self.seed)
+        head = self.eval().network.head
+        count = min(FINISHING_IMAGES, FINISHING_ROWS // self.labels.shape[1])
+        rows = self._sample(np.arange(len(self.labels)), count)
+        parts = [head.evidence(self.features_of(batch)) for batch in data.loader(rows)]
+        evidence = Evidence(*map(torch.cat, zip(*parts, strict=True)))
+        del parts
+        self.loss_sum += evidence.logits.sum()  # The last step may have spoilt the weights.
+        self._check_finite()
+        sample = head.finish(evidence, self._labels(rows), self.held_logits, self._labels(self.schedule.held))
+        if not head.ranks_by_probability:
+            return Ranking()
+        return SharedLabelRanking.fit(sample.cpu().numpy(), head.shape.lengths[-1], self.seed)
+
+    def _sample(self, rows: np.ndarray, count: int) -> np.ndarray:
+        return np.random.default_rng(self.seed).permutation(rows)[:count]
+
+    def _labels(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.labels[rows]).float().to(self.device)

@@ -1,0 +1,86 @@
+"""A timm network, run once an image, that gives its last two feature maps."""
+
+import hashlib
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from retrieval.errors import InputError
+from retrieval.models.devices import has_fast_bfloat16
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
+
+class Backbone(nn.Module):
+    """`pretrained=False` gives the same random weights on every call."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(
+        self, architecture: str, side: int = 224, pretrained: bool = True, precision: str = "auto"
+    ) -> None:
+        super().__init__()
+        if not timm.is_model(architecture):
+            raise InputError(f"timm has no model named {architecture!r}. Check model.backbone.architecture.")
+        if precision not in PRECISIONS:
+            raise InputError(f"model.backbone.precision must be one of {PRECISIONS}, not {precision!r}.")
+        if side < 32:
+            raise InputError(f"model.backbone.side must be at least 32 pixels, not {side}.")
+        self.architecture, self.side, self.precision = architecture, side, precision
+        self.body = _create(architecture, side, pretrained).to(memory_format=torch.channels_last)
+        self.fine_width, self.coarse_width = (stage["num_chs"] for stage in self.body.feature_info[-2:])
+        self.pooled_width = self.body.head_hidden_size
+        for name, key in (("mean", "mean"), ("deviation", "std")):
+            values = 255 * torch.tensor(self.body.pretrained_cfg[key])[:, None, None]
+            self.register_buffer(name, values, persistent=False)
+        self.requires_grad_(False).eval()
+
+    @property
+    def digest(self) -> str:
+        """Identifies the weights as they are now."""
+        digest = hashlib.sha256()
+        for parameter in self.body.parameters():
+            digest.update(parameter.detach().cpu().contiguous().numpy())
+        return digest.hexdigest()[:16]
+
+    @property
+    def uses_bfloat16(self) -> bool:
+        automatic = self.precision == "auto" and has_fast_bfloat16(self.mean.device)
+        return automatic or self.precision == "bfloat16"
+
+    def train(self, mode: bool = True) -> "Backbone":
+        # Batches are too small for new batch-norm statistics, even when fine-tuning.
+        return super().train(False)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """(batch, 3, height, width) uint8 gives the fine map, the coarse map and the pooled vector.
+
+        Maps are (batch, rows, columns, channels), with each cell layer-normalised. When frozen, they are
+        rounded to float16, as the cache holds them, so that the cache changes no result.
+        """
+        images = ((pixels - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.uses_bfloat16):
+            last, stages = self.body.forward_intermediates(images, indices=2)
+            pooled = self.body.forward_head(last, pre_logits=True).float()
+        fine, coarse = (
+            functional.layer_norm(stage.permute(0, 2, 3, 1).float(), stage.shape[1:2]) for stage in stages
+        )
+        return (fine, coarse, pooled) if pooled.requires_grad else (fine.half(), coarse.half(), pooled)
+
+
+def _create(architecture: str, side: int, pretrained: bool) -> nn.Module:
+    fixed_size = timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
+    options = {"img_size": side} if fixed_size else {}
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return timm.create_model(architecture, pretrained=pretrained, num_classes=0, **options)
+    except Exception as error:  # The hub's client raises types of several libraries.
+        raise InputError(
+            f"The backbone {architecture} could not be downloaded or built "
+            f"({str(error).strip().partition(chr(10))[0][:160] or type(error).__name__}).\n"
+            "Connect to huggingface.co once, or copy its cache from another machine and set HF_HOME."
+        ) from error

@@ -1,0 +1,146 @@
+"""The layers that turn the fused matrix into bits. They are fitted once the recognition layers are trained."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from retrieval.models.losses.ranking import smooth_hamming_ranking
+from retrieval.models.losses.triplets import squared_distances, weighted_hinge
+from retrieval.models.network.layers import iterative_quantisation
+
+
+@torch.enable_grad()
+def _minimise(module: nn.Module, loss_at: Callable[[float], Tensor], steps: int, rate: float) -> None:
+    """Adam with a warm-up and a linear decay. `loss_at` takes the progress, from 0 to 1."""
+    optimiser = torch.optim.Adam(module.requires_grad_().train().parameters(), fused=True)
+    for step in range(steps):
+        progress = (step + 0.5) / steps
+        optimiser.param_groups[0]["lr"] = rate * min(10 * progress, (1 - progress) / 0.9)
+        optimiser.zero_grad()
+        loss_at(progress).backward()
+        optimiser.step()
+    module.requires_grad_(False).eval()
+
+
+def _soft_bits(values: Tensor, progress: float) -> Tensor:
+    return (values * (1 + 3 * progress**2)).tanh()
+
+
+class SemanticCoder(nn.Module):
+    """Class probabilities to a code of each length, whose Hamming ranking has the best expected AP and NDCG."""
+
+    def __init__(self, classes: int, lengths: tuple[int, ...], width: int = 192) -> None:
+        super().__init__()
+        self.lengths = lengths
+        self.layers = nn.Sequential(
+            nn.Linear(2 * classes, width),
+            nn.GELU(),
+            nn.Linear(width, width),
+            nn.GELU(),
+            nn.Linear(width, sum(lengths)),
+            nn.BatchNorm1d(sum(lengths), momentum=0.5),
+        )
+        self.requires_grad_(False)
+
+    def forward(self, probabilities: Tensor) -> Tensor:
+        return self.layers(torch.cat([probabilities, probabilities.sqrt()], 1))
+
+    def fit(self, seen: Tensor, labels: Tensor, unseen: Tensor, steps: int) -> None:
+        """Queries come from the `unseen` probabilities. Half of the items do too, and half are `seen`."""
+        queries, half = 96, 128
+        discounts = 1 / torch.arange(2.5, 2 * half + 2, device=seen.device).log2()
+
+        def loss_at(progress: float) -> Tensor:
+            unsure = unseen[torch.randint(len(unseen), (queries + half,))]
+            known = torch.randint(len(seen), (half,))
+            asked = unsure[:queries].clamp(max=1 - 1e-6)
+            item_labels = torch.cat([unsure[queries:].bernoulli(), labels[known]]).T
+            relevance = -((-asked).log1p() @ item_labels).expm1()  # The chance of a shared label.
+            gains = (asked.log1p() @ item_labels).expm1()  # The expectation of 2^shared - 1.
+            ideal = (gains.sort(1, descending=True).values @ discounts).clamp(min=0.1)
+            wanted = relevance / relevance.sum(1, keepdim=True).clamp(min=1)
+            codes = _soft_bits(self(torch.cat([unsure, seen[known]])), progress)
+            loss = -0.05 * progress * len(self.lengths) * codes.square().mean()
+            for code in codes.split(self.lengths, 1):
+                precision, gain = smooth_hamming_ranking(code[:queries], code[queries:], relevance, gains)
+                # Histograms see only neighbouring distances; a softmax lays the codes out at first.
+                closeness = code[:queries] @ code[queries:].T * (6 / code.shape[1])
+                layout = functional.cross_entropy(closeness, wanted) * (1 - progress) * code.shape[1] / 200
+                loss = loss + layout - precision.mean() - 0.3 * (gain / ideal).mean()
+            return loss
+
+        _minimise(self, loss_at, steps, rate=1.5e-2)
+
+
+class CategoryCoder(nn.Module):
+    """A hashing layer for each class, on its row of the fused matrix and its probability."""
+
+    centres: Tensor
+
+    def __init__(self, classes: int, width: int, bits: int) -> None:
+        super().__init__()
+        self.register_buffer("centres", torch.zeros(classes, 1, width))
+        self.weights = nn.Parameter(torch.zeros(classes, width, bits))
+        self.absence = nn.Parameter(torch.zeros(classes, 1, bits))
+        self.bias = nn.Parameter(torch.zeros(classes, 1, bits))
+        self.requires_grad_(False)
+
+    def _centred(self, appearances: Tensor) -> Tensor:
+        return functional.normalize(functional.normalize(appearances, dim=-1) - self.centres, dim=-1)
+
+    def _codes(self, centred: Tensor, probabilities: Tensor) -> Tensor:
+        """Classes first: (classes, images, width) and (classes, images) give (classes, images, bits)."""
+        return centred @ self.weights + (1 - probabilities[..., None]) * self.absence + self.bias
+
+    def forward(self, appearances: Tensor, probabilities: Tensor) -> Tensor:
+        """(batch, classes, width) and (batch, classes) give (batch, classes, bits)."""
+        return self._codes(self._centred(appearances.transpose(0, 1)), probabilities.T).transpose(0, 1)
+
+    def fit(self, appearances: Tensor, labels: Tensor, unseen: Tensor, steps: int) -> None:
+        """Start from ITQ on each class's members, then part them from the others by triplets.
+
+        Triplets alone would give all members one code, so a second term keeps their order of likeness.
+        Row i of the `unseen` probabilities belongs to image i modulo their number.
+        """
+        classes, width, bits = self.weights.shape
+        column = torch.arange(classes, device=labels.device)[:, None]
+        members_first = (labels.T + torch.rand_like(labels.T) / 2).argsort(1, descending=True)
+        sizes = labels.sum(0).long()[:, None]
+
+        def draw(start: Tensor | int, among: Tensor, count: int) -> Tensor:
+            places = start + (torch.rand(classes, count, device=labels.device) * among).long()
+            return members_first.gather(1, places.clamp(max=len(labels) - 1))
+
+        sample = appearances[members_first[:, :512], column].float()
+        is_member = labels[members_first[:, :512], column][..., None]
+        self.centres.copy_(
+            (functional.normalize(sample, dim=-1) * is_member).sum(1, True) / (is_member.sum(1, True) + 1)
+        )
+        # A little of every image gives a rare class as many directions as it has bits.
+        anyone = appearances[draw(0, torch.full_like(sizes, len(labels)), width), column].float()
+        spread = torch.cat([self._centred(sample) * is_member, 0.2 * self._centred(anyone)], 1)
+        self.weights.copy_(iterative_quantisation(spread, bits, rounds=20) * bits**0.5)
+
+        members = 24
+        others = 1 - torch.eye(members, device=labels.device)
+        trainable = ((sizes > 0) & (sizes < len(labels))).float()[..., None, None]
+
+        def loss_at(progress: float) -> Tensor:
+            rows = torch.cat([draw(0, sizes, members), draw(sizes, len(labels) - sizes, 12)], 1)
+            copies = torch.randint_like(rows, len(unseen) // len(labels))
+            centred = self._centred(appearances[rows, column].float())
+            codes = _soft_bits(self._codes(centred, unseen[rows + copies * len(labels), column]), progress)
+            # Scaled so that the margin of 1 is an eighth of the bits.
+            distances = squared_distances(codes[:, :members], codes) * (2 / bits)
+            weights = (trainable * others[..., None]).expand(-1, -1, -1, rows.shape[1] - members)
+            triplets = weighted_hinge(distances[..., :members], distances[..., members:], weights)
+            alike = (LIKE * centred[:, :members] @ centred[:, :members].mT - 1e4 * (1 - others)).softmax(-1)
+            order = (-SHARP * distances[..., :members] - 1e4 * (1 - others)).log_softmax(-1)
+            return TRIP * triplets - (alike * order).sum(-1).mean()
+
+        _minimise(self, loss_at, steps, rate=RATE)
+
+
+LIKE, SHARP, TRIP, RATE = 8, 1.5, 1.0, 3e-2

@@ -1,0 +1,81 @@
+"""The whole network: proposals, backbone and head, from pixels to codes."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from retrieval.errors import InputError
+from retrieval.models.network.backbone import Backbone
+from retrieval.models.network.head import Features, Head, Outputs, Shape
+from retrieval.models.network.paper import PaperHead
+from retrieval.models.network.regions import RegionHead
+from retrieval.models.network.whole_image import ClassifierHead, HashingHead, ItqHead
+from retrieval.models.proposals.proposer import Proposer
+
+HEADS: dict[str, type[Head]] = {
+    "regions": RegionHead,
+    "paper": PaperHead,
+    "classifier": ClassifierHead,
+    "hashing": HashingHead,
+    "itq": ItqHead,
+}
+MIN_BITS, MAX_BITS = 8, 1024
+
+
+class Network(nn.Module):
+    """`settings` are the plain values of a config in configs/model. They name no code to import."""
+
+    def __init__(self, settings: dict[str, Any], classes: int) -> None:
+        super().__init__()
+        bits, category_bits = settings["bits"], settings["category_bits"]
+        options = dict(settings["head"])
+        kind = options.pop("kind")
+        if kind not in HEADS:
+            raise InputError(f"model.head.kind must be one of {', '.join(HEADS)}, not {kind!r}.")
+        uses_regions = "boxes" in HEADS[kind].reads
+        lengths = {"bits": bits} | ({"category_bits": category_bits} if uses_regions else {})
+        for name, value in lengths.items():
+            if not isinstance(value, int) or not MIN_BITS <= value <= MAX_BITS:
+                raise InputError(
+                    f"model.{name} must be a whole number from {MIN_BITS} to {MAX_BITS}, not {value!r}."
+                )
+        self.settings = settings
+        self.backbone = Backbone(**settings["backbone"])
+        self.proposer = Proposer(**settings["proposals"]) if uses_regions else None
+        shape = Shape(
+            classes=classes,
+            lengths=tuple(sorted({bits, *(length for length in settings["shorter_bits"] if length < bits)})),
+            category_bits=category_bits if uses_regions else 0,
+            fine_width=self.backbone.fine_width,
+            coarse_width=self.backbone.coarse_width,
+            pooled_width=self.backbone.pooled_width,
+        )
+        self.head = HEADS[kind](shape, **options)
+        self.backbone.requires_grad_(settings["finetune"])
+
+    def propose(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes and their validity; none for a whole-image head."""
+        if self.proposer is None:
+            nothing = self.head.thresholds.new_empty(len(pixels), 0, 4)
+            return nothing, nothing[..., 0].bool()
+        return self.proposer(pixels)
+
+    def extract(self, pixels: Tensor) -> Features:
+        """(batch, 3, height, width) uint8, of any size."""
+        return Features(*self.backbone(pixels), *self.propose(pixels))
+
+    def forward(self, pixels: Tensor) -> Outputs:
+        return self.head(self.extract(pixels))
+
+    def own_state(self) -> dict[str, Tensor]:
+        """The weights that must be stored: all but those of an unchanged pretrained backbone."""
+        borrowed = self.settings["backbone"]["pretrained"] and not self.settings["finetune"]
+        state = self.state_dict()
+        return {
+            name: value for name, value in state.items() if not (borrowed and name.startswith("backbone."))
+        }
+
+    def load_own_state(self, state: dict[str, Tensor]) -> None:
+        if state.keys() != self.own_state().keys():
+            raise InputError("The stored weights do not match the stored settings: one of them was changed.")
+        self.load_state_dict(state, strict=False)

@@ -1,0 +1,122 @@
+"""Baselines on the backbone's pooled vector. They see no proposal and no box."""
+
+import torch
+from torch import Tensor, nn
+
+from retrieval.data.targets import Targets
+from retrieval.models.losses.baselines import OBJECTIVES
+from retrieval.models.losses.labels import sigmoid_label_loss
+from retrieval.models.network.calibrated import CalibratedHead
+from retrieval.models.network.coders import SemanticCoder
+from retrieval.models.network.head import Evidence, Features, Outputs, Shape
+from retrieval.models.network.layers import (
+    Projection,
+    Standardiser,
+    drop_channels,
+    iterative_quantisation,
+    prior_logits,
+)
+
+
+def _perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, outputs))
+
+
+class WholeImageHead(CalibratedHead):
+    """Gives probabilities from a perceptron. A subclass adds semantic codes."""
+
+    reads = ("pooled",)
+
+    def __init__(self, shape: Shape, width: int, dropout: float) -> None:
+        super().__init__(shape, shape.pooled_width)
+        self.dropout = dropout
+        self.standardise = Standardiser(shape.pooled_width)
+        self.classify = _perceptron(shape.pooled_width, width, shape.classes)
+
+    def _inputs(self, features: Features) -> Tensor:
+        return drop_channels(self.standardise(features.pooled), self.dropout, self.training)
+
+    def _codes(self, features: Features, probabilities: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def prepare(self, features: Features, labels: Tensor) -> None:
+        self.standardise.fit(features.pooled)
+        self.classify.get_parameter("2.bias").copy_(prior_logits(labels))
+
+    def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
+        return {"label": sigmoid_label_loss(self.classify(self._inputs(features)), targets.labels)}
+
+    def evidence(self, features: Features) -> Evidence:
+        logits = self.classify(self._inputs(features)).float()
+        return Evidence(logits, features.pooled, logits.new_empty(*logits.shape, 0))
+
+    def forward(self, features: Features) -> Outputs:
+        evidence = self.evidence(features)
+        probabilities = self.probabilities(evidence.logits)
+        boxes = probabilities.new_zeros(*probabilities.shape, 4)
+        boxes[..., 2:] = 1
+        codes = self._codes(features, probabilities)
+        return Outputs(probabilities, boxes, self.embedder(evidence.descriptors), evidence.appearances, codes)
+
+
+class ClassifierHead(WholeImageHead):
+    """The default's semantic coder and ranking, on whole-image probabilities."""
+
+    ranks_by_probability = True
+
+    def __init__(self, shape: Shape, width: int, dropout: float, semantic_steps: int) -> None:
+        super().__init__(shape, width, dropout)
+        self.semantic_steps = semantic_steps
+        self.semantic = SemanticCoder(shape.classes, shape.lengths)
+
+    def fit_codes(self, evidence: Evidence, labels: Tensor, unseen: Tensor) -> None:
+        self.semantic.fit(self.probabilities(evidence.logits), labels, unseen, self.semantic_steps)
+
+    def _codes(self, features: Features, probabilities: Tensor) -> Tensor:
+        return self.semantic(probabilities)
+
+
+class HashingHead(WholeImageHead):
+    """A published objective. Each length has a perceptron of its own, as if it were trained alone."""
+
+    def __init__(
+        self, shape: Shape, width: int, dropout: float, objective: str, options: dict[str, float]
+    ) -> None:
+        super().__init__(shape, width, dropout)
+        towers = [_perceptron(shape.pooled_width, width, bits) for bits in shape.lengths]
+        if objective == "orthohash":
+            for tower, bits in zip(towers, shape.lengths, strict=True):
+                tower.append(nn.BatchNorm1d(bits))
+        self.towers = nn.ModuleList(towers)
+        self.objectives = nn.ModuleList(
+            OBJECTIVES[objective](shape.classes, bits, **options) for bits in shape.lengths
+        )
+
+    def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
+        inputs = self._inputs(features)
+        terms = [
+            objective(tower(inputs).float(), targets.labels)
+            for tower, objective in zip(self.towers, self.objectives, strict=True)
+        ]
+        return {**super().losses(features, targets), "hashing": torch.stack(terms).sum()}
+
+    def _codes(self, features: Features, probabilities: Tensor) -> Tensor:
+        inputs = self._inputs(features)
+        return torch.cat([tower(inputs) for tower in self.towers], 1)
+
+
+class ItqHead(WholeImageHead):
+    """Iterative quantisation: its codes use no label."""
+
+    def __init__(self, shape: Shape, width: int, dropout: float) -> None:
+        super().__init__(shape, width, dropout)
+        self.project = Projection(shape.pooled_width, sum(shape.lengths))
+
+    def fit_codes(self, evidence: Evidence, labels: Tensor, unseen: Tensor) -> None:
+        vectors = nn.functional.normalize(evidence.descriptors, dim=-1)
+        self.project.mean.copy_(vectors.mean(0))
+        axes = [iterative_quantisation(vectors - self.project.mean, bits) for bits in self.shape.lengths]
+        self.project.axes.copy_(torch.cat(axes, 1))
+
+    def _codes(self, features: Features, probabilities: Tensor) -> Tensor:
+        return self.project(nn.functional.normalize(features.pooled, dim=-1))

@@ -1,0 +1,181 @@
+"""A trained model: load, save, encode."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from retrieval.data.images import ImageError
+from retrieval.errors import InputError
+from retrieval.models.batches import map_batches, stack_pixels
+from retrieval.models.cache import FeatureCache
+from retrieval.models.devices import choose_device
+from retrieval.models.encoding import Encoding, pack_codes
+from retrieval.models.inputs import Frame, Picture, square_of
+from retrieval.models.network.head import Features, Outputs
+from retrieval.models.network.layers import EMBEDDING_WIDTH
+from retrieval.models.network.pipeline import Network
+from retrieval.models.ranking import Ranking, load_ranking
+from retrieval.models.stored import SHIPPED, read_arrays, read_description, write_model
+
+
+class Model:
+    """Encodes images. Get one from `Model.load` or from a training run."""
+
+    def __init__(
+        self, network: Network, classes: list[str], ranking: Ranking, trained_on: Iterable[str]
+    ) -> None:
+        self.network = network.eval()
+        self.classes, self.ranking = classes, ranking
+        self.trained_on = frozenset(trained_on)  # content digests, so that evaluation can refuse them
+        self.name: str = network.settings["name"]
+        self.bits, self.category_bits = network.head.shape.lengths[-1], network.head.shape.category_bits
+        self.thresholds = network.head.thresholds.cpu().numpy()
+        self.folder: Path | None = None  # where it was loaded from or last saved
+        self.fingerprint = ""
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, {len(self.classes)} classes, {self.bits} bits)"
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.head.thresholds.device
+
+    @classmethod
+    def load(cls, folder: str | Path | None = None, device: str | None = None) -> "Model":
+        """The model in a training run's folder, or the shipped one."""
+        folder, where = SHIPPED if folder is None else Path(str(folder)).expanduser(), choose_device(device)
+        description = read_description(folder)
+        weights, ranking, training = read_arrays(folder, description, "network", "ranking", "training")
+        with torch.random.fork_rng(devices=[]):
+            network = Network(description.settings, len(description.classes))
+        network.load_own_state({name: torch.from_numpy(array) for name, array in weights.items()})
+        if network.backbone.digest != description.backbone_digest:
+            raise InputError(
+                f"{folder} was trained on other weights of {description.backbone} than those downloaded here. "
+                "Copy the Hugging Face cache of the machine that trained it, or train again."
+            )
+        digests = (f"{digest:016x}" for digest in training["digests"].tolist())
+        model = cls(
+            network.requires_grad_(False).to(where), description.classes, load_ranking(ranking), digests
+        )
+        model.thresholds = np.array(description.thresholds, np.float32)
+        model.folder, model.fingerprint = folder, description.fingerprint
+        return model
+
+    def save(self, folder: str | Path) -> None:
+        arrays = {
+            f"network.{n}": value.cpu().contiguous().numpy() for n, value in self.network.own_state().items()
+        }
+        arrays |= {f"ranking.{name}": array for name, array in self.ranking.arrays().items()}
+        arrays["training.digests"] = np.array(
+            sorted(int(digest, 16) for digest in self.trained_on), np.uint64
+        )
+        self.folder = Path(folder)
+        write_model(
+            self.folder,
+            arrays,
+            classes=self.classes,
+            thresholds=self.thresholds.tolist(),
+            backbone=self.network.backbone.architecture,
+            backbone_digest=self.network.backbone.digest,
+            settings=self.network.settings,
+        )
+        self.fingerprint = read_description(self.folder).fingerprint
+
+    def encode(
+        self,
+        images: Picture | Iterable[Picture],
+        boxes: ArrayLike | None = None,
+        cache: bool = False,
+        skipped: list[ImageError] | None = None,
+        progress: bool = False,
+    ) -> Encoding:
+        """Encode paths or (height, width, 3) uint8 arrays.
+
+        `boxes` (images, 4), in pixels, encodes that region of each image alone. `cache` keeps the features
+        of whole image files on disk. A file that cannot be read raises ImageError; given a list as
+        `skipped`, its error goes there instead and it gets no row.
+        """
+        single = isinstance(images, str | Path) or (
+            isinstance(images, np.ndarray) and images.ndim in (2, 3) and images.dtype.kind in "uif"
+        )
+        pictures: list = [images] if single else list(images)  # type: ignore[arg-type]
+        regions = [None] * len(pictures) if boxes is None else np.atleast_2d(np.asarray(boxes, float))
+        if boxes is not None and np.shape(regions) != (len(pictures), 4):
+            raise InputError(
+                f"boxes must be ({len(pictures)}, 4), one for each image, not {np.shape(regions)}."
+            )
+        store = None
+        if cache and boxes is None and all(isinstance(picture, str | Path) for picture in pictures):
+            store = FeatureCache(self.network.backbone, self.network.proposer, self.network.head.reads)
+
+        def encode_batch(rows: slice) -> tuple[Outputs | None, list[Frame], list[ImageError]]:
+            if store is None:
+                features, frames, errors = self._extract(pictures[rows], list(regions[rows]))
+            else:
+                features, frames, errors = self._recall(pictures[rows], store)
+            return features and Outputs(*(part.cpu() for part in self.network.head(features))), frames, errors
+
+        parts = []
+        label = "Encoding" if progress else None
+        for outputs, frames, errors in map_batches(encode_batch, len(pictures), self.device, label):
+            if errors and skipped is None:
+                raise errors[0]
+            if skipped is not None:
+                skipped += errors
+            if outputs:
+                parts.append(self._package(outputs, frames))
+        return Encoding.concatenate(parts or [self._package(self._no_outputs(), [])])
+
+    def similarity(self, queries: Encoding, ranking_codes: np.ndarray) -> np.ndarray:
+        """The default ranking, (queries, items): higher is closer."""
+        return self.ranking.similarity(queries, ranking_codes)
+
+    def _extract(
+        self, pictures: Sequence[Picture], regions: Sequence[np.ndarray | None]
+    ) -> tuple[Features | None, list[Frame], list[ImageError]]:
+        squares, frames, errors = [], [], []
+        for picture, region in zip(pictures, regions, strict=True):
+            try:
+                square, frame = square_of(picture, self.network.backbone.side, region)
+            except ImageError as error:
+                errors.append(error)
+            else:
+                squares.append(square)
+                frames.append(frame)
+        return self.network.extract(stack_pixels(squares, self.device)) if squares else None, frames, errors
+
+    def _recall(
+        self, paths: Sequence[str | Path], store: FeatureCache
+    ) -> tuple[Features | None, list[Frame], list[ImageError]]:
+        results = store.fill(paths)
+        known = [result for result in results if not isinstance(result, ImageError)]
+        features = store.read([image.digest for image in known]).to(self.device) if known else None
+        errors = [result for result in results if isinstance(result, ImageError)]
+        return features, [(0, 0, *image.size) for image in known], errors
+
+    def _no_outputs(self) -> Outputs:
+        shape = self.network.head.shape
+        sizes = (shape.classes,), (shape.classes, 4), (min(shape.pooled_width, EMBEDDING_WIDTH),)
+        codes = (shape.classes, shape.category_bits), (sum(shape.lengths),)
+        return Outputs(*(torch.empty(0, *size) for size in (*sizes, *codes)))
+
+    def _package(self, outputs: Outputs, frames: list[Frame]) -> Encoding:
+        lengths = self.network.head.shape.lengths
+        codes = {
+            n: pack_codes(code.numpy())
+            for n, code in zip(lengths, outputs.semantic.split(lengths, 1), strict=True)
+        }
+        start, end = np.split(np.array(frames, np.float32).reshape(-1, 1, 4), 2, axis=-1)
+        probabilities = outputs.probabilities.numpy()
+        return Encoding(
+            probabilities=probabilities,
+            boxes=np.tile(start, 2) + outputs.boxes.numpy() * np.tile(end - start, 2),
+            embeddings=outputs.embeddings.numpy(),
+            category_codes=pack_codes(outputs.category.numpy()),
+            codes_by_bits=codes,
+            ranking_codes=self.ranking.encode(probabilities, codes[self.bits]),
+        )

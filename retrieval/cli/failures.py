@@ -1,0 +1,28 @@
+"""Turning what a user can put right into a short message and exit status 1."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from retrieval.errors import InputError
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show the product's log, and its expected failures without a traceback."""
+    logger, handler = logging.getLogger("retrieval"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except BrokenPipeError:
+        sys.exit(1)
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        logger.removeHandler(handler)
