@@ -1,13 +1,14 @@
 """COCO JSON. Only the fields declared here are decoded, so the masks cost no memory."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from retrieval.data.dataset import Dataset
 from retrieval.data.finding import child, children, files_in
-from retrieval.data.readers.collector import Collector, Object
+from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.locator import best_locator, picture_folders
 from retrieval.data.readers.source import (
     Source,
@@ -77,28 +78,33 @@ def read(source: Source) -> Dataset:
             raise InputError(f"{file}: category {category.id} has no name.")
     by_id = sorted(content.categories, key=lambda category: _key(category.id).zfill(20))
     classes = {_key(category.id): found.class_number(str(category.name)) for category in by_id}
-    objects: dict[str, list[Object]] = {_key(image.id): [] for image in content.images}
+    class_of = cache(lambda identifier: classes.get(_key(identifier)))
+    annotations: dict[str, list[_Annotation]] = {_key(image.id): [] for image in content.images}
+    annotations_of = cache(lambda identifier: annotations.get(_key(identifier)))
     for place, annotation in enumerate(content.annotations):
-        image, label = objects.get(_key(annotation.image_id)), classes.get(_key(annotation.category_id))
-        if image is None or label is None:
-            unknown = (
-                f"image {annotation.image_id}" if image is None else f"category {annotation.category_id}"
-            )
-            found.skip(file, "unknown_id", f"annotations[{place}] names {unknown}, which is not listed")
-        elif not annotation.bbox:
-            image.append((label, None, bool(annotation.iscrowd)))
-        elif len(annotation.bbox) == 4:
-            x, y, width, height = annotation.bbox
-            image.append((label, (x, y, x + width, y + height), bool(annotation.iscrowd)))
-        else:
+        if annotation.bbox and len(annotation.bbox) != 4:
             raise InputError(f"{file}: the bbox of annotations[{place}] is not [x, y, width, height].")
+        if (own := annotations_of(annotation.image_id)) is None:
+            found.skip(file, "unknown_id", f"annotations[{place}] has an image_id that is not listed")
+        elif class_of(annotation.category_id) is None:
+            found.skip(file, "unknown_id", f"annotations[{place}] has a category_id that is not listed")
+        else:
+            own.append(annotation)
     names = [image.file_name for image in content.images]
     locator = best_locator(source, _picture_folders(file, root), names)
     for entry in content.images:
         if path := found.locate(locator, entry.file_name):
             frame = (entry.width, entry.height) if entry.width and entry.height else None
-            found.add_objects(path, objects.pop(_key(entry.id)), frame)
+            objects: list = [
+                (class_of(annotation.category_id), _corners(annotation.bbox), bool(annotation.iscrowd))
+                for annotation in annotations[_key(entry.id)]
+            ]
+            found.add_objects(path, objects, frame)
     return found.dataset(with_boxes=True)
+
+
+def _corners(bbox: tuple[float, ...] | None) -> tuple[float, ...] | None:
+    return (bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3]) if bbox else None
 
 
 def _picture_folders(file: Path, root: Path) -> list[Path]:

@@ -103,18 +103,11 @@ class Collector:
         for label, box, difficult in objects:
             if box is None:
                 continue
-            x0, y0, x1, y1 = box
-            if x0 > x1:
-                x0, x1 = x1, x0
-            if y0 > y1:
-                y0, y1 = y1, y0
-            x0, y0, x1, y1 = (
-                max(x0 * across, 0),
-                max(y0 * down, 0),
-                min(x1 * across, width),
-                min(y1 * down, height),
-            )
-            if x0 < x1 and y0 < y1 and isfinite(sum(box)):
+            x0, y0, x1, y1 = box[0] * across, box[1] * down, box[2] * across, box[3] * down
+            if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height) and isfinite(sum(box)):
+                x0, x1 = max(min(x0, x1), 0), min(max(x0, x1), width)
+                y0, y1 = max(min(y0, y1), 0), min(max(y0, y1), height)
+            if 0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height:
                 self._boxes.extend((row, label, x0, y0, x1, y1, difficult))
             else:
                 detail = "a box has no area inside the picture; its label is kept"
