@@ -1,0 +1,62 @@
+"""A simulated user, who answers a feedback search from known labels."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from retrieval.feedback.search import FeedbackSearch
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The defaults are those of Gorisse, Cord and Precioso."""
+
+    positives: int = 15
+    negatives: int = 5
+    rounds: int = 25
+    batch: int = 5
+    top: int = 500
+    wrong: float = 0.0  # the chance that a click after the start is mistaken
+
+
+def top_average_precision(hits: np.ndarray, relevant: int, top: int) -> float:
+    """The sum of the precisions at the relevant ranks of the top, over the most there could be.
+
+    >>> round(top_average_precision(np.array([True, False, True]), relevant=4, top=3), 3)
+    0.556
+    """
+    places = np.flatnonzero(hits[:top]) + 1
+    return float((np.arange(1, len(places) + 1) / places).sum() / min(top, relevant)) if relevant else np.nan
+
+
+def simulate(
+    search: FeedbackSearch,
+    truth: np.ndarray,
+    protocol: Protocol,
+    random: np.random.Generator,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, np.ndarray]:
+    """Teach a new search whose ids are rows. Gives ap, unlabelled_ap and seconds, each (1 + rounds,).
+
+    A round is: label, fit, suggest, rank the top. `ap` is that of the list shown, labelled
+    positives first; `unlabelled_ap` leaves out all that was clicked, so clicks alone earn nothing.
+    """
+    asked = np.append(
+        random.choice(np.flatnonzero(truth), protocol.positives, replace=False),
+        random.choice(np.flatnonzero(~truth), protocol.negatives, replace=False),
+    )
+    answers, relevant, rounds = truth[asked], int(truth.sum()), []
+    for _ in range(1 + protocol.rounds):
+        start = clock()
+        search.label(dict(zip(asked.tolist(), answers.tolist(), strict=True)))
+        asked, shown = search.suggest(protocol.batch), search.rank(protocol.top, within_pool=True)
+        seconds = clock() - start
+        clicked = np.array([*search.labels])
+        longer = search.rank(protocol.top + len(clicked), within_pool=True)
+        unlabelled, left = longer[~np.isin(longer, clicked)], relevant - int(truth[clicked].sum())
+        ap = top_average_precision(truth[shown], relevant, protocol.top)
+        rounds.append((ap, top_average_precision(truth[unlabelled], left, protocol.top), seconds))
+        answers = truth[asked] ^ (random.random(len(asked)) < protocol.wrong)
+    return dict(zip(("ap", "unlabelled_ap", "seconds"), np.array(rounds).T, strict=True))

@@ -1,0 +1,138 @@
+"""From labels to scores: fit the SVM, choose the items worth scoring, and score them.
+
+A result depends on the labels alone. What is kept between calls only saves time, so undoing and
+resuming need no history of the model.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from retrieval.feedback.concept import Concept
+from retrieval.feedback.regions import fit_regions
+from retrieval.feedback.settings import Settings
+from retrieval.feedback.space import Space
+from retrieval.feedback.svm import fit_gram
+from retrieval.feedback.tables import KernelRows, Pool, Training
+from retrieval.feedback.vectors import absent
+
+COSTS = {"default": 1.0, "paper": 10.0, "exhaustive": 10.0, "random": 10.0}
+LANDMARK_WEIGHT = 0.15
+BALANCE = 0.25  # the power of the classes' ratio by which the rarer one is weighted up
+MOST_LABELS = 1024  # beyond this many, the SVM learns from the most telling
+QUICK = {"cpu": 3e7, "cuda": 1e9}  # values read in an exact round that takes about 10 ms
+ANCHORS = 24  # positives whose neighbours join the bounded pool
+
+
+@dataclass(frozen=True)
+class Scored:
+    concept: Concept
+    rows: np.ndarray | None  # the pool, rising; None for every item
+    scores: Tensor
+
+
+class Learner:
+    def __init__(self, space: Space, settings: Settings) -> None:
+        self.space, self.settings, self.view = space, settings, space.view(settings)
+        self.default = settings.strategy == "default"
+        self.regions = space.regions if self.default else None
+        self.kernel = replace(self.view.kernel, gamma=settings.gamma or self.view.kernel.gamma)
+        self.training = Training(self.view, self.kernel)
+        self.start = self.training.gram.new_zeros(0)
+        self.neighbours: dict[int, np.ndarray] = {}
+        self.table = Pool(self.view) if self._uses_pool() else KernelRows(self.view.points, self.view.norms)
+
+    def learn(self, rows: np.ndarray, relevant: np.ndarray) -> Scored:
+        """Score after these labels, of which there is at least one."""
+        concept = self.fit(rows, relevant)
+        if isinstance(self.table, KernelRows):
+            pool, outputs = None, self.table.outputs(self.training, concept.coefficients)
+        else:
+            pool = self._bounded_pool(concept) if self.default else self._papers_pool(rows[relevant])
+            outputs = self.table.outputs(pool, self.training, concept.coefficients)
+        return Scored(concept, pool, self._with_regions(concept, outputs.add_(concept.bias), pool))
+
+    def score_all(self, concept: Concept) -> Scored:
+        return Scored(concept, None, self._with_regions(concept, self.space.vectors.map(concept.score_block)))
+
+    def fit(self, rows: np.ndarray, relevant: np.ndarray) -> Concept:
+        landmarks = self.view.landmarks if self.default else rows[:0]
+        unlabelled = absent(landmarks, rows)
+        if len(rows) > MOST_LABELS:
+            kept = self._most_telling(rows, relevant)
+            rows, relevant = rows[kept], relevant[kept]
+        # Most of a collection is irrelevant to any one search, so its landmarks are weak negatives.
+        # They wait until the positives give them something to be set against.
+        weights = np.append(LANDMARK_WEIGHT * unlabelled * relevant.any(), np.ones(len(rows)))
+        positive = np.append(np.zeros(len(landmarks), bool), relevant)
+        kept_start = self.training.become(np.append(landmarks, rows))
+        gram, points = self.training.gram, self.training.points
+        signs, costs = gram.new_tensor(positive * 2 - 1), gram.new_tensor(weights)
+        for_, against = weights[positive].sum(), weights[~positive].sum()
+        if not for_ or not against:  # with one class, likeness to it is all there is to rank by
+            self.start = torch.zeros_like(signs)
+            coefficients = signs * costs / costs.sum()
+            bias = -(gram @ coefficients)[costs > 0].min().item() / 2 if for_ else -1.0
+            return Concept(self.view.frame, self.kernel, points, coefficients.float(), bias)
+        costs *= self.settings.cost or COSTS[self.settings.strategy]
+        if self.default:
+            costs *= (against / for_) ** (BALANCE * signs)
+        start = torch.nn.functional.pad(self.start[:kept_start], (0, len(signs) - kept_start))
+        self.start, bias = fit_gram(gram, signs, costs, start, squared=self.default)
+        by_regions = self.regions and fit_regions(self.regions.take(self.training.rows), signs, costs)
+        return Concept(self.view.frame, self.kernel, points, self.start.float(), bias, by_regions)
+
+    def _most_telling(self, rows: np.ndarray, relevant: np.ndarray) -> np.ndarray:
+        """An even spread of each class, and the labels that an SVM fitted to those explains worst."""
+        classes = np.flatnonzero(relevant), np.flatnonzero(~relevant)
+        spread = np.sort(np.concatenate([x[:: 1 + len(x) * 4 // MOST_LABELS] for x in classes]))
+        concept = self.fit(rows[spread], relevant[spread])
+        margins = concept.score_block(self.space.vectors.take(rows)).cpu().numpy() * (relevant * 2 - 1)
+        margins[spread] = -np.inf
+        return np.sort(margins.argsort(kind="stable")[:MOST_LABELS])
+
+    def _with_regions(self, concept: Concept, scores: Tensor, rows: np.ndarray | None = None) -> Tensor:
+        if concept.regions is None or self.regions is None:
+            return scores
+        return concept.regions.blend(scores, self.regions, np.arange(len(scores)) if rows is None else rows)
+
+    def _uses_pool(self) -> bool:
+        if not self.default:
+            return self.settings.strategy == "paper"
+        if self.settings.pool is not None:
+            return self.settings.pool
+        vectors = self.space.vectors
+        read = vectors.dimensions + 350 + (self.regions.vectors.dimensions if self.regions else 0)
+        quick = QUICK.get(vectors.device.type, QUICK["cpu"])
+        return len(vectors) > max(4 * self.settings.pool_size, quick / read)
+
+    def _papers_pool(self, positives: np.ndarray) -> np.ndarray:
+        """The union of the positives' E2LSH neighbours."""
+        if new := [row for row in positives.tolist() if row not in self.neighbours]:
+            index = self.view.e2lsh(self.settings)
+            found = index.search(self.view.points[new], self.settings.neighbours + 1)  # and itself
+            self.neighbours |= {row: near.ids.cpu().numpy() for row, near in zip(new, found, strict=True)}
+        return _union([positives, *(self.neighbours[row] for row in positives.tolist())])
+
+    def _bounded_pool(self, concept: Concept) -> np.ndarray:
+        """Three sources, so that neither distant positives nor the boundary of a common class is missed.
+
+        The codes that best fit the SVM's linear part; the neighbours of the latest positives, where
+        the kernel adds most to that part; and a sample of the whole collection.
+        """
+        view, size, rows = self.view, self.settings.pool_size, self.training.rows
+        anchors = rows[(concept.coefficients > 0).cpu().numpy()][-ANCHORS:].tolist()
+        new = [row for row in anchors if row not in self.neighbours]
+        direction = view.decoder @ (concept.coefficients @ concept.points)
+        queries = view.sign_hash.project(view.vectors.take(np.array(new, np.int64)))
+        counts = [size * 5 // 8] + [max(1, size // 4 // ANCHORS)] * len(new)
+        best, *near = view.sign_hash.best(torch.cat([direction[None], queries]), counts, graded=1)
+        self.neighbours |= zip(new, near, strict=True)
+        return _union([best, view.sample_rows[: size // 8], *(self.neighbours[row] for row in anchors)])
+
+
+def _union(parts: list[np.ndarray]) -> np.ndarray:
+    rows = np.sort(np.concatenate(parts))  # several times quicker than np.unique
+    return rows[np.diff(rows, prepend=-1) > 0]

@@ -1,0 +1,221 @@
+"""Find any category in a collection of vectors from a few relevant and irrelevant examples."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from retrieval.errors import InputError
+from retrieval.feedback.audit import Estimate, draw_audit, estimate_count, strata_edges
+from retrieval.feedback.concept import Concept
+from retrieval.feedback.journal import Audit, Id, Label, Skip, Step, read_journal, replay, write_journal
+from retrieval.feedback.learner import Learner
+from retrieval.feedback.settings import Settings
+from retrieval.feedback.space import Space
+from retrieval.feedback.state import State
+from retrieval.search.bits import whole_number
+
+Device = str | torch.device | None
+
+
+class FeedbackSearch:
+    """Relevance feedback on any (n, d) vectors, or on a `Space` shared with other searches.
+
+    `options` are the fields of `Settings`. The model is fitted when a result is next asked for, so
+    labelling and saving cost nothing. One search serves one thread at a time.
+
+    >>> search = FeedbackSearch([[0.0, 0.1], [5.0, 5.0], [0.2, 0.0], [5.1, 4.8]], ids=[10, 20, 30, 40])
+    >>> search.label({20: True, 10: False})
+    >>> search.rank().tolist()
+    [20, 40, 30, 10]
+    """
+
+    def __init__(
+        self,
+        vectors: Any,
+        seed: int = 0,
+        strategy: str = "default",
+        *,
+        ids: Any = None,
+        regions: Any = None,
+        device: Device = None,
+        **options: Any,
+    ) -> None:
+        self.settings = Settings.of(seed=seed, strategy=strategy, **options)
+        if isinstance(vectors, Space) and any(x is not None for x in (ids, regions, device)):
+            raise InputError("A Space has its own ids, regions and device: pass them to it.")
+        self.space = vectors if isinstance(vectors, Space) else Space(vectors, ids, regions, device)
+        self._steps: list[Step] = []
+        self._learner: Learner | None = None
+        self._state: State | None = None
+        self._audited: tuple[Audit, np.ndarray] | None = None
+
+    def __len__(self) -> int:
+        return len(self.space)
+
+    @property
+    def labels(self) -> dict[Id, bool]:
+        """Every answer by id, oldest first, with those for items that have since left the collection."""
+        return replay(self._steps)[0]
+
+    @property
+    def skipped(self) -> set[Id]:
+        return replay(self._steps)[1]
+
+    def label(self, answers: Mapping[Any, Any]) -> None:
+        """True for relevant, False for not, None to take a label away. One call is one step to undo."""
+        if not isinstance(answers, Mapping):
+            raise InputError("Labels map ids to True or False, as in label({17: True, 4: False}).")
+        ids = self._ids(self.space.ids.rows(answers.keys())).tolist()
+        if ids:
+            self._record(
+                Label([(item, _answer(item, x)) for item, x in zip(ids, answers.values(), strict=True)])
+            )
+
+    def skip(self, ids: Any) -> None:
+        """Never suggest these items again. They are still ranked, and can still be labelled."""
+        if len(rows := self.space.ids.rows(ids)):
+            self._record(Skip(self._ids(rows).tolist()))
+
+    def undo(self) -> bool:
+        """Take back the last call of `label`, `skip` or `audit`. False if there was none."""
+        if not self._steps:
+            return False
+        self._steps.pop()
+        self._state = None
+        return True
+
+    def add(self, vectors: Any, ids: Any = None, regions: Any = None) -> np.ndarray:
+        """Take more items, and return their ids."""
+        return self.space.add(vectors, ids, regions)
+
+    def suggest(self, k: int = 5) -> np.ndarray:
+        """The ids whose labels would teach most: fewer than k only when no more are left."""
+        return self._ids(self._now().suggest(whole_number("k", k, least=0)))
+
+    def rank(self, k: int | None = None, within_pool: bool = False) -> np.ndarray:
+        """The first k ids, or all: labelled positives, the unlabelled by score, then labelled negatives.
+
+        `within_pool` stops at the end of the pool, as the paper does, and so may give fewer.
+        """
+        return self._ids(self._now().rank(len(self) if k is None else whole_number("k", k, 0), within_pool))
+
+    def scores(self, ids: Any = None) -> np.ndarray:
+        """The model's score for these ids, or for every item in order. Above zero is judged relevant."""
+        state = self._taught()
+        if ids is None:
+            return state.complete.scores.cpu().numpy().copy()
+        rows, regions = self.space.ids.rows(ids), self.space.regions
+        return state.quick.concept.score(self.space.vectors.take(rows), regions and regions.take(rows))
+
+    def predicted(self) -> np.ndarray:
+        """The unlabelled ids that the model judges relevant, best first."""
+        state = self._now()
+        if not len(state.positives):
+            return self._ids(state.positives)
+        scores = self.scores()
+        rows = np.setdiff1d(np.flatnonzero(scores > 0), state.labelled)
+        return self._ids(rows[(-scores[rows]).argsort(kind="stable")])
+
+    def concept(self) -> Concept:
+        """What has been learned, to save or to apply to other vectors."""
+        return self._taught().quick.concept
+
+    def audit(self, clicks: int = 200) -> np.ndarray:
+        """Draw unlabelled ids at random for `estimate`. Label them in this order, as far as you care to."""
+        clicks = whole_number("clicks", clicks, least=1)
+        ranking = self._now().unlabelled_ranking()
+        random = np.random.default_rng([self.settings.seed, 2, len(self._steps)])
+        ids = self._ids(ranking[draw_audit(len(ranking), clicks, random)])
+        step = Audit(ids.tolist(), self.space.ids.digest(), clicks)
+        self._record(step)
+        self._audited = step, ranking
+        return ids
+
+    def audit_left(self) -> list[Id] | None:
+        """The latest audit's ids still to be answered; None if there is no audit of these items."""
+        if (latest := self._latest_audit()) is None:
+            return None
+        labels, skipped = replay(self._steps)
+        return [item for item in latest[1].ids if item not in labels and item not in skipped]
+
+    def estimate(self, recall: float = 0.9, confidence: float = 0.9) -> Estimate:
+        """How many items are relevant, and how far down the ranking a share `recall` of them lies."""
+        if not (0 < recall <= 1 and 0 < confidence < 1):
+            raise InputError(f"recall and confidence lie between 0 and 1, unlike {recall} and {confidence}.")
+        state, latest = self._now(), self._latest_audit()
+        found = len(state.positives)
+        if len(state.labelled) == len(self):
+            return Estimate(found, found, found, found, found, 0)
+        if latest is None:
+            raise InputError(
+                "These items have not been audited. Call audit() and label the ids that it gives."
+            )
+        place, step = latest
+        if self._audited is None or self._audited[0] is not step:
+            self._audited = step, State(state.learner, self._steps[:place]).unlabelled_ranking()
+        drawn_from = self._audited[1]
+        edges = strata_edges(len(drawn_from), step.clicks)
+        strata, answers, audited = np.full(len(self), -1), np.full(len(self), -1), np.zeros(len(self), bool)
+        strata[drawn_from] = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+        answers[state.labelled], audited[self.space.ids.rows(step.ids)] = state.relevant, True
+        if not (answers[audited] >= 0).any():
+            raise InputError("No item of the audit has a label yet. Label the ids that audit() gave.")
+        rows = state.rank(len(self))
+        rows = rows[strata[rows] >= 0]
+        random = np.random.default_rng([self.settings.seed, 3])
+        return estimate_count(
+            edges, strata[rows], audited[rows], answers[rows], found, recall, confidence, random
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write the settings and every step, but no vectors, as JSON: whole or not at all."""
+        write_journal(Path(path), self.space.vectors.dimensions, self.settings, self._steps)
+
+    @classmethod
+    def load(
+        cls, path: str | Path, vectors: Any, *, ids: Any = None, regions: Any = None, device: Device = None
+    ) -> "FeedbackSearch":
+        """Resume a search. With `ids`, the collection may have gained, lost or reordered items since."""
+        dimensions, options, steps = read_journal(Path(path))
+        search = cls(vectors, ids=ids, regions=regions, device=device, **options)
+        if dimensions != search.space.vectors.dimensions:
+            raise InputError(
+                f"{path} was taught on vectors of {dimensions} dimensions, not {search.space.vectors.dimensions}."
+            )
+        search._steps = steps
+        if search.labels and (search.space.ids.find(search.labels) < 0).all():
+            raise InputError(
+                f"None of the items labelled in {path} is here. Pass the ids that it was taught with."
+            )
+        return search
+
+    def _record(self, step: Step) -> None:
+        self._steps.append(step)
+        self._state = None
+
+    def _now(self) -> State:
+        if self._learner is None or self._learner.view is not self.space.view(self.settings):
+            self._learner, self._state = Learner(self.space, self.settings), None
+        self._state = self._state or State(self._learner, self._steps)
+        return self._state
+
+    def _taught(self) -> State:
+        if not len(self._now().labelled):
+            raise InputError("Nothing has been learned yet. Label an item first.")
+        return self._now()
+
+    def _latest_audit(self) -> tuple[int, Audit] | None:
+        audits = [(place, step) for place, step in enumerate(self._steps) if isinstance(step, Audit)]
+        return audits[-1] if audits and audits[-1][1].collection == self.space.ids.digest() else None
+
+    def _ids(self, rows: np.ndarray) -> np.ndarray:
+        return self.space.ids.values[rows]
+
+
+def _answer(item: Id, value: Any) -> bool | None:
+    if value is not None and (np.ndim(value) or value not in (1, 0, -1)):
+        raise InputError(f"The label of {item!r} must be True, False or None, not {value!r}.")
+    return None if value is None else bool(value > 0)

@@ -1,0 +1,117 @@
+"""A collection's vectors, and all that is worked out from them once and shared by its searches."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from retrieval.errors import InputError
+from retrieval.feedback.e2lsh import E2LSH
+from retrieval.feedback.frame import Frame
+from retrieval.feedback.kernels import Kernel, squared_distances, squared_norms
+from retrieval.feedback.regions import Regions
+from retrieval.feedback.settings import Settings
+from retrieval.feedback.sign_hash import SignHash
+from retrieval.feedback.vectors import Ids, Vectors
+from retrieval.models.devices import choose_device
+
+LANDMARKS = 160
+SHARPNESS = 2.0
+
+
+class Space:
+    """Pass one to several searches in place of the vectors, and they share its statistics and indexes."""
+
+    def __init__(
+        self, vectors: Any, ids: Any = None, regions: Any = None, device: str | torch.device | None = None
+    ) -> None:
+        own = vectors.device if isinstance(vectors, Tensor) else None
+        self.vectors = Vectors(vectors, choose_device(device or own))
+        if not len(self.vectors):
+            raise InputError("There are no vectors to search.")
+        self.ids = Ids(ids, len(self.vectors))
+        self.regions = None if regions is None else Regions(regions, len(self.vectors), self.vectors.device)
+        self._views: dict[tuple[str, bool, bool], View] = {}
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def add(self, vectors: Any, ids: Any = None, regions: Any = None) -> np.ndarray:
+        """Take more items, and return their ids. Statistics and indexes are fitted anew when next needed."""
+        count = len(Vectors(vectors, dimensions=self.vectors.dimensions))
+        joined = self.ids.joined(ids, count)
+        if (regions is None) != (self.regions is None):
+            raise InputError("Either every item has regions or none has.")
+        if self.regions is not None:
+            self.regions.add(regions, count)
+        self.vectors.add(vectors)
+        self.ids, self._views = joined, {}
+        return joined.values[len(self) - count :].copy()
+
+    def view(self, settings: Settings) -> "View":
+        normalize = settings.normalize and settings.kernel != "chi2"
+        key = settings.kernel, normalize, normalize and settings.strategy == "default"
+        if key not in self._views:
+            self._views[key] = View(self.vectors, *key)
+        return self._views[key]
+
+
+class View:
+    """The collection in one frame, under one kind of kernel. Each part is built when first used."""
+
+    def __init__(self, vectors: Vectors, kernel: str, normalize: bool, reweigh: bool) -> None:
+        self.vectors, self.sample_rows = vectors, vectors.sample_rows()
+        sample = vectors.take(self.sample_rows)
+        self.frame = Frame.fit(sample, normalize, reweigh)
+        self.sample = self.frame(sample)
+        self.kernel = Kernel(kernel).fitted(self.sample, SHARPNESS)
+        self._e2lsh: dict[tuple, E2LSH] = {}
+
+    def take(self, rows: np.ndarray) -> Tensor:
+        return self.frame(self.vectors.take(rows))
+
+    @cached_property
+    def points(self) -> Tensor:
+        """Every vector in this frame: a copy as large as the collection."""
+        return self.vectors.map(self.frame)
+
+    @cached_property
+    def norms(self) -> Tensor:
+        return Vectors(self.points).map(squared_norms)
+
+    @cached_property
+    def landmarks(self) -> np.ndarray:
+        """The rows nearest to the centres of k-means, largest cluster first: the collection in brief."""
+        sample, norms = self.sample, squared_norms(self.sample)
+        centres = sample[: max(1, min(LANDMARKS, len(sample) // 8))]
+        for _ in range(6):
+            distances = squared_distances(sample, centres, norms)
+            owners = distances.argmin(1)
+            sizes = owners.bincount(minlength=len(centres))
+            sums = torch.zeros_like(centres).index_put_((owners,), sample, accumulate=True)
+            centres = torch.where(sizes[:, None] > 0, sums / sizes[:, None], centres)
+        nearest = distances.argmin(0)[sizes.argsort(descending=True, stable=True)]
+        return self.sample_rows[list(dict.fromkeys(nearest.tolist()))]
+
+    @cached_property
+    def sign_hash(self) -> SignHash:
+        return SignHash(self.vectors, basis=self.frame.basis)
+
+    @cached_property
+    def decoder(self) -> Tensor:
+        """(256, d): an item's hash projections times this are the least-squares guess at its point."""
+        projected = self.sign_hash.project(self.vectors.take(self.sample_rows))
+        projected -= projected.mean(0)
+        moments = (projected.T @ projected).double()
+        moments.diagonal().add_(0.02 * len(projected) / len(moments))  # for the levels' rounding
+        return torch.linalg.solve(moments, (projected.T @ self.sample).double()).float()
+
+    def e2lsh(self, settings: Settings) -> E2LSH:
+        names = "projections", "tables", "radius", "probes", "neighbours"
+        options = {name: getattr(settings, name) for name in names}
+        key = tuple(options.values())
+        if key not in self._e2lsh:
+            self._e2lsh[key] = E2LSH(self.points, **options)
+        return self._e2lsh[key]

@@ -1,0 +1,101 @@
+"""Kernel values kept between rounds, so that a round pays only for what is new in it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from retrieval.feedback.kernels import Kernel, squared_norms
+from retrieval.feedback.space import View
+
+BLOCK = 2**15  # items whose new kernel values stay in the processor's cache
+ROOM = 384  # training items that a table has room for at first
+
+
+def _common_start(old: np.ndarray, new: np.ndarray) -> int:
+    length = min(len(old), len(new))
+    return int(np.append(old[:length] != new[:length], True).argmax())
+
+
+class Training:
+    """The items that the SVM learns from: their rows, points and Gram matrix."""
+
+    def __init__(self, view: View, kernel: Kernel) -> None:
+        self.view, self.kernel = view, kernel
+        self.rows, self.points = np.zeros(0, np.int64), view.sample[:0]
+        self.gram = self.points.new_zeros(0, 0, dtype=torch.float64)
+
+    def become(self, rows: np.ndarray) -> int:
+        """Hold these rows. Returns how many at their start were held already."""
+        kept = _common_start(self.rows, rows)
+        points = torch.cat([self.points[:kept], self.view.take(rows[kept:])])
+        gram = self.gram.new_empty(len(rows), len(rows))
+        # Points off the frame's grid need float64 for the matrix to be positive semi-definite.
+        exact = points if self.view.frame.softness is not None else points.double()
+        new = self.kernel(exact, exact[kept:])
+        gram[:kept, :kept], gram[:, kept:], gram[kept:] = self.gram[:kept, :kept], new, new.T
+        self.rows, self.points, self.gram = rows, points, gram
+        return kept
+
+
+class KernelRows:
+    """A row of kernel values for each training item, against a fixed set of points."""
+
+    def __init__(self, points: Tensor, norms: Tensor) -> None:
+        self.points, self.norms = points, norms
+        self.rows, self.values = np.zeros(0, np.int64), points.new_empty(ROOM, len(points))
+
+    def follow(self, training: Training) -> None:
+        kept, count = _common_start(self.rows, training.rows), len(training.rows)
+        self.rows = self.rows[:kept]
+        if count > len(self.values):
+            old, self.values = self.values, self.values.new_empty(count * 3 // 2, len(self.points))
+            self.values[:kept] = old[:kept]
+        for start in range(0, len(self.points) if kept < count else 0, BLOCK):
+            part = slice(start, start + BLOCK)
+            new = training.kernel(self.points[part], training.points[kept:], self.norms[part])
+            self.values[kept:count, part] = new.T
+        self.rows = training.rows
+
+    def outputs(self, training: Training, coefficients: Tensor) -> Tensor:
+        """The SVM's output, before its bias, for every point."""
+        self.follow(training)
+        return coefficients @ self.values[: len(coefficients)]
+
+
+class Pool:
+    """Kernel rows against a changing set of items. A newcomer takes the slot of an item that left."""
+
+    def __init__(self, view: View) -> None:
+        self.view, self.items = view, np.zeros(0, np.int64)  # the row in each slot, or -1
+        self.table = KernelRows(view.sample[:0], view.sample.new_zeros(0))
+
+    def outputs(self, rows: np.ndarray, training: Training, coefficients: Tensor) -> Tensor:
+        """The SVM's output, before its bias, for these rising rows."""
+        if not len(rows):
+            return coefficients[:0]
+        if len(rows) > len(self.items):
+            self._grow(-(-len(rows) * 9 // 8 // 256) * 256 + 256)
+        table = self.table
+        table.follow(training)
+        places = rows.searchsorted(self.items).clip(max=len(rows) - 1)
+        stays = rows[places] == self.items
+        slots = np.full(len(rows), -1)
+        slots[places[stays]] = np.flatnonzero(stays)
+        new = np.flatnonzero(slots < 0)
+        slots[new] = np.flatnonzero(~stays)[: len(new)]
+        points = self.view.take(rows[new])
+        norms, taken = squared_norms(points), torch.as_tensor(slots[new], device=points.device)
+        values = training.kernel(points, training.points, norms)
+        self.items[slots[new]] = rows[new]
+        table.points.index_copy_(0, taken, points)
+        table.norms[taken] = norms
+        table.values[: len(coefficients)].scatter_(1, taken.expand(len(coefficients), -1), values.T)
+        return table.outputs(training, coefficients)[slots]
+
+    def _grow(self, size: int) -> None:
+        more, table = size - len(self.items), self.table
+        self.items = np.pad(self.items, (0, more), constant_values=-1)
+        table.points = torch.nn.functional.pad(table.points, (0, 0, 0, more))
+        table.norms, table.values = (
+            torch.nn.functional.pad(x, (0, more)) for x in (table.norms, table.values)
+        )
