@@ -31,7 +31,7 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     database_set = splits.database
     _require_shared_label(query_set.labels, database_set.labels)
     datasets = query_set, database_set
-    query, database = (model.encode(list(side.paths), cache=cfg.cache) for side in datasets)
+    query, database = (model.encode(list(side.paths), cache=cfg.cache, progress=True) for side in datasets)
 
     skipped = dict.fromkeys([*query_set.skipped, *database_set.skipped])
     metrics = {

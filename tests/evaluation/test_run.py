@@ -30,7 +30,7 @@ class Oracle:
         sides = splits.query, splits.database
         self.truth = {path: (side, row) for side in sides for row, path in enumerate(side.paths)}
 
-    def encode(self, paths, cache):
+    def encode(self, paths, **options):
         labels = np.array([side.labels[row] for side, row in map(self.truth.get, paths)], np.float32)
         boxes = np.zeros((*labels.shape, 4), np.float32)
         for image, (side, row) in enumerate(map(self.truth.get, paths)):
