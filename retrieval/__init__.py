@@ -10,6 +10,7 @@ if not (Path(__file__).parent / "models").exists():
 
 # Lazy, so that programs which neither encode nor learn never import torch.
 _EXPORTS = {
+    "Collection": "retrieval.collection.photos",
     "FeedbackSearch": "retrieval.feedback.search",
     "HammingIndex": "retrieval.search.hamming",
     "InputError": "retrieval.errors",

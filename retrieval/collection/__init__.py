@@ -1,0 +1,1 @@
+"""Photographs indexed on disk: store, update, search, teach and export."""

@@ -1,0 +1,188 @@
+"""Named feedback searches on a collection, saved at every label."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from retrieval.collection.results import Hit, hits_of
+from retrieval.collection.spreadsheet import csv_text, write_csv
+from retrieval.errors import InputError
+from retrieval.search.searcher import Matches
+
+if TYPE_CHECKING:
+    from retrieval.collection.photos import Collection
+    from retrieval.collection.snapshot import Snapshot
+    from retrieval.feedback.audit import Estimate
+    from retrieval.feedback.search import FeedbackSearch
+    from retrieval.feedback.space import Space
+
+KINDS = ("confirmed", "predicted", "rejected")
+LONGEST_FILE_NAME = 240
+_HEADER = ("id", "name", "path", "score")
+
+
+class Lessons:
+    """A collection's lessons. They share one `Space`, and so one lock."""
+
+    def __init__(self, collection: "Collection") -> None:
+        self.collection, self.folder = collection, collection.folder / "searches"
+        self._lock, self._depth = threading.RLock(), 0
+        self._open: dict[str, Lesson] = {}
+        self._space: tuple[Snapshot, Space] | None = None
+
+    def names(self) -> list[str]:
+        return sorted(unquote(path.stem) for path in self.folder.glob("[!.]*.json"))
+
+    def __getitem__(self, name: str) -> "Lesson":
+        if not name.strip() or not name.isprintable():
+            raise InputError(f"A search needs a name of printable characters, not {name!r}.")
+        stem = "".join(c if c.isalnum() else quote(c, safe=" ").replace(".", "%2E") for c in name.strip())
+        if len(stem.encode()) > LONGEST_FILE_NAME:
+            raise InputError(f"The name {name[:30]!r}... is too long for a search. Choose a shorter one.")
+        return self._open.setdefault(stem, Lesson(self, name.strip(), self.folder / f"{stem}.json"))
+
+    @contextmanager
+    def holding(self) -> "Iterator[tuple[Snapshot, Space]]":
+        """The lock, and the images as they are now. Calls within the block see the same images."""
+        with self._lock:
+            if self._space is None or not self._depth:
+                self._space = self._refreshed()
+            self._depth += 1
+            try:
+                yield self._space
+            finally:
+                self._depth -= 1
+
+    def _refreshed(self) -> "tuple[Snapshot, Space]":
+        from retrieval.feedback.space import Space
+
+        snapshot = self.collection.snapshot()
+        if not snapshot.count:
+            raise InputError(f"{self.collection.folder} holds no images to teach with. Index some first.")
+        if self._space is not None and self._space[0].holds_the_same(snapshot):
+            return snapshot, self._space[1]
+        rows = slice(None) if snapshot.live.all() else snapshot.live
+        vectors, ids = snapshot.rows.embeddings[rows], snapshot.ids[rows]
+        return snapshot, Space(vectors, ids, device=self.collection.device)
+
+
+class Lesson:
+    """One named search, by catalogue ids. Any number of threads and processes may use it at once."""
+
+    def __init__(self, lessons: Lessons, name: str, path: Path) -> None:
+        self._lessons, self.name, self.path = lessons, name, path
+        self._search: FeedbackSearch | None = None
+        self._saved: bytes | None = None  # the file as `_search` knows it
+
+    @contextmanager
+    def reading(self) -> Iterator["FeedbackSearch"]:
+        """The FeedbackSearch, up to date, for several questions about one moment. Do not change it."""
+        from retrieval.feedback.search import FeedbackSearch
+
+        with self._lessons.holding() as (_, space):
+            saved = self.path.read_bytes() if self.path.exists() else None
+            if self._search is None or self._search.space is not space or saved != self._saved:
+                self._search = (
+                    FeedbackSearch(space) if saved is None else FeedbackSearch.load(self.path, space)
+                )
+                self._saved = saved
+            yield self._search
+
+    @contextmanager
+    def changing(self) -> Iterator["FeedbackSearch"]:
+        """The FeedbackSearch, which is saved when the block ends. If the block fails, nothing has changed."""
+        from filelock import FileLock
+
+        self.path.parent.mkdir(exist_ok=True)
+        with self._lessons.holding(), FileLock(self.path.parent / ".lock"), self.reading() as search:
+            try:
+                yield search
+                search.save(self.path)
+                self._saved = self.path.read_bytes()
+            except BaseException:
+                self._search = None
+                raise
+
+    @property
+    def labels(self) -> dict[int, bool]:
+        """The answers for images that are in the collection, oldest first."""
+        with self._lessons.holding() as (snapshot, _), self.reading() as search:
+            return {int(n): answer for n, answer in search.labels.items() if snapshot.row_of(int(n)) >= 0}
+
+    def label(self, answers: Mapping[int, bool | None]) -> None:
+        """True for relevant, False for not, None to take a label away. One call is one step to undo."""
+        with self.changing() as search:
+            search.label(answers)
+
+    def skip(self, ids: Iterable[int]) -> None:
+        with self.changing() as search:
+            search.skip(ids)
+
+    def undo(self) -> bool:
+        with self.changing() as search:
+            return search.undo()
+
+    def audit(self, clicks: int = 200) -> list[int]:
+        """Draw images at random for `estimate`. `suggest` then asks about them first."""
+        with self.changing() as search:
+            return search.audit(clicks).tolist()
+
+    def estimate(self, recall: float = 0.9, confidence: float = 0.9) -> "Estimate | None":
+        """How many images are relevant; None until an audit of the present images has an answer."""
+        with self.reading() as search:
+            if not (0 < recall <= 1 and 0 < confidence < 1):
+                raise InputError(
+                    f"recall and confidence lie between 0 and 1, unlike {recall} and {confidence}."
+                )
+            with suppress(InputError):
+                return search.estimate(recall, confidence)
+            return None
+
+    def suggest(self, k: int = 5) -> list[Hit]:
+        """The images to ask about next."""
+        with self.reading() as search:
+            return self._hits(search, (search.audit_left() or [])[:k] or search.suggest(k))
+
+    def rank(self, k: int = 20) -> list[Hit]:
+        """The best results: those labelled relevant, then the rest by score. Above 0 is judged relevant."""
+        with self.reading() as search:
+            return self._hits(search, search.rank(k) if self.labels else [])
+
+    def images(self, kind: str) -> list[Hit]:
+        """Those "confirmed" or "rejected" by a label, or the unlabelled ones "predicted" to be relevant."""
+        if kind not in KINDS:
+            raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
+        with self.reading() as search:
+            labelled = [number for number, answer in self.labels.items() if answer == (kind == "confirmed")]
+            return self._hits(search, search.predicted() if kind == "predicted" else labelled)
+
+    def csv(self, kind: str) -> str:
+        return csv_text(_HEADER, _lines(self.images(kind)))
+
+    def export(self, folder: str | Path) -> dict[str, int]:
+        """Write confirmed.csv, predicted.csv and rejected.csv, and say how many images each lists."""
+        with self.reading():
+            lists = {kind: self.images(kind) for kind in KINDS}
+        for kind, hits in lists.items():
+            write_csv(Path(folder).expanduser() / f"{kind}.csv", _HEADER, _lines(hits))
+        return {kind: len(hits) for kind, hits in lists.items()}
+
+    def delete(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+    def _hits(self, search: "FeedbackSearch", ids: Any) -> list[Hit]:
+        ids = np.asarray(ids, np.int64)
+        scores = search.scores(ids) if len(ids) and self.labels else np.zeros(len(ids))
+        with self._lessons.holding() as (snapshot, _):
+            rows = np.array([snapshot.row_of(number) for number in ids.tolist()], np.int64)
+            matches = Matches(rows, scores, snapshot.searcher.telling_objects(snapshot.rows.take([]), rows))
+            return hits_of(self._lessons.collection.catalogue, snapshot, matches)
+
+
+def _lines(hits: list[Hit]) -> list[tuple]:
+    return [(hit.id, hit.name, hit.path, hit.score) for hit in hits]

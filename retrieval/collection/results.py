@@ -1,0 +1,154 @@
+"""What a collection answers with. Boxes are x0, y0, x1, y1 in pixels of the upright, full-size image."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from retrieval.collection.catalogue import Catalogue
+from retrieval.collection.snapshot import Snapshot
+from retrieval.data.dataset import Problem
+from retrieval.search.rows import Rows
+from retrieval.search.searcher import Matches
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass
+class IndexReport:
+    added: int = 0  # new files, and those whose content changed
+    changed: int = 0  # the latter alone
+    moved: int = 0
+    unchanged: int = 0
+    removed: int = 0
+    out_of_reach: int = 0  # kept, though their folder is unmounted, empty or unreadable
+    total: int = 0
+    skipped: list[Problem] = field(default_factory=list)
+
+    def summary(self) -> dict[str, Any]:
+        return vars(self) | {"skipped": [problem._asdict() for problem in self.skipped]}
+
+
+class Found(NamedTuple):
+    """A class found in an image."""
+
+    label: str
+    probability: float
+    box: Box
+
+    def summary(self) -> dict[str, Any]:
+        return {"class": self.label, "probability": self.probability, "box": self.box}
+
+
+class Photo(NamedTuple):
+    id: int
+    path: str
+    name: str  # within the indexed folder
+    size: tuple[int, int] | None  # width and height; None for the user's own vectors
+    digest: str | None  # of the file's content
+    objects: list[Found]  # likeliest first
+
+
+class Hit(NamedTuple):
+    id: int
+    path: str
+    name: str
+    size: tuple[int, int] | None
+    score: float  # higher is closer
+    label: str | None  # None where no class was found in the image
+    box: Box | None
+    distance: int | None  # Hamming, in a search by codes
+
+    def summary(self) -> dict[str, Any]:
+        return {("class" if name == "label" else name): value for name, value in self._asdict().items()}
+
+
+class Results(list[Hit]):
+    """The hits, best first; where `grouped`, class by class. `objects` are those of the query."""
+
+    def __init__(
+        self, hits: Iterable[Hit] = (), objects: Sequence[Found] = (), grouped: bool = False
+    ) -> None:
+        super().__init__(hits)
+        self.objects, self.grouped = list(objects), grouped
+
+    def groups(self) -> dict[str | None, list[Hit]]:
+        """The hits under each class, or all under None if the search does not group them."""
+        groups: dict[str | None, list[Hit]] = {}
+        for hit in self:
+            groups.setdefault(hit.label if self.grouped else None, []).append(hit)
+        return groups
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "hits": [hit.summary() for hit in self],
+            "objects": [found.summary() for found in self.objects],
+        }
+
+
+def found_in(rows: Rows, objects: np.ndarray, classes: Sequence[str]) -> list[Found]:
+    probabilities = rows.probabilities[objects].astype(float).round(6).tolist()
+    boxes = rows.boxes[objects].astype(float).round(1).tolist()
+    values = zip(rows.labels[objects].tolist(), probabilities, boxes, strict=True)
+    return [Found(classes[label], probability, tuple(box)) for label, probability, box in values]
+
+
+def path_in(root: str | os.PathLike | None, name: str) -> str:
+    return name if root is None else os.path.join(root, name.replace("/", os.sep))  # noqa: PTH118
+
+
+def photos_at(catalogue: Catalogue, snapshot: Snapshot, rows: np.ndarray) -> list[Photo]:
+    objects, places = snapshot.rows.objects_of(rows)
+    photos = [Photo(*record, []) for record in records_at(catalogue, snapshot, rows)]
+    for place, found in zip(
+        places.tolist(), found_in(snapshot.rows, objects, snapshot.state.classes), strict=True
+    ):
+        photos[place].objects.append(found)
+    return photos
+
+
+def hits_of(catalogue: Catalogue, snapshot: Snapshot, matches: Matches) -> list[Hit]:
+    classes, count = snapshot.state.classes, len(matches.rows)
+    objects = np.full(count, -1) if matches.objects is None else matches.objects
+    shown = iter(found_in(snapshot.rows, objects[objects >= 0], classes))
+    distances = [None] * count if matches.distances is None else matches.distances.tolist()
+    records, scores = (
+        records_at(catalogue, snapshot, matches.rows),
+        matches.scores.astype(float).round(6).tolist(),
+    )
+    hits = []
+    for record, score, has_object, distance in zip(records, scores, objects >= 0, distances, strict=True):
+        label, _, box = next(shown) if has_object else (None, None, None)
+        label = label if matches.label is None else classes[matches.label]
+        hits.append(Hit(*record[:4], score, label, box, distance))
+    return hits
+
+
+def records_at(
+    catalogue: Catalogue, snapshot: Snapshot, rows: np.ndarray
+) -> list[tuple[int, str, str, tuple[int, int] | None, str | None]]:
+    """The id, path, name, size and digest at each row."""
+    query = """SELECT images.id, folder, name, width, height, digest
+               FROM json_each(?) AS asked CROSS JOIN images ON images.id = asked.value"""
+    with catalogue.transaction():
+        stored = {row[0]: row[1:] for row in catalogue.select(query, json.dumps(snapshot.ids[rows].tolist()))}
+        # A writer may have moved an image into a folder that the snapshot does not know.
+        is_current = catalogue.revision() == snapshot.state.revision
+        folders = snapshot.folders if is_current else catalogue.folders()
+    records = []
+    for number in snapshot.ids[rows].tolist():
+        folder, name, width, height, digest = stored[number]
+        name = os.fsdecode(name)
+        records.append(
+            (
+                number,
+                path_in(folders.get(folder), name),
+                name,
+                width and (width, height),
+                digest and digest.hex(),
+            )
+        )
+    return records

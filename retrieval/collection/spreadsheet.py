@@ -1,0 +1,34 @@
+"""CSV files in which a spreadsheet shows every name as text."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from retrieval.files import replacing
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def as_unicode(text: str) -> str:
+    """With the bytes of a file name that are not UTF-8 spelled out as \\xNN."""
+    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def csv_text(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+    """Text that could pass for a formula gets an apostrophe in front, as does text that starts with one."""
+    text = io.StringIO()
+    text.write("\ufeff")  # Without it Excel does not read the file as UTF-8.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_cell, header))
+    writer.writerows(map(_cell, line) for line in lines)
+    return as_unicode(text.getvalue())
+
+
+def write_csv(path: Path, header: Sequence[str], lines: Iterable[Sequence[object]]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(csv_text(header, lines).encode())
+
+
+def _cell(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value

@@ -1,0 +1,102 @@
+"""The writer's whole jobs: update, rebuild and forget."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from retrieval.collection.catalogue import Catalogue
+from retrieval.collection.indexing import Update
+from retrieval.collection.results import IndexReport
+from retrieval.collection.scanning import enter_scope, find_scope
+from retrieval.collection.snapshot import model_folder
+from retrieval.collection.writer import start_again, tidy, writing
+from retrieval.data.finding import existing, list_pictures
+from retrieval.errors import InputError
+
+if TYPE_CHECKING:
+    from retrieval.collection.photos import Collection, Location
+    from retrieval.models.trained import Model
+
+log = logging.getLogger(__name__)
+
+
+def photo_folders(folders: "Sequence[Location]") -> list[Path]:
+    paths = [existing(os.fspath(folder)) for folder in folders]
+    if file := next((path for path in paths if not path.is_dir()), None):
+        raise InputError(f"{file} is a file. Give the folder that holds the photographs.")
+    return paths
+
+
+def update(collection: "Collection", folders: "Sequence[Location]", progress: bool) -> IndexReport:
+    paths = photo_folders(folders)
+    with writing(collection.folder) as catalogue:
+        return update_locked(catalogue, lambda: collection.model, paths, progress)
+
+
+def update_locked(
+    catalogue: Catalogue, model: Callable[[], "Model"], paths: list[Path], progress: bool
+) -> IndexReport:
+    """Update from these folders, or with none from all that are known."""
+    require_model(catalogue)
+    report = IndexReport()
+    for path in dict.fromkeys(paths or catalogue.folders().values()):
+        if path.is_dir():
+            Update(catalogue, enter_scope(catalogue, path), model, report).run(progress)
+    for number, root in catalogue.folders().items():
+        if not os.path.isdir(root):  # noqa: PTH112
+            count = catalogue.select("SELECT count(*) FROM images WHERE folder = ? AND present", number)[0][0]
+            report.out_of_reach += count
+            log.warning("%s cannot be found. Its images are kept: index its new place, or --forget it.", root)
+    report.total = tidy(catalogue)
+    return report
+
+
+def rebuild(
+    collection: "Collection", folders: "Sequence[Location]", model: "Model | Path | None", progress: bool
+) -> IndexReport:
+    paths = photo_folders(folders)
+    with writing(collection.folder) as catalogue:
+        require_model(catalogue)
+        known = catalogue.folders()
+        for number, root in known.items():
+            held = catalogue.select("SELECT 1 FROM images WHERE folder = ? AND present LIMIT 1", number)
+            if held and not (root.is_dir() and list_pictures(root)):
+                raise InputError(
+                    f"{root} is missing or empty, so a rebuild would lose its images. Mount it, index its "
+                    "new place first, or --forget it."
+                )
+        from retrieval.models.trained import Model
+
+        model = model or model_folder(collection.folder, catalogue.state())
+        # Loaded first, so that a model which cannot be costs no encodings.
+        loaded = Model.load(model, collection.device) if isinstance(model, Path) else model
+        start_again(catalogue, model)
+        return update_locked(catalogue, lambda: loaded, [*known.values(), *paths], progress)
+
+
+def forget(folder: Path, paths: list[Path]) -> IndexReport:
+    report = IndexReport()
+    with writing(folder) as catalogue:
+        with catalogue.committing() as (db, _):
+            for path in paths:
+                if (scope := find_scope(catalogue, path)) is None:
+                    known = ", ".join(map(str, catalogue.folders().values())) or "none"
+                    raise InputError(f"{path} is not in the collection. Its folders are: {known}.")
+                within, values = scope.condition()
+                report.removed += db.execute(
+                    f"UPDATE images SET present = 0 WHERE {within} AND present", values
+                ).rowcount
+                db.execute(f"DELETE FROM skipped WHERE {within}", values)
+                if not scope.prefix:
+                    db.execute("DELETE FROM folders WHERE id = ?", [scope.number])
+        report.total = tidy(catalogue)
+    return report
+
+
+def require_model(catalogue: Catalogue) -> None:
+    if catalogue.state().model is None:
+        raise InputError(
+            f"{catalogue.folder} was made from vectors. Index photographs into a new collection."
+        )
