@@ -3,9 +3,14 @@
 import typer
 
 from retrieval.cli.demo import demo
+from retrieval.cli.export import export
 from retrieval.cli.failures import reporting
+from retrieval.cli.index import index
+from retrieval.cli.info import info
 from retrieval.cli.inspect import inspect
 from retrieval.cli.propose import propose
+from retrieval.cli.search import search
+from retrieval.cli.teach import teach
 
 app = typer.Typer(
     help="Find photographs by the objects in them.",
@@ -13,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, inspect, propose):
+for command in (demo, index, search, teach, export, info, inspect, propose):
     app.command()(command)
 
 

@@ -90,7 +90,7 @@ def encode_files(
     if not distinct:
         return {}
     errors: list[ImageError] = []
-    rows = encode_rows(model(), [file.path for file in distinct], skipped=errors)
+    rows = Rows.encoded_by(model(), [file.path for file in distinct], skipped=errors)
     failed = {error.path: error for error in errors}
     places = {file: row for row, file in enumerate(file for file in distinct if file.path not in failed)}
     encoded = {}
@@ -101,10 +101,6 @@ def encode_files(
         else:
             encoded[file] = Encoded(content, rows, places[first])
     return encoded
-
-
-def encode_rows(model: "Model", pictures: Sequence, **options: object) -> Rows:
-    return Rows.of(model.encode(pictures, **options), model.thresholds)  # type: ignore[arg-type]
 
 
 def gather(encoded: Sequence[Encoded]) -> Rows:

@@ -148,6 +148,12 @@ class Lesson:
         with self.reading() as search:
             return self._hits(search, (search.audit_left() or [])[:k] or search.suggest(k))
 
+    def resembling(self, image: str | Path | np.ndarray, k: int = 5) -> list[Hit]:
+        """Questions to start from: the unlabelled images that look most like any picture."""
+        labels = self.labels
+        hits = self._lessons.collection.search(image, k + len(labels), by="appearance")
+        return [hit for hit in hits if hit.id not in labels][:k]
+
     def rank(self, k: int = 20) -> list[Hit]:
         """The best results: those labelled relevant, then the rest by score. Above 0 is judged relevant."""
         with self.reading() as search:

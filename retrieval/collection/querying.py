@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from retrieval.collection.catalogue import Catalogue
-from retrieval.collection.results import Hit, Results, found_in, hits_of
+from retrieval.collection.results import Box, Hit, Results, found_in, hits_of
 from retrieval.collection.snapshot import Snapshot
 from retrieval.data.finding import fold, listing
 from retrieval.errors import InputError
@@ -93,15 +93,14 @@ class Query:
             image = Path(image).expanduser()
         if number is not None and box is None:
             return self.snapshot.rows.take([self.snapshot.checked_row(number)])
-        from retrieval.collection.encoder import encode_rows
         from retrieval.data.images import read_header
 
         if number is not None and (image is None or not image.exists()):
             image = Path(self.collection.get(number).path)
-        boxes = None if box is None else [_checked_box(box)]
+        boxes = None if box is None else [checked_box(box)]
         if isinstance(image, Path):
             read_header(image)  # A wrong path is refused before the model is loaded.
-        return encode_rows(self.collection.model, [image], boxes=boxes)
+        return Rows.encoded_by(self.collection.model, [image], boxes=boxes)
 
     def _vector_rows(self, vector: Any) -> Rows:
         from retrieval.collection.vectors import checked_vectors
@@ -175,7 +174,7 @@ def _count(name: str, value: int) -> int:
     return int(value)
 
 
-def _checked_box(box: Any) -> list[float]:
+def checked_box(box: Any) -> Box:
     """Four numbers, or text such as "10,20,200,150"."""
     try:
         x0, y0, x1, y1 = map(
@@ -185,4 +184,4 @@ def _checked_box(box: Any) -> list[float]:
         raise InputError(f"A box is four numbers X0,Y0,X1,Y1, in pixels, not {box!r}.") from None
     if not (x1 - x0 >= 1 and y1 - y0 >= 1) or max(x0, y0, x1, y1) <= 1:
         raise InputError(f"The box {box} is empty. Give X0,Y0,X1,Y1 in pixels, with X0 < X1 and Y0 < Y1.")
-    return [x0, y0, x1, y1]
+    return x0, y0, x1, y1

@@ -4,10 +4,14 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from retrieval.models.encoding import Encoding, pack_codes
+
+if TYPE_CHECKING:
+    from retrieval.models.trained import Model
 
 SKETCH_BITS = 256
 IMAGE_FIELDS = ("embeddings", "sketches", "semantic_codes", "ranking_codes")
@@ -33,13 +37,18 @@ class Rows:
         return len(self.embeddings)
 
     @classmethod
+    def encoded_by(cls, model: "Model", pictures: Sequence[Any], **options: Any) -> "Rows":
+        """`options` are those of `Model.encode`."""
+        return cls.of(model.encode(pictures, regions=True, **options), model.thresholds)
+
+    @classmethod
     def of(cls, encoding: Encoding, thresholds: np.ndarray) -> "Rows":
         from retrieval.search.categories import entered  # It brings numba, which readers do without.
 
         owners, labels = np.nonzero(entered(encoding.probabilities, thresholds))
         order = np.lexsort((-encoding.probabilities[owners, labels], owners))
         found = owners[order], labels[order]
-        regions = getattr(encoding, "regions", None)
+        regions = encoding.regions
         return cls(
             embeddings=encoding.embeddings,
             sketches=sketch(encoding.embeddings),

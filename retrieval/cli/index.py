@@ -1,0 +1,80 @@
+"""`retrieval index`: encode a folder of photographs into a collection."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from retrieval.cli.showing import AsJson, CollectionFolder, Device, print_json, print_skipped, say
+from retrieval.errors import InputError
+
+if TYPE_CHECKING:
+    from retrieval.collection.results import IndexReport
+
+
+def index(
+    collection: CollectionFolder,
+    photos: Annotated[
+        list[Path] | None, typer.Argument(help="Folders of photographs. By default, all that were indexed.")
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="A training run's folder, in place of the shipped model.")
+    ] = None,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="Encode everything again, with --model if given.")
+    ] = False,
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Take these folders' images out of the collection.")
+    ] = False,
+    vectors: Annotated[
+        Path | None, typer.Option(help="Your own vectors (.npy, or .npz with names), in place of a model.")
+    ] = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Index folders of photographs. Run it again to follow what was added, changed, moved or deleted."""
+    from retrieval.collection.photos import Collection
+
+    folders = photos or []
+    if forget + (vectors is not None) + (rebuild or model is not None) > 1:
+        raise InputError("--forget and --vectors each go alone, without --model or --rebuild.")
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ:
+        from retrieval.collection.ranks import index_across_ranks
+
+        if forget or vectors or rebuild:
+            raise InputError("--forget, --vectors and --rebuild take one process. Run them without torchrun.")
+        report = index_across_ranks(collection, folders, model, device)
+    elif forget:
+        report = Collection.open(collection).forget(*folders)
+    elif vectors is not None:
+        from retrieval.collection.opening import index_vectors
+
+        report = index_vectors(collection, vectors, folders)
+    else:
+        from retrieval.collection.opening import open_for_indexing
+
+        opened = open_for_indexing(collection, folders, model, device, any_model=rebuild)
+        report = (
+            opened.rebuild(*folders, model=model, progress=True)
+            if rebuild
+            else opened.add(*folders, progress=True)
+        )
+    if report is not None and as_json:
+        print_json(report.summary())
+    elif report is not None:
+        _print_report(report)
+
+
+def _print_report(report: "IndexReport") -> None:
+    counts = {
+        "added": report.added - report.changed,
+        "changed": report.changed,
+        "moved": report.moved,
+        "unchanged": report.unchanged,
+        "removed": report.removed,
+        "out of reach and kept": report.out_of_reach,
+    }
+    told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "No pictures found"
+    say(f"{told}. Images in the collection: {report.total:,}.")
+    print_skipped(report.summary()["skipped"])

@@ -1,0 +1,67 @@
+"""`retrieval search`: find photographs by a picture, a part of one, or class names."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from retrieval.cli.showing import AsJson, CollectionFolder, Device, Sheet, print_hits, print_json, say
+
+
+def search(
+    collection: CollectionFolder,
+    image: Annotated[str | None, typer.Argument(help="A picture, in the collection or not.")] = None,
+    k: Annotated[int, typer.Option("-k", min=1, help="How many hits; for each class, where grouped.")] = 20,
+    classes: Annotated[list[str] | None, typer.Option("--class", help="Only images with this class.")] = None,
+    without: Annotated[list[str] | None, typer.Option(help="Only images without this class.")] = None,
+    box: Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="Only this part, in pixels.")] = None,
+    by: Annotated[
+        str, typer.Option(help="default, category, semantic, labels, clusters or appearance.")
+    ] = "default",
+    min_score: Annotated[float | None, typer.Option(help="Leave out hits that score less.")] = None,
+    number: Annotated[
+        int | None, typer.Option("--id", help="An indexed image's id, in place of IMAGE.")
+    ] = None,
+    clusters: Annotated[int, typer.Option(help="By clusters: how many may answer each region.")] = 1,
+    reach: Annotated[float, typer.Option(help="By clusters: scales their geodesic thresholds.")] = 1.0,
+    device: Device = None,
+    as_json: AsJson = False,
+    html: Sheet = None,
+) -> None:
+    """Search a collection by a picture, a box in it, or class names."""
+    from retrieval.collection.photos import Collection
+
+    photos = Collection.open(collection, device=device)
+    hits = photos.search(
+        image,
+        k,
+        by=by,
+        id=number,
+        box=box,
+        classes=classes or (),
+        without=without or (),
+        min_score=min_score,
+        clusters=clusters,
+        reach=reach,
+    )
+    if html is not None:
+        from retrieval.collection.sheet import write_search_sheet
+
+        if number is not None or (image is not None and not Path(image).expanduser().is_file()):
+            image = photos.get(number or photos.find(image or "") or 0).path
+        asked = [*(classes or ()), *(f"without {name}" for name in without or ())]
+        write_search_sheet(html, hits, image, box, [f"by {by}", *asked] if image else asked)
+        say(f"Contact sheet: {html}", aside=True)
+    if as_json:
+        print_json(hits.summary())
+        return
+    if hits.objects:
+        say("In the query: " + ", ".join(f"{found.label} {found.probability:.2f}" for found in hits.objects))
+    for group in hits.groups().values():
+        if hits.objects:
+            say()
+        print_hits(group)
+    if not hits and hits.grouped and not hits.objects:
+        say("No class was found in the query. The default search, or --by appearance, needs none.")
+    elif not hits:
+        say("No image matches." if len(photos) else "The collection is empty.")

@@ -1,0 +1,48 @@
+"""What the collection commands share: their options, and how they print."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from retrieval.collection.results import Hit
+
+MOST_SHOWN = 50
+
+CollectionFolder = Annotated[Path, typer.Option("--collection", "-c", help="The collection's folder.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default CUDA where there is one.")]
+Sheet = Annotated[Path | None, typer.Option("--html", help="Write a contact sheet to this .html file.")]
+
+
+def say(line: str = "", aside: bool = False) -> None:
+    """Names come from files, and must not be able to steer the terminal."""
+    typer.echo("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), err=aside)
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, indent=1))
+
+
+def print_hits(hits: Sequence["Hit"]) -> None:
+    """The path comes last and whole, so that it can be copied."""
+    boxes = ["{:.0f},{:.0f},{:.0f},{:.0f}".format(*hit.box) if hit.box else "-" for hit in hits]
+    table = [("id", "score", "class", "box", "path")]
+    table += [
+        (str(hit.id), f"{hit.score:.3f}", hit.label or "-", box, hit.path)
+        for hit, box in zip(hits, boxes, strict=True)
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for number, score, label, box, path in table:
+        say(f"{number:>{widths[0]}}  {score:>{widths[1]}}  {label:{widths[2]}}  {box:{widths[3]}}  {path}")
+
+
+def print_skipped(skipped: Iterable[Mapping[str, str]]) -> None:
+    lines = [f"  {problem['path']}: {problem['detail']}" for problem in skipped]
+    for line in [f"Skipped: {len(lines):,}", *lines[:MOST_SHOWN]] if lines else ():
+        say(line)
+    if len(lines) > MOST_SHOWN:
+        say(f"  ... and {len(lines) - MOST_SHOWN:,} more; --json lists them all")

@@ -1,0 +1,37 @@
+"""Opening a collection to index into it, or making it if this is the first time."""
+
+from pathlib import Path
+
+from retrieval.collection.catalogue import FILE
+from retrieval.collection.photos import Collection, absolute
+from retrieval.collection.results import IndexReport
+from retrieval.collection.upkeep import photo_folders
+from retrieval.collection.vectors import read_vectors
+from retrieval.errors import InputError
+
+
+def open_for_indexing(
+    folder: Path, photos: list[Path], model: Path | None, device: str | None, any_model: bool = False
+) -> Collection:
+    """A wrong folder of photographs is refused before anything is made."""
+    if (absolute(folder) / FILE).exists():
+        return Collection.open(folder, None if any_model else model, device)
+    if not photo_folders(photos):
+        raise InputError(f"{folder} is not a collection yet. Give a folder of photographs to index into it.")
+    return Collection.create(folder, model, device)
+
+
+def index_vectors(folder: Path, file: Path, photos: list[Path]) -> IndexReport:
+    """Enter the vectors in a file. Their names may be paths within one folder of photographs."""
+    if len(photos) > 1:
+        raise InputError("The names of vectors are paths within one folder. Give that one alone.")
+    root = next(iter(photo_folders(photos)), None)
+    vectors, names = read_vectors(file)
+    if (absolute(folder) / FILE).exists():
+        if names is None and len(Collection.open(folder)):
+            raise InputError(
+                f"{file} has no names, so its rows cannot be told from those in {folder}. Save an .npz with names, or use a new collection."
+            )
+        return Collection.open(folder).add_vectors(vectors, names, root)
+    count = len(Collection.from_vectors(folder, vectors, names, root))
+    return IndexReport(added=count, total=count)
