@@ -26,10 +26,10 @@ class LevelSets(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """What a method found, before duplicates are removed: one box and one score for each level set."""
+    """What a method found, before duplicates are removed."""
 
-    boxes: Tensor  # (batch, sets, 4), as fractions
-    scores: Tensor  # (batch, sets), zero for a set that does not exist
+    boxes: Tensor  # (batch, candidates, 4), as fractions
+    scores: Tensor  # (batch, candidates), zero for one that does not exist
     levels: LevelSets
     superpixels: Superpixels
     seeds: Tensor  # (batch, seeds): superpixels, best first

@@ -1,18 +1,19 @@
 """The baseline that never looks at the image: sliding windows, large and central ones first."""
 
-from functools import cache
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from retrieval.models.proposals.boxes import areas, around, centres
+from retrieval.models.proposals.kernels import kernels_for
 
 FADE = (0.4, 0.9)
 
 
-@cache
-def windows(device: torch.device) -> tuple[Tensor, Tensor]:
-    """Boxes (windows, 4) of many shapes, a seventh of their size apart, and their scores."""
+@lru_cache(16)
+def windows(n: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Boxes (1, n, 4), chosen from many shapes a seventh of their size apart, and valid (1, n)."""
     lengths = [0.85**step for step in range(15)]
     spans = [torch.linspace(length / 2, 1 - length / 2, round(7 / length) - 6) for length in lengths]
     boxes = torch.cat(
@@ -24,4 +25,5 @@ def windows(device: torch.device) -> tuple[Tensor, Tensor]:
         ]
     ).clamp(0, 1)
     scores = areas(boxes) * torch.exp(-(centres(boxes) - 0.5).square().sum(1))
-    return boxes.to(device), scores.to(device)
+    chosen = kernels_for(boxes).select(boxes[None], scores[None], n, *FADE)
+    return boxes[chosen.clamp(min=0)].to(device), (chosen >= 0).to(device)

@@ -9,24 +9,26 @@ from retrieval.models.proposals.kernels import FAR
 from retrieval.models.proposals.pixels import gradients
 from retrieval.models.proposals.superpixels import Superpixels, far_ends, oversegment, touching_sides
 
+SEEDS, MANY_SEEDS = 48, 160
 LEVELS = 10
+CONTRAST = 1.5  # the multiple of an image's mean contrast at which boundary strength reaches 1 - 1/e
+AREA_POWER = 1.25
 FADE = (0.5, 0.85)
-CONTRAST = 1.5
-POWER = 1.25
+WHOLE_IMAGE = 0.5  # its score, as a share of the best
 
 
-def heuristic_candidates(pixels: Tensor, n: int) -> Candidates:
+def heuristic_candidates(pixels: Tensor, many: bool) -> Candidates:
     """Each seed is a foreground of its own, set against each of the standard backgrounds."""
     superpixels = oversegment(pixels, gradients(pixels))
     weights = edge_weights(contrast_boundaries(superpixels), superpixels)
     everything = torch.diag_embed(superpixels.areas > 0)
     between = distances_to(everything, weights)
-    seeds = farthest_seeds(between, 48 if n <= 128 else 160)
+    seeds = farthest_seeds(between, MANY_SEEDS if many else SEEDS)
     background = distances_to(backgrounds(superpixels), weights).mT
     signed = take(between, seeds)[:, :, None] - background[:, None]
     levels = level_sets(signed.flatten(1, 2), superpixels.bounds, LEVELS)
     # Large sets have many ways to grow, so the same stability says more of them.
-    scores = levels.stability * areas(levels.boxes) ** POWER
+    scores = levels.stability * areas(levels.boxes) ** AREA_POWER
     return Candidates(levels.boxes, scores, levels, superpixels, seeds)
 
 
@@ -58,7 +60,7 @@ def farthest_seeds(between: Tensor, count: int) -> Tensor:
 
 
 def backgrounds(superpixels: Superpixels) -> Tensor:
-    """Nothing, the whole border, all but its bottom, the top alone, and both sides: (batch, superpixels, 5)."""
+    """Nothing, the border, all but its bottom, its top, and its two sides: (batch, superpixels, 5)."""
     left, top, right, bottom = touching_sides(superpixels).unbind(-1)
     sides = left | right
     return torch.stack([torch.zeros_like(top), sides | top | bottom, sides | top, top, sides], -1)

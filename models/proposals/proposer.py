@@ -4,69 +4,139 @@ import hashlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from numbers import Integral
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from retrieval.errors import InputError
-from retrieval.models.proposals import grid, heuristic
-from retrieval.models.proposals.boxes import take
+from retrieval.models.proposals import grid, heuristic, learned
+from retrieval.models.proposals.boxes import overlap, take
+from retrieval.models.proposals.geodesic import Candidates, critical_sets
 from retrieval.models.proposals.kernels import kernels_for
 from retrieval.models.proposals.pixels import resize
+from retrieval.models.proposals.stored import SHIPPED, read_weights
 
-METHODS = ("heuristic", "grid")
+METHODS = ("learned", "heuristic", "grid")
+MOST_BOXES = 2000
+FEW_BOXES = 128  # up to here every n draws on the same candidates, so a shorter list starts a longer one
 REVISION = 1  # raise it with any change of code that moves boxes: caches and collections are keyed by it
 CUDA_GROUP = 32
 
 
-class Proposer(nn.Module):
-    """Up to `n` boxes for each image, best first. Deterministic, with no parameters and no state."""
+class Segments(NamedTuple):
+    """Boxes with their segments, which are sets of superpixels."""
 
-    def __init__(self, n: int = 100, method: str = "heuristic") -> None:
+    boxes: Tensor  # (batch, n, 4)
+    valid: Tensor  # (batch, n)
+    members: Tensor  # (batch, n, superpixels) bool
+    labels: Tensor  # (batch, SIDE, SIDE): each pixel's superpixel
+    seeds: Tensor  # (batch, seeds, 2): x, y as fractions, best first
+
+
+class Proposer(nn.Module):
+    """Up to `n` boxes for each image, best first. Deterministic, with no parameters and no state.
+
+    `weights` names a file written by `retrieval train-proposals`, to use in place of the shipped one.
+    """
+
+    def __init__(self, n: int = 100, method: str = "learned", weights: str | Path | None = None) -> None:
         super().__init__()
         if method not in METHODS:
             raise InputError(f"The proposal method must be one of {', '.join(METHODS)}, not {method!r}.")
-        self.n, self.method = n, method
-        self.fingerprint = hashlib.sha256(f"{REVISION} {method} {n}".encode()).hexdigest()[:16]
+        if not isinstance(n, Integral) or not 1 <= n <= MOST_BOXES:
+            raise InputError(
+                f"The number of proposals must be a whole number from 1 to {MOST_BOXES}, not {n!r}."
+            )
+        if weights is not None and method != "learned":
+            raise InputError(f"Only the learned proposal method takes weights, not {method!r}.")
+        self.n, self.method = int(n), method
+        # Kept out of the module tree, so that casts, optimisers and checkpoints never reach the weights.
+        self._weights = read_weights(Path(weights or SHIPPED)) if method == "learned" else None
+        settings = f"{REVISION} {method} {n}" + (self._weights.digest if self._weights else "")
+        self.fingerprint = hashlib.sha256(settings.encode()).hexdigest()[:16]
+
+    def extra_repr(self) -> str:
+        return f"n={self.n}, method={self.method!r}"
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """(batch, 3, H, W) uint8 gives boxes (batch, n, 4) as fractions, and valid (batch, n).
 
         The first box is always valid. Padding is the whole image.
         """
-        boxes, valid = in_groups(self._propose, pixels)
+        _check(pixels)
+        if self.method == "grid":
+            boxes, valid = (
+                part.repeat_interleave(len(pixels), 0) for part in grid.windows(self.n, pixels.device)
+            )
+        else:
+            boxes, valid = _in_groups(lambda group: self._choose(self._candidates(group)), pixels)
         return boxes, valid
 
-    def _propose(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def segments(self, pixels: Tensor) -> Segments:
+        """The same boxes, each with the critical level set that fits it best."""
+        _check(pixels)
         if self.method == "grid":
-            boxes, scores = (part.expand(len(pixels), *part.shape) for part in grid.windows(pixels.device))
-            fade = grid.FADE
-        else:
-            boxes, scores, *_ = heuristic.heuristic_candidates(resize(pixels), self.n)
-            fade = heuristic.FADE
-        whole = (torch.arange(4, device=pixels.device) // 2).float().expand(len(pixels), 1, 4)
-        boxes = torch.cat([boxes, whole], 1)
-        scores = torch.cat([scores, scores.amax(1, keepdim=True) / 2 + 1e-6], 1)
-        chosen = kernels_for(boxes).select(boxes, scores, self.n, *fade)
+            raise InputError("Grid proposals have no superpixels or segments. Use learned or heuristic.")
+        return Segments(*_in_groups(self._segments, pixels))
+
+    def _candidates(self, pixels: Tensor) -> Candidates:
+        many = self.n > FEW_BOXES
+        if self._weights is None:
+            return heuristic.heuristic_candidates(resize(pixels), many)
+        return self._weights.on(pixels.device)(resize(pixels), many)
+
+    def _choose(self, found: Candidates) -> tuple[Tensor, Tensor]:
+        """Remove duplicates. The whole image is always on offer, since no level set can stand for it."""
+        whole = (torch.arange(4, device=found.boxes.device) // 2).float().expand(len(found.boxes), 1, 4)
+        boxes = torch.cat([found.boxes, whole], 1)
+        rules = learned if self.method == "learned" else heuristic
+        scores = torch.cat([found.scores, found.scores.amax(1, keepdim=True) * rules.WHOLE_IMAGE + 1e-12], 1)
+        chosen = kernels_for(boxes).select(boxes, scores, self.n, *rules.FADE)
         return take(boxes, chosen % boxes.shape[1]), chosen >= 0
 
+    def _segments(self, pixels: Tensor) -> Segments:
+        found = self._candidates(pixels)
+        boxes, valid = self._choose(found)
+        levels, superpixels = found.levels, found.superpixels
+        fits = overlap(boxes[:, :, None], levels.boxes[:, None])
+        fit, best = (fits + 1e-3 * levels.stability.tanh()[:, None]).max(2)
+        signed = take(levels.signed, best // (levels.boxes.shape[1] // levels.signed.shape[1]))
+        members = critical_sets(signed, levels.low.gather(1, best), levels.high.gather(1, best))
+        # A box that no level set resembles, such as one smaller than a superpixel, is its own segment.
+        members |= (fit < 0.3)[..., None]
+        return Segments(boxes, valid, members, superpixels.labels, take(superpixels.positions, found.seeds))
 
-def in_groups(function: Callable[[Tensor], tuple[Tensor, ...]], pixels: Tensor) -> list[Tensor]:
-    """Apply a batched function to groups of a fixed size, so that rounding cannot depend on the batch."""
+
+def _check(pixels: Tensor) -> None:
+    if pixels.dtype != torch.uint8 or pixels.ndim != 4 or pixels.shape[1] != 3 or not pixels.numel():
+        raise InputError(
+            f"Proposals need non-empty (batch, 3, height, width) uint8 pixels, not {tuple(pixels.shape)} {pixels.dtype}."
+        )
+
+
+def _in_groups(function: Callable[[Tensor], tuple[Tensor, ...]], pixels: Tensor) -> list[Tensor]:
+    """Apply a batched function to groups of a fixed size, so that rounding cannot depend on the batch.
+
+    On the CPU a group is one image on one thread, whose work then stays in the core's cache.
+    """
 
     def run(group: Tensor) -> tuple[Tensor, ...]:
-        with torch.no_grad(), torch.autocast(group.device.type, enabled=False):
+        with torch.inference_mode(), torch.autocast(group.device.type, enabled=False):
             return function(group)
 
     if pixels.is_cuda and find_spec("triton"):
         filler = pixels[:1].expand(-len(pixels) % CUDA_GROUP, -1, -1, -1)
         results = [run(group) for group in torch.cat([pixels, filler]).split(CUDA_GROUP)]
+    elif (threads := torch.get_num_threads()) == 1:
+        results = [run(image) for image in pixels.cpu().split(1)]
     else:
-        images, threads = pixels.cpu().split(1), torch.get_num_threads()
         torch.set_num_threads(1)
         try:
             with ThreadPoolExecutor(threads) as pool:
-                results = list((pool.map if min(threads, len(images)) > 1 else map)(run, images))
+                results = list((pool.map if len(pixels) > 1 else map)(run, pixels.cpu().split(1)))
         finally:
             torch.set_num_threads(threads)
     return [torch.cat(parts)[: len(pixels)].to(pixels.device) for parts in zip(*results, strict=True)]

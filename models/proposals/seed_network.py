@@ -1,6 +1,6 @@
 """A small convolutional network that says where seeds belong, and how far their objects may reach."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,16 @@ class SeedMaps(NamedTuple):
     extents: Tensor  # (batch, places, 4): not clipped to the image
 
 
+class SmallConvolution(nn.Conv2d):
+    """For one small image on one thread, torch passes over oneDNN for a path half as fast."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if self.training or maps.is_cuda or not torch.backends.mkldnn.is_available():
+            return super().forward(maps)
+        padding = cast(tuple[int, ...], self.padding)
+        return torch.mkldnn_convolution(maps, self.weight, self.bias, padding, self.stride, self.dilation, 1)
+
+
 class SeedNetwork(nn.Module):
     """An encoder down to 5 x 5 cells, and a decoder back up to one vector for each superpixel.
 
@@ -35,7 +45,7 @@ class SeedNetwork(nn.Module):
         super().__init__()
 
         def layer(inputs: int, outputs: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
-            convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2)
+            convolution = SmallConvolution(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2)
             norm = nn.BatchNorm2d(outputs) if batch_norm else nn.Identity()
             return nn.Sequential(convolution, norm, nn.ReLU(inplace=True))
 

@@ -17,10 +17,9 @@ def minimise(loss: Callable[[], Tensor], model: nn.Module, steps: int, rate: flo
     others = [value for value in model.parameters() if all(value is not weight for weight in hidden)]
     # Muon takes matrices only, so it is given views that share the convolutions' memory.
     matrices = [_channels_last(weight.detach()).view(len(weight), -1) for weight in hidden]
-    optimisers = [
-        torch.optim.Muon(matrices, rate, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(others, rate, weight_decay=0.01),
-    ]
+    optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(others, rate, weight_decay=0.01)]
+    if matrices:
+        optimisers.append(torch.optim.Muon(matrices, rate, 0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw"))
     model.train()
     for step in track(range(steps), title):
         model.zero_grad()

@@ -1,6 +1,7 @@
 """Fit the seed network to labelled boxes."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -35,9 +36,8 @@ def fit_seeds(examples: Sequence[Example], steps: int, random: np.random.Generat
 
     minimise(loss, network, steps, 8e-3, "Seeds")
     for layer in list(network.modules()):
-        if isinstance(layer, nn.Sequential) and isinstance(norm := layer[-2], nn.BatchNorm2d):
-            assert isinstance(convolution := layer[0], nn.Conv2d)
-            layer[0], layer[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+        if isinstance(layer, nn.Sequential) and isinstance(layer[0], nn.Conv2d):
+            layer[0], layer[1] = fuse_conv_bn_eval(layer[0], cast(nn.BatchNorm2d, layer[1])), nn.Identity()
     return network.requires_grad_(False)
 
 

@@ -1,0 +1,72 @@
+"""Training examples from labelled files."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torch import Tensor
+
+from retrieval.data.dataset import Dataset
+from retrieval.data.images import read_square
+from retrieval.data.loading import load_dataset
+from retrieval.errors import InputError
+from retrieval.models.proposals.fitting.examples import STORED_SIDE, Example
+from retrieval.models.proposals.pixels import SIDE
+
+
+def boxed_examples(dataset: Dataset) -> list[Example]:
+    """Every image with its boxes, difficult objects left out."""
+    if not dataset.boxes:
+        raise InputError(
+            "The data has labels but no boxes. Proposals learn from boxes: use VOC, COCO or YOLO data."
+        )
+    examples = []
+    for index, path in enumerate(dataset.paths):
+        (pixels, size), objects = _read(path), dataset.boxes.of(index)
+        examples.append(Example(pixels, _fractions(objects.corners[~objects.difficult], size)))
+    return examples
+
+
+def masked_examples(instances: Path) -> list[Example]:
+    """The images of a COCO file whose objects are outlined by polygons. Crowds are left out."""
+    dataset = load_dataset(instances, format="coco")
+    content = json.loads(instances.read_bytes())
+    names = {image["id"]: Path(image["file_name"]).name for image in content["images"]}
+    outlined = defaultdict(list)
+    for each in content["annotations"]:
+        if not each.get("iscrowd") and isinstance(each.get("segmentation"), list) and each["segmentation"]:
+            outlined[names.get(each["image_id"])].append(each)
+    examples = [
+        _masked(path, outlined[Path(path).name]) for path in dataset.paths if Path(path).name in outlined
+    ]
+    if not examples:
+        raise InputError(
+            f"{instances} outlines no object with polygons. Boundaries and masks learn from them."
+        )
+    return examples
+
+
+def _masked(path: str, objects: list[dict]) -> Example:
+    pixels, size = _read(path)
+    objects = sorted(objects, key=lambda each: -each["bbox"][2] * each["bbox"][3])  # small ones lie on top
+    canvas = Image.new("I", size)
+    for number, each in enumerate(objects, 1):
+        for polygon in each["segmentation"]:
+            if len(polygon) >= 6:
+                ImageDraw.Draw(canvas).polygon(polygon, fill=number)
+    corners = np.array([each["bbox"] for each in objects], float)
+    corners[:, 2:] += corners[:, :2]
+    instances = torch.from_numpy(np.array(canvas.resize((SIDE, SIDE), Image.Resampling.NEAREST)))
+    return Example(pixels, _fractions(corners, size), instances)
+
+
+def _read(path: str) -> tuple[Tensor, tuple[int, int]]:
+    pixels, size = read_square(path, STORED_SIDE)
+    return torch.from_numpy(pixels).permute(2, 0, 1), size
+
+
+def _fractions(corners: np.ndarray, size: tuple[int, int]) -> Tensor:
+    return torch.tensor(corners / np.tile(size, 2), dtype=torch.float32)
