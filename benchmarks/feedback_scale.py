@@ -8,6 +8,7 @@ import argparse
 import resource
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -57,6 +58,17 @@ def photographs(count: int, dtype: str, seed: int) -> tuple[np.ndarray, np.ndarr
     return vectors, contents
 
 
+def kept_or_made(folder: Path | None, count: int, dtype: str, seed: int) -> list[np.ndarray]:
+    if folder is None:
+        return list(photographs(count, dtype, seed))
+    paths = [folder / f"{name}-{count}-{dtype}-{seed}.npy" for name in ("vectors", "contents")]
+    if not paths[-1].exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, array in zip(paths, photographs(count, dtype, seed), strict=True):
+            np.save(path, array)
+    return [np.load(path, mmap_mode="r") for path in paths]
+
+
 def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
@@ -68,10 +80,11 @@ def main() -> None:
     parser.add_argument("--searches", type=int, default=8, help="categories, from common to rare")
     parser.add_argument("--dtype", choices=["float32", "float16", "int8"], default="float32")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--folder", type=Path, help="keep the generated vectors here, and memory-map them")
     args = parser.parse_args()
     for count in args.items:
-        vectors, contents = photographs(count, args.dtype, args.seed)
-        truths = [(contents == int(x)).any(1) for x in np.geomspace(20, CATEGORIES - 1, args.searches)]
+        vectors, contents = kept_or_made(args.folder, count, args.dtype, args.seed)
+        truths = [(contents == int(x)).any(1) for x in np.geomspace(200, CATEGORIES - 1, args.searches)]
         print(f"{count:,} vectors, {vectors.nbytes / 1e9:.2f} GB; relevant: {[int(x.sum()) for x in truths]}")
         for method in args.methods:
             start = time.perf_counter()

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from retrieval.errors import InputError
 from retrieval.feedback.search import FeedbackSearch
+from retrieval.search.bits import whole_number
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,12 @@ class Protocol:
     batch: int = 5
     top: int = 500
     wrong: float = 0.0  # the chance that a click after the start is mistaken
+
+    def __post_init__(self) -> None:
+        for name, least in {"positives": 1, "negatives": 0, "rounds": 0, "batch": 1, "top": 1}.items():
+            whole_number(name, getattr(self, name), least)
+        if not isinstance(self.wrong, int | float) or not 0 <= self.wrong <= 1:
+            raise InputError(f"wrong is a chance from 0 to 1, not {self.wrong!r}.")
 
 
 def top_average_precision(hits: np.ndarray, relevant: int, top: int) -> float:

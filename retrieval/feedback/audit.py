@@ -13,7 +13,7 @@ from scipy.special import betaln, expit, softmax
 
 FIRST_STRATUM = 8
 GROWTH = 1.6
-DENSITY = 0.6  # an item's chance of being drawn falls as its rank to this power
+DENSITY = 0.45  # an item's chance of being drawn falls as its rank to this power
 DRAWS = 4000
 
 
@@ -63,7 +63,7 @@ def draw_unseen(
         for axis in np.meshgrid(
             np.linspace(-2, np.log(count) + 2, 32),  # the log rank at which half are relevant
             [0.3, 0.6, 0.9, 1.2, 1.5, 1.9, 2.4, 3.2, 5],
-            np.geomspace(0.3 / count, 0.3, 10),
+            np.geomspace(0.03 / count, 0.3, 11),
             [1, 4, 16],  # a stratum's rate strays from the curve by one over the root of this
         )
     )

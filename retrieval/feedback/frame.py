@@ -11,6 +11,7 @@ from retrieval.feedback.kernels import squared_norms
 # is the same whichever batch computed it, and a resumed or undone search equals the original.
 GRID = 2.0**11
 MAIN_AXES = 60
+COMPACT = 256  # dimensions
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,14 @@ def _into_ball(points: Tensor, softness: float) -> Tensor:
 def _basis(covariance: Tensor, count: int) -> Tensor | None:
     """Half of the variance stays as it is. The other half goes evenly to the main axes.
 
-    Few labels cannot tell a weak axis from noise, but many can, so no axis is dropped.
+    In long vectors the other axes are mostly noise, and fade. Many labels can still use them.
     """
     variances, axes = torch.linalg.eigh(covariance)
     variances, main = variances.clamp(min=0), min(MAIN_AXES, len(variances) // 4, count // 8)
     if not main or not variances[-1]:
         return None
     knee = variances[-1 - main].clamp(min=1e-3 * variances[-1])
-    emphasis = variances**2 / (variances + knee) ** 3
+    fading = min(2.0, max(0.0, 2 * (len(variances) / COMPACT - 1)))
+    emphasis = (variances / (variances + knee)) ** fading / (variances + knee)
     gains = (1 + emphasis / (emphasis @ variances)).sqrt()
     return (axes * (gains / gains.max()) * GRID).round().float() / GRID

@@ -24,6 +24,7 @@ BALANCE = 0.25  # the power of the classes' ratio by which the rarer one is weig
 MOST_LABELS = 1024  # beyond this many, the SVM learns from the most telling
 QUICK = {"cpu": 3e7, "cuda": 1e9}  # values read in an exact round that takes about 10 ms
 ANCHORS = 24  # positives whose neighbours join the bounded pool
+MISSED, SEEDS = 0.15, 8
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,10 @@ class Learner:
         concept = self.fit(rows, relevant)
         if isinstance(self.table, KernelRows):
             pool, outputs = None, self.table.outputs(self.training, concept.coefficients)
+        elif self.default:
+            pool, outputs = self._score_bounded_pool(self.table, concept)
         else:
-            pool = self._bounded_pool(concept) if self.default else self._papers_pool(rows[relevant])
+            pool = self._papers_pool(rows[relevant])
             outputs = self.table.outputs(pool, self.training, concept.coefficients)
         return Scored(concept, pool, self._with_regions(concept, outputs.add_(concept.bias), pool))
 
@@ -116,7 +119,7 @@ class Learner:
             self.neighbours |= {row: near.ids.cpu().numpy() for row, near in zip(new, found, strict=True)}
         return _union([positives, *(self.neighbours[row] for row in positives.tolist())])
 
-    def _bounded_pool(self, concept: Concept) -> np.ndarray:
+    def _score_bounded_pool(self, table: Pool, concept: Concept) -> tuple[np.ndarray, Tensor]:
         """Three sources, so that neither distant positives nor the boundary of a common class is missed.
 
         The codes that best fit the SVM's linear part; the neighbours of the latest positives, where
@@ -130,7 +133,17 @@ class Learner:
         counts = [size * 5 // 8] + [max(1, size // 4 // ANCHORS)] * len(new)
         best, *near = view.sign_hash.best(torch.cat([direction[None], queries]), counts, graded=1)
         self.neighbours |= zip(new, near, strict=True)
-        return _union([best, view.sample_rows[: size // 8], *(self.neighbours[row] for row in anchors)])
+        pool = _union([best, view.sample_rows[: size // 8], *(self.neighbours[row] for row in anchors)])
+        outputs = table.outputs(pool, self.training, concept.coefficients)
+        top = pool[outputs.topk(min(size // 8, len(pool))).indices.cpu().numpy()]
+        missed = top[absent(top, best) & absent(top, rows)]
+        if len(missed) < MISSED * len(top):
+            return pool, outputs
+        # The linear part is a poor guide to this category, so look around the best items that it missed.
+        seeds = missed[:: -(-len(missed) // SEEDS)]
+        queries = view.sign_hash.project(view.vectors.take(seeds))
+        pool = _union([pool, *view.sign_hash.best(queries, [size // SEEDS] * len(seeds))])
+        return pool, table.outputs(pool, self.training, concept.coefficients)
 
 
 def _union(parts: list[np.ndarray]) -> np.ndarray:

@@ -182,9 +182,7 @@ class FeedbackSearch:
         dimensions, options, steps = read_journal(Path(path))
         search = cls(vectors, ids=ids, regions=regions, device=device, **options)
         if dimensions != search.space.vectors.dimensions:
-            raise InputError(
-                f"{path} was taught on vectors of {dimensions} dimensions, not {search.space.vectors.dimensions}."
-            )
+            raise InputError(f"{path} was taught on vectors of {dimensions} dimensions, unlike these.")
         search._steps = steps
         if search.labels and (search.space.ids.find(search.labels) < 0).all():
             raise InputError(

@@ -21,7 +21,7 @@ class Settings:
     normalize: bool = True  # centre the vectors and even out their lengths
     # strategy="default"
     pool: bool | None = None  # None uses a pool once exact scoring is no longer quick
-    pool_size: int = 2048
+    pool_size: int = 1536
     # strategy="paper"
     neighbours: int = 100  # of each positive
     radius: float | None = None  # R, measured after `normalize`

@@ -15,7 +15,7 @@ from retrieval.search.bits import whole_number
 
 ROTATION_STEPS = 12
 LEVELS_PER_UNIT = 3 * BITS**0.5  # a level is a third of a standard deviation wide
-SHORTLIST = 12  # items passed by the signs for each one that the levels keep
+SHORTLIST = 14  # items passed by the signs for each one that the levels keep
 SAMPLED = 2**13  # codes that set the limit of a scan
 
 

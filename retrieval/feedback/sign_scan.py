@@ -55,9 +55,10 @@ def rows_within(tiles: np.ndarray, queries: np.ndarray, limits: np.ndarray) -> l
 
 
 def _tile_test(planes: int) -> Any:
-    """(tiles, tile, queries, query, limit) -> a bit for each code within the limit. With no planes, a wrong sign costs 1.
+    """(tiles, tile, queries, query, limit) -> a bit for each code within the limit.
 
-    Written as LLVM vectors, which suit any processor: the plain loop is not vectorised.
+    With no planes, a wrong sign costs 1. Written as LLVM vectors, which suit any processor,
+    because the plain loop is not vectorised.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -11,6 +11,8 @@ from retrieval.feedback.vectors import absent
 
 SHORTLIST = 8  # candidates for each place in a diverse batch
 MOST_DIVERSE = 512
+RUN = 5
+FURTHER_OUT = -0.4  # in margins
 
 
 class State:
@@ -38,10 +40,13 @@ class State:
             return self._explore(k) if learner.default else self._random(k, self.asked)
         if learner.settings.strategy == "random" or not (learner.default or len(self.negatives)):
             return self._random(k, self.asked)
+        # After a run of acceptances the boundary is too tight, so ask further out.
+        easy = learner.default and len(self.relevant) > RUN and self.relevant[-RUN:].all()
+        aim = FURTHER_OUT if easy else 0.0
         wanted = k * SHORTLIST if learner.default and k * SHORTLIST <= MOST_DIVERSE else k
-        rows, merits = highest(self.quick, -self.quick.scores.abs(), wanted, self.asked)
+        rows, merits = highest(self.quick, -(self.quick.scores - aim).abs(), wanted, self.asked)
         if len(rows) < k:  # the pool is used up
-            rows, merits = highest(self.complete, -self.complete.scores.abs(), wanted, self.asked)
+            rows, merits = highest(self.complete, -(self.complete.scores - aim).abs(), wanted, self.asked)
         if len(rows) <= k:
             return rows
         points = learner.view.take(rows)
@@ -53,7 +58,7 @@ class State:
             return np.arange(min(k, self.count))
         wanted, settings = max(0, k - len(self.positives)), self.learner.settings
         # Only the top of a bounded pool can be trusted to be the top of the collection.
-        deep = self.learner.default and wanted > settings.pool_size // 3
+        deep = self.learner.default and wanted > settings.pool_size * 3 // 8
         scored = self.complete if deep and not within_pool else self.quick
         rows = highest(scored, scored.scores, wanted, self.labelled)[0]
         if within_pool and scored.rows is not None:
@@ -69,7 +74,7 @@ class State:
         return self.rank(self.count)[len(self.positives) : self.count - len(self.negatives)]
 
     def _explore(self, k: int) -> np.ndarray:
-        """With nothing relevant to go by, show each part of the collection in turn."""
+        """Show each part of the collection in turn."""
         landmarks = self._generator().permutation(self.learner.view.landmarks)
         rows = landmarks[absent(landmarks, self.asked)][:k]
         return np.append(rows, self._random(k - len(rows), np.append(self.asked, rows)))

@@ -57,7 +57,7 @@ class KernelSVM:
         weights: ArrayLike | Tensor | None = None,
         warm_start: bool = False,
     ) -> "KernelSVM":
-        """Labels above zero are relevant. A `warm_start` takes the first samples for those of the last fit."""
+        """Labels above zero are relevant. With `warm_start`, the first samples are those of the last fit."""
         points = Vectors(vectors).all(torch.float64)
         signs = (torch.as_tensor(labels).to(points) > 0).to(points) * 2 - 1
         costs = self.cost * (signs.abs() if weights is None else torch.as_tensor(weights).to(points))

@@ -1,0 +1,25 @@
+# Relevance feedback with simulated clicks, one search for each class and seed.
+_target_: retrieval.evaluation.feedback.evaluate_feedback
+features: backbone  # backbone, descriptor, model (the embeddings of trained=), or a list of them
+backbone: convnext_tiny
+images: unseen  # unseen: all that the model was not trained on; all; or train, query or database
+classes: null  # a list of names; null is every class that the model was not trained on
+least_relevant: 30  # a class with fewer images is left out
+seeds: 5
+methods: [default, paper, exhaustive]  # names in `options`
+protocols: [paper, one_positive]  # names in `starts`
+rounds: 25
+batch: 5
+top: 500
+wrong: 0.0  # the chance that a click is mistaken
+starts:
+  paper: {positives: 15, negatives: 5}
+  one_positive: {positives: 1, negatives: 0}
+options:  # of FeedbackSearch
+  default: {}
+  default_pool: {pool: true}
+  paper: {strategy: paper, neighbours: 100, projections: 20, tables: 30}
+  paper_raw: {strategy: paper, neighbours: 100, projections: 20, tables: 30, normalize: false}
+  exhaustive: {strategy: exhaustive}
+  exhaustive_raw: {strategy: exhaustive, normalize: false}
+  random: {strategy: random}

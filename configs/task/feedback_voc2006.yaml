@@ -1,0 +1,14 @@
+# @package _global_
+# The experiment of Gorisse, Cord and Precioso: all 5,304 images of VOC2006, with their descriptor as it is.
+# Their radius of 16 is in units that the paper does not give, so the pool takes 100 neighbours a positive.
+defaults:
+  - feedback@task
+  - override /data: voc2006
+  - _self_
+
+task:
+  features: descriptor
+  images: all
+  seeds: 10
+  methods: [paper_raw, exhaustive_raw, default]
+  protocols: [paper]

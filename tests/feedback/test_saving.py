@@ -1,0 +1,86 @@
+import json
+
+import numpy as np
+import pytest
+
+from retrieval import FeedbackSearch, InputError
+from retrieval.feedback import concept
+from retrieval.feedback.concept import Concept
+
+
+@pytest.mark.parametrize("options", [{}, {"pool": True, "pool_size": 256}, {"strategy": "paper"}])
+@pytest.mark.parametrize("dtype", ["<f2", ">f8", "i1"])
+def test_a_search_resumes_from_a_read_only_memory_map(clusters, teach, tmp_path, options, dtype):
+    vectors, truth = clusters(600)
+    vectors = (vectors * 10).astype(dtype)
+    np.save(tmp_path / "vectors.npy", vectors)
+    search = teach(FeedbackSearch(vectors, seed=5, **options), truth, rounds=3)
+    search.skip(search.suggest(1))
+    search.save(tmp_path / "search.json")
+    resumed = FeedbackSearch.load(tmp_path / "search.json", np.load(tmp_path / "vectors.npy", mmap_mode="r"))
+    for _ in range(3):
+        assert resumed.suggest(5).tolist() == search.suggest(5).tolist()
+        assert resumed.rank().tolist() == search.rank().tolist()
+        assert (resumed.undo(), search.undo()) == (True, True)
+
+
+@pytest.mark.parametrize("ids", [np.arange(300) * 7 + 2**60, np.array([f"é {x}.jpg" for x in range(300)])])
+def test_labels_follow_their_ids_and_outlive_their_items(clusters, tmp_path, ids):
+    (vectors, truth), path = clusters(300, noise=0.3), tmp_path / "search.json"
+    search = FeedbackSearch(vectors, ids=ids)
+    search.label(dict(zip(ids[:60], truth[:60], strict=True)))
+    search.save(path)
+    kept = np.random.default_rng(0).permutation(np.arange(5, 300))
+    resumed = FeedbackSearch.load(path, vectors[kept], ids=ids[kept].tolist())
+    assert set(resumed.rank(truth[kept].sum())) == set(ids[kept][truth[kept]])
+    resumed.save(path)
+    assert FeedbackSearch.load(path, vectors, ids=ids).rank().tolist() == search.rank().tolist()
+    with pytest.raises(InputError, match="Pass the ids"):
+        FeedbackSearch.load(path, vectors)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:-9], "damaged"),
+        (lambda text: "[]", "not a saved search"),
+        (lambda text: text.replace("[1, true]", '[1, "yes"]'), "damaged"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "version 2"),
+        (lambda text: json.dumps(json.loads(text) | {"dimensions": 4}), "4 dimensions"),
+    ],
+)
+def test_a_wrong_file_is_refused(tmp_path, change, message):
+    search, path = FeedbackSearch(np.eye(3)), tmp_path / "search.json"
+    search.label({1: True})
+    search.save(path)
+    path.write_text(change(path.read_text()))
+    with pytest.raises(InputError, match=message):
+        FeedbackSearch.load(path, np.eye(3))
+
+
+@pytest.mark.parametrize("options", [{}, {"strategy": "paper", "normalize": False}, {"kernel": "linear"}])
+def test_a_saved_concept_scores_other_items(clusters, teach, tmp_path, options):
+    vectors, truth = clusters(noise=0.4)
+    regions = np.stack([vectors, vectors[:, ::-1]], 1)
+    search = teach(FeedbackSearch(vectors[:800], regions=regions[:800], **options), truth[:800])
+    search.concept().save(tmp_path / "concept")
+    scores = Concept.load(tmp_path / "concept").score(vectors, regions)
+    np.testing.assert_allclose(scores[:800], search.scores(), atol=1e-4)
+    assert ((scores > 0) == truth)[800:].mean() > 0.95
+    assert set(search.predicted()) == set(np.flatnonzero(scores[:800] > 0)) - set(search.labels)
+
+
+def test_a_wrong_concept_is_refused(tmp_path, monkeypatch):
+    search, path = FeedbackSearch(np.eye(3)), tmp_path / "concept"
+    search.label({1: True})
+    with pytest.raises(InputError, match="Cannot read"):
+        Concept.load(path)
+    search.concept().save(path)
+    with pytest.raises(InputError, match="2 dimensions"):
+        Concept.load(path).score(np.eye(2))
+    monkeypatch.setattr(concept, "VERSION", 0)
+    with pytest.raises(InputError, match="version 1"):
+        Concept.load(path)
+    search.save(path)
+    with pytest.raises(InputError, match="not a saved concept"):
+        Concept.load(path)
