@@ -10,6 +10,7 @@ from retrieval.cli.info import info
 from retrieval.cli.inspect import inspect
 from retrieval.cli.propose import propose
 from retrieval.cli.search import search
+from retrieval.cli.serve import serve
 from retrieval.cli.teach import teach
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, index, search, teach, export, info, inspect, propose):
+for command in (demo, index, search, teach, serve, export, info, inspect, propose):
     app.command()(command)
 
 

@@ -1,0 +1,60 @@
+"""The application: the API under /api, and the page."""
+
+import mimetypes
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from retrieval.collection.photos import Collection
+from retrieval.collection.spreadsheet import as_unicode
+from retrieval.errors import InputError
+from retrieval.web.access import Access, Guard
+from retrieval.web.pictures import Pictures
+from retrieval.web.searching import picture_routes, search_routes
+from retrieval.web.teaching import teach_routes
+
+STATIC = Path(__file__).with_name("static")
+UPLOAD_LIMIT = 50 * 10**6
+
+# Windows may register .js as plain text, which browsers refuse as a module.
+mimetypes.add_type("text/javascript", ".js")
+
+
+def create_app(photos: Collection, access: Access | None = None, upload_limit: int = UPLOAD_LIMIT) -> FastAPI:
+    """`upload_limit` is the largest body of any request, in bytes."""
+    # FastAPI's own documentation pages would load their scripts from the network.
+    app = FastAPI(
+        title="retrieval", version="1", openapi_url="/api/openapi.json", docs_url=None, redoc_url=None
+    )
+    pictures = Pictures()
+    app.include_router(search_routes(photos, pictures, upload_limit), prefix="/api")
+    app.include_router(picture_routes(photos, pictures), prefix="/api")
+    app.include_router(teach_routes(photos, pictures), prefix="/api")
+    for path in ("/", "/search", "/teach"):
+        app.add_api_route(path, _page, methods=["GET", "HEAD"], include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    for kind in (InputError, OSError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _explain)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=upload_limit)
+    app.add_middleware(Guard, access=access or Access())
+    return app
+
+
+async def _page() -> Response:
+    return FileResponse(STATIC / "index.html")
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    status, message, headers = 400, str(error), None
+    if isinstance(error, HTTPException):
+        status, message, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, RequestValidationError):
+        message = " ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()[:3])
+    elif isinstance(error, OSError):
+        status, message = 500, f"The server cannot use {error.filename or 'its disk'}: {error.strerror}."
+    return JSONResponse({"error": as_unicode(message)}, status, headers)

@@ -1,0 +1,92 @@
+// A grid of pictures that take answers.
+
+import { address } from "./api.js";
+import { el, icon } from "./dom.js";
+import { dialog } from "./notices.js";
+import { frame } from "./tiles.js";
+
+const WORDS = { confirmed: "relevant", rejected: "not relevant", skipped: "skipped", none: "no answer" };
+
+export class AnswerGrid {
+  #tiles = new Map();
+  hits = [];
+
+  /** `answer(grid, hit, mark)` and `acceptUpTo(hit)` are called on clicks. Questions have no `acceptUpTo`. */
+  constructor(selector, session, answer, acceptUpTo) {
+    Object.assign(this, { node: el(selector), session, answer, acceptUpTo });
+  }
+
+  get tiles() {
+    return [...this.#tiles.values()];
+  }
+
+  get unanswered() {
+    return this.hits.filter((hit) => this.session.markOf(hit.id) === "none");
+  }
+
+  hitAt(node) {
+    return this.hits.find((hit) => this.#tiles.get(hit.id).contains(node));
+  }
+
+  focus(hit, preventScroll = false) {
+    this.#tiles.get(hit?.id)?.focus({ preventScroll });
+  }
+
+  enter(preventScroll = false) {
+    this.focus(this.unanswered[0] ?? this.hits[0], preventScroll);
+  }
+
+  /** Tiles that stay are reused, so that their pictures do not flicker. */
+  show(hits) {
+    const focused = this.hitAt(document.activeElement);
+    this.hits = hits;
+    this.#tiles = new Map(hits.map((hit) => [hit.id, this.#tiles.get(hit.id) ?? this.#tile(hit)]));
+    for (const hit of hits) {
+      const score = this.#tiles.get(hit.id).querySelector(".score");
+      if (score) score.textContent = hit.score?.toFixed(2) ?? "";
+    }
+    this.node.replaceChildren(...this.tiles);
+    this.paint();
+    this.focus(focused, true);
+  }
+
+  paint() {
+    const entry = this.unanswered[0] ?? this.hits[0]; // where Tab enters the grid
+    for (const hit of this.hits) {
+      const [tile, mark] = [this.#tiles.get(hit.id), this.session.markOf(hit.id)];
+      tile.tabIndex = hit === entry ? 0 : -1;
+      if (tile.dataset.mark === mark) continue;
+      tile.dataset.mark = mark;
+      tile.ariaLabel = `${hit.name}: ${WORDS[mark]}`;
+      for (const button of tile.querySelectorAll("[value]")) button.ariaPressed = button.value === mark;
+    }
+  }
+
+  #tile(hit) {
+    const isQuestion = !this.acceptUpTo;
+    const button = (picture, title, onclick, value) =>
+      el("button", { tabindex: -1, title, "aria-label": title, value, onclick }, icon(picture));
+    const choice = (picture, title, mark) =>
+      button(picture, title, () => this.answer(this, hit, this.session.markOf(hit.id) === mark ? "none" : mark), mark);
+    const picture = frame(hit, { urgent: isQuestion });
+    picture.onclick = () => enlarge(hit);
+    return el(
+      "div.tile",
+      { role: "group", title: hit.name, "data-id": hit.id },
+      picture,
+      !isQuestion && el("span.score"),
+      el(
+        "div.choices",
+        {},
+        choice("yes", "Relevant (Y)", "confirmed"),
+        choice("no", "Not relevant (N)", "rejected"),
+        isQuestion ? choice("skip", "Skip (S)", "skipped") : button("many", "Accept all up to here (Shift+Y)", () => this.acceptUpTo(hit)),
+      ),
+    );
+  }
+}
+
+export function enlarge(hit) {
+  const search = el("a", { href: address("/search", { id: hit.id }) }, "Search by this picture");
+  dialog(hit.name, frame(hit, { large: true }), el("footer", {}, el("span.name", {}, hit.path), search)).classList.add("viewer");
+}

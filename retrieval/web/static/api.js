@@ -1,0 +1,33 @@
+// Calls to the JSON API, and the bar that shows when one is under way.
+
+let running = 0;
+
+/** A path with a query string. Arrays repeat their key, and null is left out. */
+export function address(path, values = {}) {
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries(values)) {
+    for (const item of [value].flat()) if (item != null) query.append(name, item);
+  }
+  return query.size ? `${path}?${query}` : path;
+}
+
+async function call(path, query, options) {
+  document.body.classList.toggle("busy", ++running > 0);
+  try {
+    const response = await fetch(address(`/api${path}`, query), options).catch(() => {
+      throw new Error("The server does not answer. Is retrieval serve still running?");
+    });
+    const answer = await response.json().catch(() => null);
+    if (response.ok) return answer;
+    const message = answer?.error ?? `The server failed (${response.status}). Its terminal may say why.`;
+    throw Object.assign(new Error(message), { status: response.status });
+  } finally {
+    document.body.classList.toggle("busy", --running > 0);
+  }
+}
+
+export const get = (path, query) => call(path, query);
+export const remove = (path, query) => call(path, query, { method: "DELETE" });
+export const upload = (file) => call("/uploads", {}, { method: "POST", body: file });
+export const post = (path, query, body = {}) =>
+  call(path, query, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });

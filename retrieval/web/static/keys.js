@@ -1,0 +1,66 @@
+// The keyboard while teaching.
+
+import { enlarge } from "./answering.js";
+import { el } from "./dom.js";
+import { dialog } from "./notices.js";
+import { neighbour } from "./tiles.js";
+
+const MARKS = { y: "confirmed", n: "rejected", s: "skipped", backspace: "none", delete: "none" };
+const HELP = [
+  [["Y"], "Relevant"],
+  [["N"], "Not relevant"],
+  [["S"], "Skip: do not ask again"],
+  [["Backspace"], "Take the answer away"],
+  [["Enter"], "The remaining questions are not relevant"],
+  [["A"], "The remaining questions are relevant"],
+  [["Shift", "Y"], "Accept all results up to this one"],
+  [["U"], "Undo"],
+  [["R"], "Rank the results again"],
+  [["Space"], "Enlarge the picture"],
+  [["←", "↑", "↓", "→"], "Move"],
+  [["Q"], "Go between the questions and the results"],
+];
+
+export function showKeys() {
+  const row = ([keys, meaning]) => [el("dt", {}, keys.map((key) => el("kbd", {}, key))), el("dd", {}, meaning)];
+  dialog("Keys", el("dl.keys", {}, HELP.map(row)));
+}
+
+/** A key acts on the focused picture, or else on the first open question. */
+export function handleKey(event, room) {
+  const key = event.key.toLowerCase();
+  const open = document.querySelector("dialog[open]");
+  if (open?.matches(".viewer") && (key in MARKS || key === " ") && !event.repeat) {
+    open.close();
+    if (key === " ") return event.preventDefault();
+  } else if (open || event.altKey) return;
+  const { results, questions } = room;
+  const grid = results.hitAt(document.activeElement) ? results : questions;
+  const hit = grid.hitAt(document.activeElement) ?? questions.unanswered[0];
+  const onControl = event.target.matches("a, button") && !event.target.closest(".tile");
+  const actions = {
+    u: () => room.undo(),
+    a: () => room.answerRest("confirmed"),
+    r: () => room.rerank(),
+    q: () => (grid === results ? questions : results).enter(),
+    "?": showKeys,
+    enter: !onControl && grid === questions && (() => room.answerRest("rejected")),
+    " ": !onControl && hit && (() => enlarge(hit)),
+  };
+  let action = actions[key];
+  if (event.ctrlKey || event.metaKey) action = key === "z" && !event.shiftKey && actions.u;
+  else if (key === "y" && event.shiftKey && grid === results) action = () => room.acceptUpTo(hit);
+  else if (key in MARKS && hit) action = () => room.answer(grid, hit, MARKS[key], true);
+  else if (key.startsWith("arrow") && event.target.closest(".tile")) action = () => move(event, grid, room);
+  if (!action) return;
+  event.preventDefault();
+  // A key held down must not answer for pictures that nobody has looked at.
+  if (!event.repeat || key.startsWith("arrow")) action();
+}
+
+function move({ key, target }, grid, { results, questions }) {
+  const beyond = { ArrowUp: grid === questions && results, ArrowDown: grid === results && questions }[key];
+  const next = neighbour(target.closest(".tile"), key, grid.tiles);
+  if (next) next.focus();
+  else if (beyond) beyond.enter();
+}

@@ -1,0 +1,47 @@
+// The saved searches, and starting or deleting one.
+
+import { address, get, post, remove } from "./api.js";
+import { el, icon, iconButton, number } from "./dom.js";
+import { ask, emptyState } from "./notices.js";
+import { go, render } from "./router.js";
+import { frame } from "./tiles.js";
+
+/** `relevant` are ids to start from; `like` is an upload whose look-alikes are asked about first. */
+export function askForLesson({ relevant = [], like } = {}) {
+  const input = el("input", { name: "name", required: true, autofocus: true, autocomplete: "off", placeholder: "Such as: boats at sunset" });
+  ask("Teach a new search", el("label", {}, "What are you looking for?", input), "Start", async (form) => {
+    const { name } = await post("/lessons", {}, { name: form.get("name"), relevant });
+    go(address("/teach", { name, like }));
+  });
+}
+
+function askToDelete(name) {
+  const warning = el("p", {}, `“${name}” and all its labels will be gone for good. The photographs stay.`);
+  ask("Delete this search?", warning, "Delete", () => remove("/lesson", { name }).then(() => void render()));
+}
+
+function card({ name, error, confirmed, rejected, examples = [] }) {
+  const counts = error ?? `${number(confirmed)} relevant · ${number(rejected)} not relevant`;
+  return el(
+    "li.card",
+    {},
+    el(
+      "a",
+      { href: address("/teach", { name }) },
+      el("span.examples", {}, examples.length ? examples.map((image) => frame(image)) : icon(error ? "warning" : "teach")),
+      el("strong", {}, name),
+      el("span.counts", {}, counts),
+    ),
+    iconButton("bin", `Delete ${name}`, () => askToDelete(name)),
+  );
+}
+
+export async function lessonsView() {
+  const { lessons } = await get("/lessons");
+  const begin = el("button.primary", { onclick: () => askForLesson() }, icon("teach"), "New search");
+  const about = "Find anything, even what the model has no class for, by answering yes or no to a few pictures.";
+  const content = lessons.length
+    ? [el("header.heading", {}, el("h1", {}, "Taught searches"), el("p", {}, about), begin), el("ul.cards", {}, lessons.map(card))]
+    : el("div.invitation", {}, emptyState("teach", "Teach a search", `${about} It is quickest to open an example under Browse and start from there.`, begin));
+  return { title: "Teach", content: el("div.page", {}, content) };
+}

@@ -1,0 +1,62 @@
+// The entry point: the views, the theme, and the three ways to hand over a picture.
+
+import { address, get, upload } from "./api.js";
+import { browseView } from "./browse.js";
+import { el, fill, icon, iconButton } from "./dom.js";
+import { lessonsView } from "./lessons.js";
+import { clearNotices, complain } from "./notices.js";
+import { go, start } from "./router.js";
+import { searchView } from "./search.js";
+import { teachView } from "./teach.js";
+
+const root = document.documentElement;
+const chooser = document.getElementById("file");
+const curtain = document.getElementById("drop");
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = (root.dataset.theme || system) === "dark" ? "light" : "dark";
+  localStorage.theme = root.dataset.theme = theme === system ? "" : theme;
+}
+
+async function searchBy(file) {
+  try {
+    const limit = (await get("/collection")).upload_limit;
+    if (file.size > limit) throw new Error(`It is larger than the upload limit of ${limit / 1e6} MB.`);
+    const kept = await upload(file);
+    clearNotices();
+    go(address("/search", { upload: kept.upload }));
+  } catch (error) {
+    complain(`${file.name}: ${error.message}`);
+  }
+}
+
+chooser.addEventListener("change", () => {
+  if (chooser.files.length) searchBy(chooser.files[0]);
+  chooser.value = "";
+});
+addEventListener("paste", ({ clipboardData }) => clipboardData.files.length && searchBy(clipboardData.files[0]));
+addEventListener("dragover", (event) => {
+  if (!event.dataTransfer.types.includes("Files")) return;
+  event.preventDefault();
+  curtain.hidden = false;
+});
+curtain.addEventListener("dragleave", () => (curtain.hidden = true));
+addEventListener("drop", (event) => {
+  curtain.hidden = true;
+  if (!event.dataTransfer.files.length) return;
+  event.preventDefault();
+  searchBy(event.dataTransfer.files[0]);
+});
+
+root.dataset.theme = localStorage.theme ?? "";
+fill(
+  document.getElementById("tools"),
+  el("button", { onclick: () => chooser.click(), "aria-label": "Search by picture" }, icon("upload"), el("span", {}, "Search by picture")),
+  iconButton("theme", "Switch between light and dark", switchTheme),
+);
+start({
+  "/": browseView,
+  "/search": searchView,
+  "/teach": (context) => (context.query.has("name") ? teachView(context) : lessonsView(context)),
+});

@@ -1,0 +1,46 @@
+// The query picture, on which a box can be drawn with a mouse, pen or finger.
+
+import { el } from "./dom.js";
+import { frame, placeBox } from "./tiles.js";
+
+const LEAST_DRAG = 8; // screen pixels; anything less is a click
+
+/** `onbox` gets x0, y0, x1, y1 in pixels of the full image. Without it nothing can be drawn. */
+export function queryPicture(image, box, onbox) {
+  const selection = el("span.selection", { hidden: true });
+  const objects = el("span.objects");
+  const node = frame(image, { large: true }, selection, objects);
+  const surface = node.firstChild;
+  function select(corners) {
+    selection.hidden = !corners;
+    if (corners) placeBox(selection, corners, image.size);
+  }
+  if (!onbox) return { node, objects };
+
+  let start = null;
+  function point({ clientX, clientY }) {
+    const { left, top, width, height } = surface.getBoundingClientRect();
+    const shares = [(clientX - left) / width, (clientY - top) / height];
+    return shares.map((share, axis) => Math.round(Math.min(1, Math.max(0, share)) * image.size[axis]));
+  }
+  function dragged(event) {
+    const [[ax, ay], [bx, by]] = [point(start), point(event)];
+    const far = Math.min(Math.abs(event.clientX - start.clientX), Math.abs(event.clientY - start.clientY)) >= LEAST_DRAG;
+    return far && ax !== bx && ay !== by ? [Math.min(ax, bx), Math.min(ay, by), Math.max(ax, bx), Math.max(ay, by)] : null;
+  }
+  surface.classList.add("drawable");
+  surface.onpointerdown = (event) => {
+    if (event.button !== 0) return;
+    start = event;
+    surface.setPointerCapture(event.pointerId);
+  };
+  surface.onpointermove = (event) => start && select(dragged(event) ?? box);
+  surface.onpointerup = (event) => {
+    const drawn = start && dragged(event);
+    start = null;
+    if (drawn) onbox(drawn);
+  };
+  surface.onpointercancel = () => ((start = null), select(box));
+  select(box);
+  return { node, objects };
+}

@@ -1,0 +1,91 @@
+// Pictures with their boxes, the grids that hold them, and moving through a grid.
+
+import { address } from "./api.js";
+import { el, icon, percent } from "./dom.js";
+import { complain } from "./notices.js";
+
+const ratioOf = (image) => (image.size ? image.size[0] / image.size[1] : 4 / 3);
+
+export function placeBox(node, [x0, y0, x1, y1], [width, height]) {
+  node.style.inset = [y0 / height, 1 - x1 / width, 1 - y1 / height, x0 / width]
+    .map((share) => `${100 * Math.max(0, share)}%`)
+    .join(" ");
+  return node;
+}
+
+/** Each class keeps one colour everywhere: hues a golden angle apart, in the order of the classes. */
+export const hueOf = (collection, name) =>
+  (85 + 137.5 * collection.classes.findIndex((entry) => entry.class === name)) % 360;
+
+export const objectBox = (found, size, hue) =>
+  placeBox(el("span.box", { "--hue": hue }, el("span", {}, `${found.class} ${percent(found.probability)}`)), found.box, size);
+
+/** The picture at its own shape, centred in a frame. Boxes among `overlays` line up with it. */
+export function frame(image, { large = false, urgent = false } = {}, ...overlays) {
+  const onerror = () => node.replaceChildren(el("span.missing", {}, icon("picture"), "No picture"));
+  const picture = el("img", {
+    loading: large || urgent ? "eager" : "lazy",
+    fetchpriority: large || urgent ? "high" : "low",
+    src: large ? image.picture : image.thumbnail,
+    alt: "",
+    draggable: "false",
+    onerror,
+  });
+  const node = el("span.frame", { "--ratio": ratioOf(image) }, el("span.picture", {}, picture, overlays));
+  return node;
+}
+
+/** A result that starts a search when clicked. */
+export function hitTile(hit, { score, hue } = {}) {
+  const boxed = hue != null && hit.box && hit.size;
+  return el(
+    "a.tile",
+    {
+      href: address("/search", { id: hit.id }),
+      title: hit.name,
+      "data-id": hit.id,
+      "--frame": Math.min(2, Math.max(0.7, ratioOf(hit))),
+    },
+    frame(hit, {}, boxed && placeBox(el("span.box", { "--hue": hue }), hit.box, hit.size)),
+    el("span.caption", {}, el("span.name", {}, hit.name), score && el("span.score", {}, score)),
+  );
+}
+
+/** `extend` adds a page and says whether there may be another. It runs as `end` scrolls into sight. */
+export function pager(extend, signal, margin = "600px") {
+  let loading = null;
+  const end = el("div.end");
+  const watcher = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && more(), { rootMargin: margin });
+  const watch = () => (watcher.disconnect(), signal.aborted || watcher.observe(end));
+  const more = () =>
+    (loading ??= extend()
+      .then((unfinished) => (unfinished && watch(), unfinished))
+      .catch((error) => void complain(error.message))
+      .finally(() => (loading = null)));
+  signal.addEventListener("abort", watch);
+  watch();
+  return { end, more, watch };
+}
+
+/** The tile that an arrow key leads to, by where the tiles lie on the screen. */
+export function neighbour(tile, key, tiles) {
+  const place = tiles.indexOf(tile);
+  if (key === "ArrowLeft" || key === "ArrowRight") return tiles[place + (key === "ArrowLeft" ? -1 : 1)];
+  const from = tile.getBoundingClientRect();
+  const ahead = key === "ArrowUp" ? tiles.slice(0, place).reverse() : tiles.slice(place + 1);
+  let row, best, least = Infinity;
+  for (const other of ahead) {
+    const to = other.getBoundingClientRect();
+    if (Math.abs(to.top - from.top) < 2) continue;
+    if (Math.abs(to.top - (row ??= to.top)) >= 2) break;
+    const distance = Math.abs(to.left + to.right - from.left - from.right);
+    if (distance < least) [best, least] = [other, distance];
+  }
+  return best;
+}
+
+export function moveByArrows(event) {
+  if (!event.key.startsWith("Arrow") || event.altKey || event.metaKey || !event.target.matches(".tile")) return;
+  event.preventDefault();
+  neighbour(event.target, event.key, [...event.currentTarget.querySelectorAll(".tile")])?.focus();
+}
