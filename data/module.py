@@ -49,7 +49,12 @@ class Batcher:
             inputs = torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2)
         labels = torch.from_numpy(self.dataset.labels[chosen]).float()
         found, present = labels.topk(max(1, int(labels.sum(1).max())))
-        targets = Targets(labels, present.where(found > 0, -1), _padded(boxes, 0), _padded(box_labels, -1))
+        all_boxed = all(
+            set(np.flatnonzero(self.dataset.labels[row])) <= set(own)
+            for row, own in zip(rows, box_labels, strict=True)
+        )
+        objects = _padded(boxes, 0), _padded(box_labels, -1)
+        targets = Targets(labels, present.where(found > 0, -1), *objects, all_boxed)
         return Batch(torch.from_numpy(chosen), inputs, targets)
 
     def augmented(self, rows: Sequence[int]) -> Batch:

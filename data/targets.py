@@ -10,3 +10,4 @@ class Targets(NamedTuple):
     present: Tensor  # (batch, most labels of an image): the same as class numbers; -1 marks padding
     boxes: Tensor  # (batch, objects, 4), as fractions of the image
     box_labels: Tensor  # (batch, objects); -1 marks padding
+    all_boxed: bool  # whether every label has a box; known on the host, so that no step waits to ask

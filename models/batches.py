@@ -47,7 +47,7 @@ def _in_threads(
     work: Callable[[slice], Result], batches: list[slice], workers: int, threads: int
 ) -> Iterator[Result]:
     def start_worker() -> None:
-        torch.get_num_threads()  # A thread's first call applies the process's default over any earlier setting.
+        torch.get_num_threads()  # A thread's first call would undo any earlier setting.
         torch.set_num_threads(threads // workers)
 
     pending: deque[Future[Result]] = deque()

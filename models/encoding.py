@@ -21,6 +21,7 @@ class Encoding:
     category_codes: np.ndarray  # (n, classes, bytes) uint8; no bytes for a whole-image baseline
     codes_by_bits: dict[int, np.ndarray]  # the semantic codes at each trained length
     ranking_codes: np.ndarray  # (n, bytes) uint8
+    regions: np.ndarray | None = None  # (n, classes, width) float16, on request: the rows of the fused matrix
 
     @property
     def semantic_codes(self) -> np.ndarray:
@@ -30,13 +31,17 @@ class Encoding:
     def __len__(self) -> int:
         return len(self.probabilities)
 
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
     def __getitem__(self, rows: slice | np.ndarray | list[int]) -> "Encoding":
-        arrays = {name: value[rows] for name, value in vars(self).items() if name != "codes_by_bits"}
+        arrays = {name: value[rows] for name, value in self._arrays().items()}
         return Encoding(**arrays, codes_by_bits={b: codes[rows] for b, codes in self.codes_by_bits.items()})
 
     @staticmethod
     def concatenate(parts: Sequence["Encoding"]) -> "Encoding":
-        names = [name for name in vars(parts[0]) if name != "codes_by_bits"]
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        arrays = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._arrays()
+        }
         codes = {b: np.concatenate([part.codes_by_bits[b] for part in parts]) for b in parts[0].codes_by_bits}
         return Encoding(**arrays, codes_by_bits=codes)

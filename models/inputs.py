@@ -27,7 +27,8 @@ def square_of(picture: Picture, side: int, box: np.ndarray | None = None) -> tup
         pixels = np.asarray(picture)
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
             raise InputError(
-                f"An image must be a path or a (height, width, 3) uint8 array, not {pixels.shape} {pixels.dtype}."
+                "An image must be a path or a (height, width, 3) uint8 array, "
+                f"not {pixels.shape} {pixels.dtype}."
             )
         size = pixels.shape[1], pixels.shape[0]
         frame = (0, 0, *size) if box is None else _inside(box, size)

@@ -60,7 +60,8 @@ class HashingModule(LightningModule):
         rows, logits = (torch.cat(parts) for parts in zip(*self._validated, strict=True))
         self._validated.clear()
         if self.trainer.world_size > 1:
-            rows, logits = (self.all_gather(part).flatten(0, 1) for part in (rows, logits))  # type: ignore[union-attr]
+            gather = self.trainer.strategy.all_gather
+            rows, logits = gather(rows).flatten(0, 1), gather(logits).flatten(0, 1)
         # By row, since distributed validation pads with duplicates.
         held = torch.from_numpy(self.schedule.held).to(rows.device)
         self.held_logits[torch.searchsorted(held, rows)] = logits.float()

@@ -83,12 +83,14 @@ class SharedLabelRanking(Ranking):
         groups = np.argsort(np.argsort(-probabilities.mean(0))) % min(bits // 8, classes)
         ranking = cls(groups, np.empty((CENTROIDS, classes), np.float32))
         for members in ranking._members:
-            ranking.centroids[:, members] = _k_means(_spread(probabilities[:, members]), rng) ** (1 / _POWER)
+            ranking.centroids[:, members] = _k_means(probabilities[:, members], rng)
         return ranking
 
     def encode(self, probabilities: np.ndarray, semantic_codes: np.ndarray) -> np.ndarray:
-        points, centres = _spread(probabilities), _spread(self.centroids)
-        return np.stack([_nearest(points[:, m], centres[:, m]) for m in self._members], 1).astype(np.uint8)
+        nearest = [
+            _nearest(probabilities[:, members], self.centroids[:, members]) for members in self._members
+        ]
+        return np.stack(nearest, 1).astype(np.uint8)
 
     def tables(self, queries: Encoding) -> np.ndarray:
         return self.tables_for(queries.probabilities)
@@ -105,14 +107,6 @@ class SharedLabelRanking(Ranking):
 
 def load_ranking(arrays: Mapping[str, np.ndarray]) -> Ranking:
     return SharedLabelRanking(arrays["groups"], arrays["centroids"]) if arrays else Ranking()
-
-
-# Small probabilities decide the order of most of a ranking, so distances are taken between their roots.
-_POWER = 0.5
-
-
-def _spread(probabilities: np.ndarray) -> np.ndarray:
-    return probabilities**_POWER
 
 
 def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:

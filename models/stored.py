@@ -54,7 +54,8 @@ def read_description(folder: Path) -> Description:
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or does not describe a model ({error}).") from None
     raise InputError(
-        f"{folder} has model format {version}, and this release reads {FORMAT_VERSION}. Upgrade multilabel-retrieval."
+        f"{folder} has model format {version}, and this release reads {FORMAT_VERSION}. "
+        "Upgrade multilabel-retrieval."
     )
 
 

@@ -15,7 +15,6 @@ from retrieval.models.devices import choose_device
 from retrieval.models.encoding import Encoding, pack_codes
 from retrieval.models.inputs import Frame, Picture, square_of
 from retrieval.models.network.head import Features, Outputs
-from retrieval.models.network.layers import EMBEDDING_WIDTH
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import Ranking, load_ranking
 from retrieval.models.stored import SHIPPED, read_arrays, read_description, write_model
@@ -54,7 +53,7 @@ class Model:
         network.load_own_state({name: torch.from_numpy(array) for name, array in weights.items()})
         if network.backbone.digest != description.backbone_digest:
             raise InputError(
-                f"{folder} was trained on other weights of {description.backbone} than those downloaded here. "
+                f"{folder} was trained on other weights of {description.backbone} than those here. "
                 "Copy the Hugging Face cache of the machine that trained it, or train again."
             )
         digests = (f"{digest:016x}" for digest in training["digests"].tolist())
@@ -92,21 +91,22 @@ class Model:
         cache: bool = False,
         skipped: list[ImageError] | None = None,
         progress: bool = False,
+        regions: bool = False,
     ) -> Encoding:
         """Encode paths or (height, width, 3) uint8 arrays.
 
         `boxes` (images, 4), in pixels, encodes that region of each image alone. `cache` keeps the features
         of whole image files on disk. A file that cannot be read raises ImageError; given a list as
-        `skipped`, its error goes there instead and it gets no row.
+        `skipped`, its error goes there instead and it gets no row. `regions` keeps the fused matrix too.
         """
         single = isinstance(images, str | Path) or (
             isinstance(images, np.ndarray) and images.ndim in (2, 3) and images.dtype.kind in "uif"
         )
         pictures: list = [images] if single else list(images)  # type: ignore[arg-type]
-        regions = [None] * len(pictures) if boxes is None else np.atleast_2d(np.asarray(boxes, float))
-        if boxes is not None and np.shape(regions) != (len(pictures), 4):
+        crops = [None] * len(pictures) if boxes is None else np.atleast_2d(np.asarray(boxes, float))
+        if boxes is not None and np.shape(crops) != (len(pictures), 4):
             raise InputError(
-                f"boxes must be ({len(pictures)}, 4), one for each image, not {np.shape(regions)}."
+                f"boxes must be ({len(pictures)}, 4), one for each image, not {np.shape(crops)}."
             )
         store = None
         if cache and boxes is None and all(isinstance(picture, str | Path) for picture in pictures):
@@ -114,7 +114,7 @@ class Model:
 
         def encode_batch(rows: slice) -> tuple[Outputs | None, list[Frame], list[ImageError]]:
             if store is None:
-                features, frames, errors = self._extract(pictures[rows], list(regions[rows]))
+                features, frames, errors = self._extract(pictures[rows], list(crops[rows]))
             else:
                 features, frames, errors = self._recall(pictures[rows], store)
             return features and Outputs(*(part.cpu() for part in self.network.head(features))), frames, errors
@@ -127,20 +127,22 @@ class Model:
             if skipped is not None:
                 skipped += errors
             if outputs:
-                parts.append(self._package(outputs, frames))
-        return Encoding.concatenate(parts or [self._package(self._no_outputs(), [])])
+                parts.append(self._package(outputs, frames, regions))
+        if not parts:  # A blank image gives the widths of the empty arrays.
+            return self.encode(np.zeros((1, 1, 3), np.uint8), regions=regions)[:0]
+        return Encoding.concatenate(parts)
 
     def similarity(self, queries: Encoding, ranking_codes: np.ndarray) -> np.ndarray:
         """The default ranking, (queries, items): higher is closer."""
         return self.ranking.similarity(queries, ranking_codes)
 
     def _extract(
-        self, pictures: Sequence[Picture], regions: Sequence[np.ndarray | None]
+        self, pictures: Sequence[Picture], crops: Sequence[np.ndarray | None]
     ) -> tuple[Features | None, list[Frame], list[ImageError]]:
         squares, frames, errors = [], [], []
-        for picture, region in zip(pictures, regions, strict=True):
+        for picture, crop in zip(pictures, crops, strict=True):
             try:
-                square, frame = square_of(picture, self.network.backbone.side, region)
+                square, frame = square_of(picture, self.network.backbone.side, crop)
             except ImageError as error:
                 errors.append(error)
             else:
@@ -157,13 +159,7 @@ class Model:
         errors = [result for result in results if isinstance(result, ImageError)]
         return features, [(0, 0, *image.size) for image in known], errors
 
-    def _no_outputs(self) -> Outputs:
-        shape = self.network.head.shape
-        sizes = (shape.classes,), (shape.classes, 4), (min(shape.pooled_width, EMBEDDING_WIDTH),)
-        codes = (shape.classes, shape.category_bits), (sum(shape.lengths),)
-        return Outputs(*(torch.empty(0, *size) for size in (*sizes, *codes)))
-
-    def _package(self, outputs: Outputs, frames: list[Frame]) -> Encoding:
+    def _package(self, outputs: Outputs, frames: list[Frame], regions: bool) -> Encoding:
         lengths = self.network.head.shape.lengths
         codes = {
             n: pack_codes(code.numpy())
@@ -178,4 +174,5 @@ class Model:
             category_codes=pack_codes(outputs.category.numpy()),
             codes_by_bits=codes,
             ranking_codes=self.ranking.encode(probabilities, codes[self.bits]),
+            regions=outputs.regions.half().numpy() if regions else None,
         )

@@ -1,4 +1,4 @@
-"""A training run's folder: what it is for, and the checkpoint from which it resumes."""
+"""A training run's folder: what it is for, the checkpoint from which it resumes, and its progress."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Callback, Checkpoint
 from pytorch_lightning.utilities import rank_zero_only
 
 from retrieval.data.dataset import Dataset
@@ -75,6 +75,14 @@ class _EveryEpoch(Checkpoint):
         trainer.save_checkpoint(unfinished, weights_only=False)
         if trainer.is_global_zero:
             unfinished.replace(self.path)
+
+
+class EpochLines(Callback):
+    """Progress as one line an epoch."""
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        shown = ", ".join(f"{name} {value:.3f}" for name, value in trainer.progress_bar_metrics.items())
+        module.print(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}: {shown}", flush=True)
 
 
 def _identity(cfg: DictConfig, dataset: Dataset) -> str:

@@ -1,6 +1,7 @@
 """A training run: wires the data, the network and the trainer, and writes the model."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,7 +29,7 @@ from retrieval.models.network.head import Features
 from retrieval.models.network.pipeline import Network
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.models.trained import Model
-from retrieval.runs import RunFolder
+from retrieval.runs import EpochLines, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,7 @@ def train(cfg: DictConfig, dataset: Dataset | None = None) -> Model:
         )
         module.prepare(data)
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+        log.info("Calibrating and fitting the codes")
         ranking = module.to(trainer.strategy.root_device).finish(data)
         model = Model(
             network.requires_grad_(False), dataset.classes, ranking, (image.digest for image in known)
@@ -140,12 +142,15 @@ def _trainer(cfg: DictConfig, run: RunFolder, schedule: Schedule, device: torch.
         options["precision"] = "bf16-mixed" if has_fast_bfloat16(device) else "32-true"
     if device.type == "cuda" and device.index is not None:
         options["devices"] = [device.index]
+    # A bar that redraws itself is noise in a file or a pipe.
+    in_lines = options["enable_progress_bar"] and not sys.stdout.isatty()
+    options["enable_progress_bar"] &= not in_lines
     table = CSVLogger(run.folder, "logs")
     return Trainer(
         accelerator=device.type,
         max_epochs=schedule.epochs,
         logger=[table, TensorBoardLogger(run.folder, "logs", table.version, default_hp_metric=False)],
-        callbacks=[run.checkpointer()],
+        callbacks=[run.checkpointer(), *([EpochLines()] if in_lines else [])],
         reload_dataloaders_every_n_epochs=1,
         limit_val_batches=1.0 if len(schedule.held) else 0,
         num_sanity_val_steps=0,

@@ -6,7 +6,7 @@ name: default
 use_boxes: true
 
 proposals:
-  method: heuristic  # learned, heuristic or grid
+  method: learned  # learned, heuristic or grid
   n: 48
 
 head:
@@ -22,6 +22,6 @@ head:
   triplet_steps: 200
 
 fit:
-  epochs: 8
+  epochs: 11
   batch_size: 32
   final_epochs: 3

@@ -9,7 +9,7 @@ from retrieval.models.losses.labels import softmax_label_loss
 
 
 def hash_centres(classes: int, bits: int) -> Tensor:
-    """(classes, bits) of ±1: Hadamard rows and their negatives where there are enough, else balanced draws."""
+    """(classes, bits) of ±1: Hadamard rows and their negatives if there are enough, else random rows."""
     if bits & (bits - 1) == 0 and classes <= 2 * bits:
         rows = torch.from_numpy(hadamard(bits)).float()
         return torch.cat([rows, -rows])[:classes]

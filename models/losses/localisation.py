@@ -7,18 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from retrieval.models.network.pooling import coverage
+from retrieval.models.network.pooling import cell_coverage
 from retrieval.models.proposals.boxes import sizes, take
 
 ACTIVATION_CUT = 0.35
 TARGET_SHARPNESS = 12
 REFINED_OVERLAP = 0.3
-
-
-def cell_coverage(boxes: Tensor, rows: int, columns: int) -> Tensor:
-    """The share of each cell that (..., 4) boxes cover: (..., cells)."""
-    down, across = coverage(boxes, rows, columns)
-    return (down[..., :, None] * across[..., None, :]).flatten(-2)
 
 
 def _stretch(maps: Tensor) -> Tensor:

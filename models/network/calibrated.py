@@ -10,8 +10,8 @@ UNSEEN_COPIES_OF = 12_000  # About this many simulated images are enough to fit 
 
 
 class CalibratedHead(Head):
-    def __init__(self, shape: Shape, descriptor_width: int) -> None:
-        super().__init__(shape, descriptor_width)
+    def __init__(self, shape: Shape, dropout: float) -> None:
+        super().__init__(shape, dropout)
         self.calibration = Calibration(shape.classes)
 
     def probabilities(self, logits: Tensor) -> Tensor:

@@ -62,8 +62,8 @@ def as_if_unseen(
     """`count` copies of training images' logits, made as unsure as those of held-out images.
 
     A head is too sure of what it has memorised, and codes fitted to that fail on new images. Positives and
-    negatives each keep their noisy order, and so the confusions between classes, but take the held-out values.
-    Row i copies image i modulo their number.
+    negatives each keep their noisy order, and so the confusions between classes, but take the held-out
+    values. Row i copies image i modulo their number.
     """
     rows = torch.arange(count, device=logits.device) % len(logits)
     noisy, labels = logits[rows] + 1.5 * torch.randn_like(logits[rows]), labels[rows]

@@ -1,4 +1,4 @@
-"""The layers that turn the fused matrix into bits. They are fitted once the recognition layers are trained."""
+"""The layers that turn the fused matrix into bits, fitted once the recognition layers are trained."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,11 @@ from torch.nn import functional
 from retrieval.models.losses.ranking import smooth_hamming_ranking
 from retrieval.models.losses.triplets import squared_distances, weighted_hinge
 from retrieval.models.network.layers import iterative_quantisation
+
+ITQ_MEMBERS = 512
+ANCHORS = 24  # members of each class in a step
+IMPOSTORS = 128  # the likeliest false entries of each class
+LIKENESS_SCALE, DISTANCE_SCALE = 8, 0.7  # of the two softmaxes that the appearance term compares
 
 
 @torch.enable_grad()
@@ -29,7 +34,7 @@ def _soft_bits(values: Tensor, progress: float) -> Tensor:
 
 
 class SemanticCoder(nn.Module):
-    """Class probabilities to a code of each length, whose Hamming ranking has the best expected AP and NDCG."""
+    """Class probabilities to a code of each length, fitted for the expected AP and NDCG of its ranking."""
 
     def __init__(self, classes: int, lengths: tuple[int, ...], width: int = 192) -> None:
         super().__init__()
@@ -99,48 +104,48 @@ class CategoryCoder(nn.Module):
         return self._codes(self._centred(appearances.transpose(0, 1)), probabilities.T).transpose(0, 1)
 
     def fit(self, appearances: Tensor, labels: Tensor, unseen: Tensor, steps: int) -> None:
-        """Start from ITQ on each class's members, then part them from the others by triplets.
+        """Start from ITQ on each class's members, then part them by triplets from its likely false entries.
 
         Triplets alone would give all members one code, so a second term keeps their order of likeness.
         Row i of the `unseen` probabilities belongs to image i modulo their number.
         """
-        classes, width, bits = self.weights.shape
+        classes, bits = len(self.weights), self.weights.shape[-1]
         column = torch.arange(classes, device=labels.device)[:, None]
         members_first = (labels.T + torch.rand_like(labels.T) / 2).argsort(1, descending=True)
-        sizes = labels.sum(0).long()[:, None]
+        self._start_from_itq(appearances, labels, members_first[:, :ITQ_MEMBERS])
 
-        def draw(start: Tensor | int, among: Tensor, count: int) -> Tensor:
-            places = start + (torch.rand(classes, count, device=labels.device) * among).long()
-            return members_first.gather(1, places.clamp(max=len(labels) - 1))
-
-        sample = appearances[members_first[:, :512], column].float()
-        is_member = labels[members_first[:, :512], column][..., None]
-        self.centres.copy_(
-            (functional.normalize(sample, dim=-1) * is_member).sum(1, True) / (is_member.sum(1, True) + 1)
-        )
-        # A little of every image gives a rare class as many directions as it has bits.
-        anyone = appearances[draw(0, torch.full_like(sizes, len(labels)), width), column].float()
-        spread = torch.cat([self._centred(sample) * is_member, 0.2 * self._centred(anyone)], 1)
-        self.weights.copy_(iterative_quantisation(spread, bits, rounds=20) * bits**0.5)
-
-        members = 24
-        others = 1 - torch.eye(members, device=labels.device)
-        trainable = ((sizes > 0) & (sizes < len(labels))).float()[..., None, None]
+        copies, sizes = len(unseen) // len(labels), labels.sum(0).long()[:, None]
+        impostors = (unseen - labels.repeat(copies, 1)).T.topk(min(IMPOSTORS, len(unseen))).indices
+        others = 1 - torch.eye(ANCHORS, device=labels.device)
 
         def loss_at(progress: float) -> Tensor:
-            rows = torch.cat([draw(0, sizes, members), draw(sizes, len(labels) - sizes, 12)], 1)
-            copies = torch.randint_like(rows, len(unseen) // len(labels))
-            centred = self._centred(appearances[rows, column].float())
-            codes = _soft_bits(self._codes(centred, unseen[rows + copies * len(labels), column]), progress)
+            members = members_first.gather(
+                1, (torch.rand(classes, ANCHORS, device=labels.device) * sizes).long()
+            )
+            negatives = impostors[:, torch.randint(impostors.shape[1], (ANCHORS // 2,))]
+            rows = torch.cat([members + len(labels) * torch.randint_like(members, copies), negatives], 1)
+            centred = self._centred(appearances[rows % len(labels), column])
+            codes = _soft_bits(self._codes(centred, unseen[rows, column]), progress)
             # Scaled so that the margin of 1 is an eighth of the bits.
-            distances = squared_distances(codes[:, :members], codes) * (2 / bits)
-            weights = (trainable * others[..., None]).expand(-1, -1, -1, rows.shape[1] - members)
-            triplets = weighted_hinge(distances[..., :members], distances[..., members:], weights)
-            alike = (LIKE * centred[:, :members] @ centred[:, :members].mT - 1e4 * (1 - others)).softmax(-1)
-            order = (-SHARP * distances[..., :members] - 1e4 * (1 - others)).log_softmax(-1)
-            return TRIP * triplets - (alike * order).sum(-1).mean()
+            distances = squared_distances(codes[:, :ANCHORS], codes) * (2 / bits)
+            among, beyond = distances[..., :ANCHORS], distances[..., ANCHORS:]
+            usable = (1 - labels[negatives % len(labels), column]) * (sizes > 0)
+            triplets = weighted_hinge(among, beyond, others[..., None] * usable[:, None, None])
+            likeness = LIKENESS_SCALE * centred[:, :ANCHORS] @ centred[:, :ANCHORS].mT
+            wanted = likeness.masked_fill(others == 0, -1e4).softmax(-1)
+            order = (-DISTANCE_SCALE * among).masked_fill(others == 0, -1e4).log_softmax(-1)
+            return triplets - (wanted * order).sum(-1).mean()
 
-        _minimise(self, loss_at, steps, rate=RATE)
+        _minimise(self, loss_at, steps, rate=6e-2)
 
-
-LIKE, SHARP, TRIP, RATE = 8, 1.5, 1.0, 3e-2
+    def _start_from_itq(self, appearances: Tensor, labels: Tensor, rows: Tensor) -> None:
+        """`rows` (classes, images) list each class's members, then whatever fills the rest."""
+        classes, width, bits = self.weights.shape
+        column = torch.arange(classes, device=labels.device)[:, None]
+        sample, is_member = appearances[rows, column], labels[rows, column][..., None]
+        total = (functional.normalize(sample, dim=-1) * is_member).sum(1, keepdim=True)
+        self.centres.copy_(total / (is_member.sum(1, keepdim=True) + 1))
+        # A little of any image gives a rare class as many directions as it has bits.
+        anyone = appearances[torch.randint(len(labels), (classes, width), device=labels.device), column]
+        spread = torch.cat([self._centred(sample) * is_member, 0.2 * self._centred(anyone)], 1)
+        self.weights.copy_(iterative_quantisation(spread, bits, rounds=20) * bits**0.5)

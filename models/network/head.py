@@ -35,6 +35,7 @@ class Outputs(NamedTuple):
     embeddings: Tensor  # (batch, width)
     category: Tensor  # (batch, classes, category bits)
     semantic: Tensor  # (batch, sum of the lengths): one code after another
+    regions: Tensor  # (batch, classes, width): how each class's region looks; width 0 if the head cannot say
 
 
 class Evidence(NamedTuple):
@@ -42,7 +43,7 @@ class Evidence(NamedTuple):
 
     logits: Tensor  # (batch, classes)
     descriptors: Tensor  # (batch, width): the frozen features that embeddings are made from
-    appearances: Tensor  # (batch, classes, width): of each class's region; width 0 where there is none
+    appearances: Tensor  # (batch, classes, width): the fused matrix; width 0 where there is none
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,12 @@ class Head(nn.Module):
     ranks_by_probability = False  # whether its default ranking is the chance of a shared label
     thresholds: Tensor  # (classes,): a class is found above its threshold
 
-    def __init__(self, shape: Shape, descriptor_width: int) -> None:
+    def __init__(self, shape: Shape, dropout: float) -> None:
         super().__init__()
-        self.shape = shape
-        self.embedder = Embedder(descriptor_width)
+        if not 0 <= dropout < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
+        self.shape, self.dropout = shape, dropout
+        self.embedder = Embedder(shape.pooled_width)
         self.register_buffer("thresholds", torch.full((shape.classes,), 0.5))
 
     def prepare(self, features: Features, labels: Tensor) -> None:

@@ -18,8 +18,8 @@ class PaperHead(Head):
     def __init__(
         self, shape: Shape, channels: int, levels: list[int], threshold: float, dropout: float
     ) -> None:
-        super().__init__(shape, shape.pooled_width)
-        self.levels, self.dropout = tuple(levels), dropout
+        super().__init__(shape, dropout)
+        self.levels = tuple(levels)
         width = channels * sum(level**2 for level in levels)
         self.standardise = Standardiser(shape.coarse_width)
         self.reduce = nn.Linear(shape.coarse_width, channels)
@@ -53,7 +53,12 @@ class PaperHead(Head):
 
     def evidence(self, features: Features) -> Evidence:
         scores, fused = self._score_and_fuse(features)
-        return Evidence(cross_hypothesis_max(scores, features.valid), features.pooled, fused[..., :0])
+        return Evidence(cross_hypothesis_max(scores, features.valid), features.pooled, fused)
+
+    def finish(self, evidence: Evidence, labels: Tensor, held_logits: Tensor, held_labels: Tensor) -> Tensor:
+        # Triplets see only differences and so leave the bias free. This one balances each bit.
+        self.semantic.bias.sub_(self.semantic(evidence.appearances.flatten(1).mean(0)))
+        return super().finish(evidence, labels, held_logits, held_labels)
 
     def forward(self, features: Features) -> Outputs:
         scores, fused = self._score_and_fuse(features)
@@ -64,4 +69,5 @@ class PaperHead(Head):
             embeddings=self.embedder(features.pooled),
             category=fused,
             semantic=self.semantic(fused.flatten(1)),
+            regions=fused,
         )

@@ -23,7 +23,7 @@ def pyramid_max(maps: Tensor, boxes: Tensor, levels: tuple[int, ...]) -> Tensor:
     return torch.cat(bins, 1).unflatten(0, boxes.shape[:2])
 
 
-def coverage(boxes: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
+def _line_coverage(boxes: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
     """How much of each row and each column of cells lies in (..., 4) boxes: (..., rows), (..., columns)."""
 
     def along(start: Tensor, end: Tensor, count: int) -> Tensor:
@@ -33,6 +33,22 @@ def coverage(boxes: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
     return along(boxes[..., 1], boxes[..., 3], rows), along(boxes[..., 0], boxes[..., 2], columns)
 
 
+def _outer(down: Tensor, across: Tensor) -> Tensor:
+    """(..., rows) and (..., columns) give their (..., cells) products.
+
+    Spreading each by a matrix product is several times as fast as broadcasting over so short an axis.
+    """
+    rows, columns = (
+        torch.eye(part.shape[-1], dtype=part.dtype, device=part.device) for part in (down, across)
+    )
+    return (down @ rows.repeat_interleave(len(columns), 1)) * (across @ columns.repeat(1, len(rows)))
+
+
+def cell_coverage(boxes: Tensor, rows: int, columns: int) -> Tensor:
+    """The share of each cell that (..., 4) boxes cover: (..., cells)."""
+    return _outer(*_line_coverage(boxes, rows, columns))
+
+
 def mean_weights(boxes: Tensor, maps: Tensor) -> Tensor:
     """(..., 4) boxes give (..., cells) weights that average the maps over each, by area.
 
@@ -40,9 +56,9 @@ def mean_weights(boxes: Tensor, maps: Tensor) -> Tensor:
     """
     down, across = (
         (part / part.sum(-1, keepdim=True).clamp(min=1 / 3)).to(maps.dtype)
-        for part in coverage(boxes, *maps.shape[1:3])
+        for part in _line_coverage(boxes, *maps.shape[1:3])
     )
-    return (down[..., :, None] * across[..., None, :]).flatten(-2)
+    return _outer(down, across)
 
 
 def pyramid_mean(maps: Tensor, boxes: Tensor, bins: Tensor) -> Tensor:

@@ -65,8 +65,8 @@ class RegionHead(CalibratedHead):
         semantic_steps: int,
         triplet_steps: int,
     ) -> None:
-        super().__init__(shape, shape.pooled_width)
-        self.dropout, self.region_share, self.fusion = dropout, region_share, fusion
+        super().__init__(shape, dropout)
+        self.region_share, self.fusion = region_share, fusion
         self.semantic_steps, self.triplet_steps = semantic_steps, triplet_steps
         self.register_buffer("bins", torch.tensor(BINS), persistent=False)
         self.standardise_fine = Standardiser(shape.fine_width)
@@ -186,6 +186,7 @@ class RegionHead(CalibratedHead):
             embeddings=self.embedder(evidence.descriptors),
             category=self.category(evidence.appearances, probabilities),
             semantic=self.semantic(probabilities),
+            regions=evidence.appearances,
         )
 
 
@@ -203,15 +204,17 @@ def _box_losses(seen: Regions, targets: Targets) -> dict[str, Tensor]:
     is_present, present = targets.present >= 0, targets.present.clamp(min=0)
     cell_scores = seen.cell_scores.take_along_dim(present[:, None, None], -1)
     attention = seen.attention.take_along_dim(present[:, None], -1)
-    wanted = localisation.activation_overlap(cell_scores, seen.fine, seen.boxes)
     if targets.boxes.shape[1] == 0:
+        wanted = localisation.activation_overlap(cell_scores, seen.fine, seen.boxes)
         return {"attention": 0.8 * localisation.attention_loss(attention, wanted, seen.valid, is_present)}
 
     belongs = (targets.box_labels[:, :, None] == targets.present[:, None]) & is_present[:, None]
     has_box = belongs.any(1)
     overlaps = overlap(seen.boxes[:, :, None], targets.boxes[:, None]) * seen.valid[..., None]
-    labelled = (overlaps[..., None] * belongs[:, None]).amax(2)
-    wanted = labelled.where(has_box[:, None], wanted)
+    wanted = labelled = (overlaps[..., None] * belongs[:, None]).amax(2)
+    if not targets.all_boxed:
+        excited = localisation.activation_overlap(cell_scores, seen.fine, seen.boxes)
+        wanted = labelled.where(has_box[:, None], excited)
     by_class = torch.zeros_like(seen.scores).scatter_add(2, present[:, None].expand_as(labelled), labelled)
     known = (1 - targets.labels).scatter_add(1, present, has_box.float()) * has_box.any(1, keepdim=True)
     return {

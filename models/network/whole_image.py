@@ -28,8 +28,7 @@ class WholeImageHead(CalibratedHead):
     reads = ("pooled",)
 
     def __init__(self, shape: Shape, width: int, dropout: float) -> None:
-        super().__init__(shape, shape.pooled_width)
-        self.dropout = dropout
+        super().__init__(shape, dropout)
         self.standardise = Standardiser(shape.pooled_width)
         self.classify = _perceptron(shape.pooled_width, width, shape.classes)
 
@@ -56,7 +55,8 @@ class WholeImageHead(CalibratedHead):
         boxes = probabilities.new_zeros(*probabilities.shape, 4)
         boxes[..., 2:] = 1
         codes = self._codes(features, probabilities)
-        return Outputs(probabilities, boxes, self.embedder(evidence.descriptors), evidence.appearances, codes)
+        nothing = evidence.appearances
+        return Outputs(probabilities, boxes, self.embedder(evidence.descriptors), nothing, codes, nothing)
 
 
 class ClassifierHead(WholeImageHead):

@@ -1,0 +1,112 @@
+import math
+from itertools import permutations
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import average_precision_score, dcg_score, log_loss
+
+from retrieval.models.losses import baselines, localisation
+from retrieval.models.losses.labels import sigmoid_label_loss, softmax_label_loss
+from retrieval.models.losses.ranking import smooth_hamming_ranking
+from retrieval.models.losses.triplets import category_triplet_loss, semantic_triplet_loss
+
+
+def hinge(anchor, positive, negative):
+    return max(0, 1 - (anchor - negative).square().sum() + (anchor - positive).square().sum())
+
+
+@pytest.fixture(params=range(3))
+def labels(request):
+    torch.manual_seed(request.param)
+    labels = (torch.rand(7, 4) < 0.45).float()
+    labels[0], labels[:, 0] = 0, 0  # an image with no labels, and a class with no positives
+    return labels
+
+
+def test_category_triplets_match_a_loop(labels):
+    codes = torch.randn(7, 4, 3)
+    terms = [
+        hinge(*codes[[a, p, n], j])
+        for j in range(4)
+        for a, p, n in permutations(range(7), 3)
+        if labels[a, j] and labels[p, j] and not labels[n, j]
+    ]
+    assert category_triplet_loss(codes, labels) == pytest.approx(sum(terms) / len(terms), rel=1e-4)
+
+
+def test_semantic_triplets_match_a_loop(labels):
+    codes, total, weights = torch.randn(7, 5), 0, 0
+    for a, p, n in permutations(range(7), 3):
+        weight = max(0, 2 ** (labels[a] @ labels[p]) - 2 ** (labels[a] @ labels[n]))
+        total, weights = total + weight * hinge(*codes[[a, p, n]]), weights + weight
+    assert semantic_triplet_loss(codes, labels) == pytest.approx(total / weights, rel=1e-4)
+
+
+def test_a_batch_with_no_triplet_has_no_loss():
+    assert category_triplet_loss(torch.randn(3, 2, 4), torch.zeros(3, 2)) == 0
+    assert semantic_triplet_loss(torch.randn(3, 4), torch.ones(3, 2)) == 0
+
+
+def test_softmax_label_loss_by_hand():
+    scores = torch.tensor([[1.0, 2, 5], [3, 1, 4]]).log()
+    expected = (math.log(8) + math.log(4)) / 2 / 2
+    assert softmax_label_loss(scores, torch.tensor([[1.0, 1, 0], [0, 0, 0]])) == pytest.approx(expected)
+
+
+def test_sigmoid_label_loss_matches_scikit_learn(labels):
+    logits = torch.randn(7, 4)
+    expected = 4 * log_loss(labels.flatten(), logits.sigmoid().flatten())
+    assert sigmoid_label_loss(logits, labels) == pytest.approx(expected, rel=1e-5)
+
+
+def test_smooth_ranking_is_exact_for_binary_codes_without_ties():
+    items = 1 - 2 * torch.ones(9, 8).tril(-1)  # Item i is at distance i from all ones.
+    relevant = torch.tensor([[0.0, 1, 1, 0, 0, 1, 0, 0, 1]])
+    precision, gain = smooth_hamming_ranking(torch.ones(1, 8), items, relevant, 3 * relevant)
+    assert precision == pytest.approx(average_precision_score(relevant[0], -np.arange(9)))
+    assert gain == pytest.approx(dcg_score(3 * relevant, -np.arange(9)[None]))
+
+
+@pytest.mark.parametrize(("classes", "bits"), [(20, 16), (20, 64), (20, 48), (100, 32)])
+def test_hash_centres_are_far_apart(classes, bits):
+    torch.manual_seed(0)
+    centres = baselines.hash_centres(classes, bits)
+    assert centres.abs().eq(1).all()
+    assert (centres @ centres.T).triu(1).max() <= (0 if bits in (16, 64) else 0.65 * bits)
+
+
+def test_hyp2_by_hand():
+    loss = baselines.HyP2(4, 2)
+    loss.proxies.data = torch.tensor([[1.0, 0], [0, 1], [-1, 0], [0, -1]])
+    codes, labels = torch.tensor([[3.0, 4], [1, 0]]), torch.tensor([[1.0, 1, 0, 0], [0, 0, 1, 1]])
+    pull, push, pair = (0.4 + 0.2 + 2 + 1) / 4, 1 / 4, 0.6
+    assert loss(codes, labels).item() == pytest.approx(pull + push + pair / 2)
+
+
+def test_csq_pulls_toward_the_majority_of_the_centres():
+    loss, labels = baselines.CSQ(4, 8, quantisation_weight=0), torch.tensor([[1.0, 1, 1, 0]])
+    majority = loss.centres[:3].sum(0, keepdim=True).sign()
+    assert loss(0.5 * majority, labels) == pytest.approx(-math.log((math.tanh(0.5) + 1) / 2))
+
+
+def test_orthohash_by_hand():
+    loss = baselines.OrthoHash(2, 8)
+    expected = math.log(1 + math.exp(-8 * (1 - 0.2)))
+    assert loss(loss.centres[:1], torch.tensor([[1.0, 0]])) == pytest.approx(expected, rel=1e-3)
+
+
+def test_activation_overlap_prefers_the_box_around_the_excited_cells():
+    logits, fine = torch.full((1, 4, 4, 1), -5.0), torch.zeros(1, 8, 8, 2)
+    logits[0, :2, 2:], fine[0, :4, 4:, 0] = 5, 1
+    boxes = torch.tensor([[[0, 0, 1, 1], [0.5, 0, 1, 0.5], [0, 0.5, 0.5, 1]]])
+    whole, right, wrong = localisation.activation_overlap(logits, fine, boxes).flatten().tolist()
+    assert right > 0.9
+    assert whole == pytest.approx(0.25, abs=0.03)
+    assert wrong < 0.01
+
+
+def test_refinement_loss_counts_only_proposals_near_an_object():
+    boxes = torch.tensor([[[0, 0, 0.5, 0.5], [0.6, 0.6, 1, 1]]])
+    objects, overlaps = torch.tensor([[[0, 0, 0.5, 0.6]]]), torch.tensor([[[0.83], [0.0]]])
+    assert localisation.refinement_loss(boxes, boxes, objects, overlaps) == pytest.approx(0.2 / 4)
