@@ -33,7 +33,7 @@ def teach(
     ask: Annotated[bool, typer.Option("--ask", help="Ask in the terminal, round after round.")] = False,
     k: Annotated[int, typer.Option("-k", min=1, help="How many of the best results to show.")] = 10,
     export: Annotated[
-        Path | None, typer.Option(help="A folder for confirmed.csv, predicted.csv and rejected.csv.")
+        Path | None, typer.Option(help="A folder for confirmed.csv, predicted.csv and the rest.")
     ] = None,
     device: Device = None,
     as_json: AsJson = False,

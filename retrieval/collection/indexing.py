@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from retrieval.collection.catalogue import Catalogue
 from retrieval.collection.encoder import (
-    Content,
     Encoded,
     chunks,
     encode_files,
@@ -16,10 +15,11 @@ from retrieval.collection.encoder import (
     problem_with,
     read_contents,
 )
-from retrieval.collection.results import IndexReport, path_in
+from retrieval.collection.results import IndexReport
 from retrieval.collection.scanning import Entry, File, Scan, Scope, entries, scan
 from retrieval.collection.shards import Shards
 from retrieval.collection.snapshot import Snapshot
+from retrieval.collection.twins import Twins
 from retrieval.collection.writer import add_rows
 from retrieval.data.dataset import Problem
 
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-SAME_PICTURE = 0.98  # the cosine above which a file that was saved again keeps its id, and so its labels
 _FILE = "folder = ?, name = ?, size = ?, modified = ?, changed = ?, other_disk = ?"
 
 
@@ -45,20 +44,20 @@ class Update:
         self.displaced: dict[int, bytes] = {}  # ids, and the names at which other content has appeared
         self.placed: set[int] = set()  # the ids given a file in this pass
         self.filled: set[bytes] = set()  # and those files' names
-        self.superseded: set[int] = set()  # ids kept for a new version of their picture
+        self.twins = Twins(catalogue, self.snapshot, scope, self.missing)
 
     def run(self, progress: bool) -> None:
         found = scan(self.catalogue, self.scope)
         self.problems += found.problems
         self.report.unchanged += found.unchanged
         self.report.out_of_reach += found.out_of_reach
-        self.missing = {entry.id: entry for entry in found.missing}
+        self.missing |= {entry.id: entry for entry in found.missing}
         if found.missing and not (found.unchanged or found.touched) and all(map(problem_with, found.new)):
             log.warning(
                 "%s holds no pictures. Its images are kept, in case it is only unmounted.", self.scope.path
             )
             self.report.out_of_reach += len(found.missing)
-            self.missing = {}
+            self.missing.clear()
         files = sorted([*self._unrenamed(found.new), *self._rewritten(found, progress)])
         for chunk in chunks(self._not_bad_again(files), progress):
             self._enter(chunk)
@@ -121,12 +120,9 @@ class Update:
         contents |= {file: item.content for file, item in encoded.items()}
         files = [file for file in files if file in contents]
         ids: dict[File, int] = {}
-        claimed: set[int] = set()
         for file in files:
-            number, row = self._twin(file, contents[file], claimed)
-            if number is not None:
-                ids[file] = number
-                claimed.add(number)
+            number, row = self.twins.claim(file, contents[file].digest)
+            ids |= {} if number is None else {file: number}
             if row >= 0:
                 encoded[file] = Encoded(contents[file], self.snapshot.rows, row)
         encoded |= encode_files(
@@ -142,7 +138,7 @@ class Update:
                     self.report.moved += 1
                 else:
                     self.report.added += 1
-                number = number or self._earlier_version(db, file, item, claimed) or self._new_id(db)
+                number = number or self.twins.earlier_version(file, item) or self._new_id(db)
                 self._place(db, number, file)
                 db.execute(
                     "UPDATE images SET digest = ?, width = ?, height = ? WHERE id = ?",
@@ -152,37 +148,6 @@ class Update:
                     appended[number] = item
             if appended:
                 add_rows(self.catalogue.folder, state, appended, gather(list(appended.values())))
-
-    def _twin(self, file: File, content: Content, claimed: set[int]) -> tuple[int | None, int]:
-        """An id of this content whose own file has gone, and a row that encodes this content or -1."""
-        query = "SELECT id, present, folder, name FROM images WHERE digest = ? AND id <= ?"
-        twins = self.catalogue.select(query, content.digest, self.snapshot.last_id)
-        twins = [twin for twin in twins if twin[0] not in self.superseded]
-        row = max((self.snapshot.row_of(twin[0], even_if_gone=True) for twin in twins), default=-1)
-        leaf = file.name.rpartition(b"/")[2]
-        for number, present, folder, name in sorted(
-            twins, key=lambda t: (t[3] != file.name, not t[3].endswith(leaf))
-        ):
-            path = path_in(self.snapshot.folders.get(folder), os.fsdecode(name))
-            gone = not present or number in self.missing or not os.path.exists(path)  # noqa: PTH110
-            if gone and number not in claimed:
-                return number, row
-        return None, row
-
-    def _earlier_version(
-        self, db: sqlite3.Connection, file: File, item: Encoded, claimed: set[int]
-    ) -> int | None:
-        """The id of the picture that had this name, if it still looks the same: only its tags were edited."""
-        query = "SELECT id FROM images WHERE folder = ? AND name = ? AND NOT present ORDER BY id DESC"
-        for (number,) in db.execute(query, (self.scope.number, file.name)).fetchall():
-            row = -1 if number in claimed else self.snapshot.row_of(number, even_if_gone=True)
-            if (
-                row >= 0
-                and self.snapshot.rows.embeddings[row] @ item.rows.embeddings[item.row] > SAME_PICTURE
-            ):
-                self.superseded.add(number)
-                return number
-        return None
 
     def _new_id(self, db: sqlite3.Connection) -> int:
         return db.execute("INSERT INTO images (folder, name) VALUES (0, x'') RETURNING id").fetchall()[0][0]
@@ -220,7 +185,7 @@ class Update:
         replaced = [
             name
             for number, name in self.displaced.items()
-            if number in self.superseded or number not in self.placed
+            if number in self.twins.superseded or number not in self.placed
         ]
         self.report.changed += sum(name in self.filled for name in replaced)
         self.report.removed += len(self.missing) + sum(name not in self.filled for name in replaced)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from retrieval.feedback.search import FeedbackSearch
     from retrieval.feedback.space import Space
 
-KINDS = ("confirmed", "predicted", "rejected")
+KINDS = ("confirmed", "predicted", "rejected", "shortlist")
 LONGEST_FILE_NAME = 240
 _HEADER = ("id", "name", "path", "score")
 
@@ -160,10 +160,20 @@ class Lesson:
             return self._hits(search, search.rank(k) if self.labels else [])
 
     def images(self, kind: str) -> list[Hit]:
-        """Those "confirmed" or "rejected" by a label, or the unlabelled ones "predicted" to be relevant."""
+        """Those "confirmed" or "rejected" by a label, or the unlabelled ones "predicted" to be relevant.
+
+        The "shortlist" is the ranking down to an audit's cut-off; with no audit, confirmed and predicted.
+        """
         if kind not in KINDS:
             raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
         with self.reading() as search:
+            if kind == "shortlist":
+                estimate = self.estimate()
+                return (
+                    self.rank(estimate.cutoff)
+                    if estimate
+                    else self.images("confirmed") + self.images("predicted")
+                )
             labelled = [number for number, answer in self.labels.items() if answer == (kind == "confirmed")]
             return self._hits(search, search.predicted() if kind == "predicted" else labelled)
 
@@ -171,7 +181,7 @@ class Lesson:
         return csv_text(_HEADER, _lines(self.images(kind)))
 
     def export(self, folder: str | Path) -> dict[str, int]:
-        """Write confirmed.csv, predicted.csv and rejected.csv, and say how many images each lists."""
+        """Write a .csv file for each kind of `images`, and say how many images each lists."""
         with self.reading():
             lists = {kind: self.images(kind) for kind in KINDS}
         for kind, hits in lists.items():

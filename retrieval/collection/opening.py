@@ -30,7 +30,8 @@ def index_vectors(folder: Path, file: Path, photos: list[Path]) -> IndexReport:
     if (absolute(folder) / FILE).exists():
         if names is None and len(Collection.open(folder)):
             raise InputError(
-                f"{file} has no names, so its rows cannot be told from those in {folder}. Save an .npz with names, or use a new collection."
+                f"{file} has no names, so its rows cannot be told from those in {folder}. "
+                "Save an .npz with names, or use a new collection."
             )
         return Collection.open(folder).add_vectors(vectors, names, root)
     count = len(Collection.from_vectors(folder, vectors, names, root))

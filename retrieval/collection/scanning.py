@@ -106,7 +106,7 @@ def scan(catalogue: Catalogue, scope: Scope) -> Scan:
     paths = list_pictures(scope.path, result.problems)
     unlisted = tuple(problem.path + os.sep for problem in result.problems)
     inside = _prefix(catalogue.folder, scope.root)  # The collection's own folder may hold thumbnails.
-    disk_of = cache(lambda folder: Path(folder).stat().st_dev)
+    disk_of = cache(disk_holding)
     home = disk_of(scope.root)
     for path in paths:
         name = scope.name_of(path)
@@ -142,6 +142,10 @@ def scan(catalogue: Catalogue, scope: Scope) -> Scan:
         else:
             result.missing.append(entry)
     return result
+
+
+def disk_holding(folder: str | Path) -> int:
+    return Path(folder).stat().st_dev
 
 
 def _prefix(path: Path, root: Path) -> bytes | None:

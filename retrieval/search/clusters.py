@@ -14,7 +14,8 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from retrieval.search.rows import Rows
 
 MOST_NODES = 2048
-NEIGHBOURS = 8
+NEIGHBOURS = 16
+BRIDGE = 10  # times its length, so that no bridge between separate parts is a short cut
 CANDIDATES = 8  # the most central nodes of a class, which are tried as its centre in every round
 FUZZINESS = 1.5
 ROUNDS = 10
@@ -104,7 +105,7 @@ def neighbour_graph(nodes: np.ndarray) -> csr_array:
         order = np.argsort(-across.max(1), kind="stable")
         starts = order[np.unique(parts[1][order], return_index=True)[1]]
         ends = starts, across[starts].argmax(1)
-        graph = graph + csr_array((_lengths(cosines[ends]), ends), shape=graph.shape)
+        graph = graph + csr_array((BRIDGE * _lengths(cosines[ends]), ends), shape=graph.shape)
     return graph.maximum(graph.T)
 
 

@@ -13,9 +13,11 @@ from retrieval.models.encoding import Encoding
 from retrieval.models.ranking import Ranking, SharedLabelRanking
 from retrieval.search.ordering import highest_first, lowest
 from retrieval.search.rows import Rows
+from retrieval.search.threads import default_threads, even_slices, run_together
 
-LABEL_WEIGHT = 0.8
+LABEL_WEIGHT = 0.9
 EXACT_UP_TO = 50_000  # images; beyond, sketches choose a shortlist for the exact score
+IMAGES_PER_THREAD = 10_000
 SHORTLIST, SHORTLIST_PER_HIT = 3000, 10
 
 
@@ -48,10 +50,12 @@ class Discount(NamedTuple):
 
 def cosines(rows: Rows, query: Rows, among: np.ndarray | None) -> np.ndarray:
     """The query's cosine with the images `among`, or with all."""
-    if among is not None and 8 * len(among) < len(rows):
-        return (rows.embeddings.take(among, axis=0) @ query.embeddings[0]).clip(-1, 1)
-    every = (rows.embeddings @ query.embeddings[0]).clip(-1, 1)
-    return every if among is None else every[among]
+    few = among is not None and 8 * len(among) < len(rows)
+    embeddings = rows.embeddings[among] if few else rows.embeddings
+    # Row by row, so that copies tie exactly, and BLAS's threads are not left spinning beside ours.
+    parts = even_slices(len(embeddings), min(default_threads(), len(embeddings) // IMAGES_PER_THREAD))
+    found = np.concatenate(run_together(lambda part: np.vecdot(embeddings[part], query.embeddings[0]), parts))
+    return (found if few or among is None else found[among]).clip(-1, 1)
 
 
 def most_alike(

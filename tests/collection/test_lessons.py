@@ -1,0 +1,101 @@
+import csv
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from retrieval import Collection, FeedbackSearch, InputError
+
+
+@pytest.fixture
+def blobs(tmp_path):
+    """200 vectors, of which the ids 1 to 40 lie together."""
+    vectors = np.random.default_rng(0).normal(size=(200, 8))
+    vectors[:40, 0] += 9
+    return Collection.from_vectors(tmp_path / "blobs", vectors)
+
+
+def test_a_lesson_resumes_and_exports_confirmed_apart_from_predicted(tmp_path, blobs):
+    lesson = blobs.teach("blob")
+    lesson.label({1: True})
+    for _ in range(4):
+        lesson.label({hit.id: hit.id <= 40 for hit in lesson.suggest(5)})
+    resumed = Collection.open(blobs.folder).teach("blob")
+    assert (resumed.labels, resumed.rank(40)) == (lesson.labels, lesson.rank(40))
+    assert sum(hit.id <= 40 for hit in resumed.rank(40)) >= 36
+    resumed.export(tmp_path / "lists")
+    confirmed, predicted, shortlist = (
+        {
+            int(line["id"])
+            for line in csv.DictReader(
+                (tmp_path / "lists" / f"{kind}.csv").read_text("utf-8-sig").splitlines()
+            )
+        }
+        for kind in ("confirmed", "predicted", "shortlist")
+    )
+    assert confirmed == {number for number, answer in lesson.labels.items() if answer}
+    assert predicted
+    assert predicted.isdisjoint(lesson.labels)
+    assert shortlist == confirmed | predicted
+
+    assert lesson.estimate() is None
+    drawn = lesson.audit(60)
+    assert [hit.id for hit in lesson.suggest(3)] == drawn[:3]
+    lesson.label({number: number <= 40 for number in drawn})
+    assert lesson.estimate().low <= 40 <= lesson.estimate().high
+    assert len(lesson.images("shortlist")) == lesson.estimate().cutoff
+
+
+def test_no_label_is_lost_among_threads_and_copies_of_the_collection(blobs):
+    handles = [blobs, Collection.open(blobs.folder)]
+
+    def click(number):
+        lesson = handles[number % 2].teach("shared")
+        lesson.label({number: number <= 40})
+        return len(lesson.rank(3)), len(blobs.search(id=number, k=3))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(click, range(30, 54))) == {(3, 3)}
+    assert blobs.teach("shared").labels == {number: number <= 40 for number in range(30, 54)}
+
+
+def test_labels_follow_their_pictures(photos, album, fill):
+    lesson = photos.teach("mine")
+    lesson.label({1: True, 2: False})
+    (album / "00.jpg").rename(album / "renamed.jpg")
+    (album / "01.jpg").unlink()
+    photos.add(fill(album, [9]))
+    assert (lesson.labels, lesson.rank(1)[0].name, len(lesson.rank())) == ({1: True}, "renamed.jpg", 6)
+    photos.add(fill(album, [1]))
+    assert lesson.labels == {1: True, 2: False}
+
+
+def test_a_lesson_goes_on_when_all_its_pictures_have_gone(photos, album):
+    photos.teach("mine").label({1: True})
+    (album / "00.jpg").unlink()
+    photos.add()
+    photos.teach("mine").label({2: True})
+    assert photos.teach("mine").labels == {2: True}
+
+
+def test_a_label_that_cannot_be_saved_is_not_kept(blobs, monkeypatch):
+    lesson = blobs.teach("blob")
+    lesson.label({1: True})
+    with pytest.raises(InputError, match="No item has the id 999"):
+        lesson.label({2: True, 999: True})
+    with monkeypatch.context() as patched:
+        patched.setattr(FeedbackSearch, "save", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            lesson.label({3: True})
+    assert lesson.labels == {1: True}
+
+
+def test_any_name_stays_inside_the_collection(blobs):
+    names = ["../up", ".hidden", "50% a/b", "=1+1", "夕方 🪁", "a.json"]
+    for name in names:
+        blobs.teach(name).label({1: True})
+    assert blobs.lessons() == sorted(names)
+    assert {blobs.teach(name).path.parent for name in names} == {blobs.folder / "searches"}
+    for name in (" ", "long" * 99):
+        with pytest.raises(InputError, match="name"):
+            blobs.teach(name)
