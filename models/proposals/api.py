@@ -63,7 +63,8 @@ def _as_batch(image: Picture) -> torch.Tensor:
     pixels = read_image(image) if isinstance(image, str | Path) else np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
         raise InputError(
-            f"An image must be a path or a non-empty (height, width, 3) uint8 RGB array, not {pixels.shape} {pixels.dtype}."
+            f"An image must be a path or a non-empty (height, width, 3) uint8 RGB array, "
+            f"not {pixels.shape} {pixels.dtype}."
         )
     if not pixels.flags.writeable or min(pixels.strides) < 0:  # torch can share neither
         pixels = pixels.copy()

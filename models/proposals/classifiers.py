@@ -14,7 +14,7 @@ EMBEDDING = 16
 
 
 def appearance(superpixels: Superpixels, maps: SeedMaps) -> Tensor:
-    """Each superpixel's colours, and the seed network's vectors at its centre: (batch, superpixels, APPEARANCE)."""
+    """Colours, and the seed network's vectors at each centre: (batch, superpixels, APPEARANCE)."""
     x, y = (superpixels.positions * (2 * SIDE // CELL)).long().unbind(-1)
     context, detail = take(maps.context, y // 2 * GRID + x // 2), take(maps.detail, y * 2 * GRID + x)
     return torch.cat([2 * colour_spaces(superpixels.colours), context / 2, detail / 2], -1)
@@ -40,11 +40,11 @@ class BoundaryClassifier(nn.Module):
         self.decide = nn.Linear(EMBEDDING, 1)
 
     def forward(self, looks: Tensor, lengths: Tensor, gradients: Tensor) -> Tensor:
-        """Appearances, and border lengths and gradients (batch, superpixels, SLOTS), give the latter shape."""
+        """Border lengths, gradients and the result are all (batch, superpixels, SLOTS)."""
         embedded = self.embed(looks)
         across = take(embedded, far_ends(looks.device).expand(len(looks), -1, -1))
         measured = torch.stack([lengths / CELL, (gradients / 16 + 1).log()], -1)
-        hidden = self.compare((across - embedded[:, :, None]).abs()) + self.measure(measured)
+        hidden = self.compare(across.sub_(embedded[:, :, None]).abs_()).add_(self.measure(measured))
         return self.decide(hidden.relu_())[..., 0]
 
 
@@ -64,15 +64,15 @@ class MaskClassifier(nn.Module):
     def forward(self, looks: Tensor, positions: Tensor, seeds: Tensor, extents: Tensor) -> Tensor:
         """Seeds (batch, seeds) with extents (batch, seeds, 4) give (batch, seeds, superpixels)."""
         centre, size = centres(extents), sizes(extents) + 0.5 / GRID
+        coordinates, scale = positions.mT.contiguous(), 2 / size
         dx, dy = (
-            (
-                (positions[:, None, :, axis].contiguous() - centre[..., axis, None])
-                * (2 / size[..., axis, None])
-            ).abs_()
+            (coordinates[:, None, axis] - centre[..., axis, None]).mul_(scale[..., axis, None]).abs_()
             for axis in (0, 1)
         )
-        square, diamond = torch.maximum(dx, dy), dx + dy  # both are 1 at the middle of the extent's sides
-        inside, surround = (1.5 - diamond).clamp_(min=1e-6), (0.5 - (square - 1.4).abs_()).clamp_(min=1e-6)
+        square = torch.maximum(dx, dy)
+        diamond = dx.add_(dy)  # both are 1 at the middle of the extent's sides
+        inside = (1.5 - diamond).clamp_(min=1e-6)
+        surround = (square - 1.4).abs_().neg_().add_(0.5).clamp_(min=1e-6)
         embedded = self.embed(looks)
         inner, outer = (part @ embedded / part.sum(2, keepdim=True) for part in (inside, surround))
         bias, slopes, pulls = self.weigh(torch.cat([size.log() + 1, centre - 0.5], -1)).split([1, 2, 3], -1)

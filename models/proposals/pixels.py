@@ -14,7 +14,7 @@ def resize(pixels: Tensor, height: int = SIDE, width: int = SIDE) -> Tensor:
     if pixels.is_cuda:  # only the CPU resamples bytes
         smooth = F.interpolate(pixels.float(), (height, width), mode="bilinear", antialias=True)
         return smooth.round().to(torch.uint8)
-    return F.interpolate(pixels, (height, width), mode="bilinear", antialias=True)
+    return F.interpolate(pixels, (height, width), mode="bilinear", antialias=True).contiguous()
 
 
 def gradients(pixels: Tensor) -> Tensor:

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
-from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,7 +46,7 @@ class Proposer(nn.Module):
         super().__init__()
         if method not in METHODS:
             raise InputError(f"The proposal method must be one of {', '.join(METHODS)}, not {method!r}.")
-        if not isinstance(n, Integral) or not 1 <= n <= MOST_BOXES:
+        if not isinstance(n, int | np.integer) or not 1 <= n <= MOST_BOXES:
             raise InputError(
                 f"The number of proposals must be a whole number from 1 to {MOST_BOXES}, not {n!r}."
             )
@@ -113,7 +113,8 @@ class Proposer(nn.Module):
 def _check(pixels: Tensor) -> None:
     if pixels.dtype != torch.uint8 or pixels.ndim != 4 or pixels.shape[1] != 3 or not pixels.numel():
         raise InputError(
-            f"Proposals need non-empty (batch, 3, height, width) uint8 pixels, not {tuple(pixels.shape)} {pixels.dtype}."
+            f"Proposals need non-empty (batch, 3, height, width) uint8 pixels, "
+            f"not {tuple(pixels.shape)} {pixels.dtype}."
         )
 
 
@@ -129,7 +130,8 @@ def _in_groups(function: Callable[[Tensor], tuple[Tensor, ...]], pixels: Tensor)
 
     if pixels.is_cuda and find_spec("triton"):
         filler = pixels[:1].expand(-len(pixels) % CUDA_GROUP, -1, -1, -1)
-        results = [run(group) for group in torch.cat([pixels, filler]).split(CUDA_GROUP)]
+        with torch.cuda.device(pixels.device):  # Triton launches on the current device
+            results = [run(group) for group in torch.cat([pixels, filler]).split(CUDA_GROUP)]
     elif (threads := torch.get_num_threads()) == 1:
         results = [run(image) for image in pixels.cpu().split(1)]
     else:

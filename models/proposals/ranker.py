@@ -39,14 +39,14 @@ class Ranker(nn.Module):
         )
 
     def forward(self, cues: Cues) -> tuple[Tensor, Tensor]:
-        """Refined boxes (batch, candidates, 4), and the log odds (batch, candidates) that each fits an object."""
+        """Refined boxes (batch, candidates, 4), and the log odds that each fits an object."""
         boxes = cues.boxes
         steps = torch.linspace(0, 1, POINTS, device=boxes.device)[:, None]
         xs, ys = (boxes[:, None, :, axis].lerp(boxes[:, None, :, axis + 2], steps) for axis in (0, 1))
         reduced = self.reduce(cues.context).mT.unflatten(2, (GRID, GRID))
         samples = _sample(reduced, xs[:, None], ys[:, :, None], corners=False).flatten(1, 3)
-        hidden = self.of_features(cues.features) + self.of_samples(samples.mT)
-        outputs = self.decide(hidden + take(self.of_seed(cues.context), cues.cells))
+        hidden = self.of_features(cues.features).add_(self.of_samples(samples.mT))
+        outputs = self.decide(hidden.add_(take(self.of_seed(cues.context), cues.cells)))
         moved = boxes + outputs[..., 1:] * (sizes(boxes).repeat(1, 1, 2) + 1 / GRID) / 4
         start = moved[..., :2].clamp(0, 1 - 1 / SIDE)
         end = torch.maximum(moved[..., 2:], start + 1 / SIDE).clamp(max=1)
@@ -80,7 +80,7 @@ def describe(extents: Tensor, logits: Tensor, levels: LevelSets, gradients: Tens
 def outline_profiles(boxes: Tensor, gradients: Tensor) -> Tensor:
     """The mean gradient in STRIPS strips parallel to each side, from an integral image.
 
-    Gives logarithms, (batch, 4 * STRIPS + 1, boxes): each strip's relative to the mean of all, then that mean.
+    Gives (batch, 4 * STRIPS + 1, boxes): each strip's logarithm less the mean of all, then that mean.
     """
     integral = F.pad(
         gradients.cumsum(3, dtype=torch.int32).cumsum(2, dtype=torch.int32), (1, 0, 1, 0)
@@ -102,7 +102,7 @@ def outline_profiles(boxes: Tensor, gradients: Tensor) -> Tensor:
 
 
 def _sample(maps: Tensor, xs: Tensor, ys: Tensor, corners: bool) -> Tensor:
-    """Bilinear samples at fractions that broadcast to (batch, a, b, boxes): (batch, channels, a, b, boxes)."""
+    """Bilinear samples (batch, channels, a, b, boxes), at fractions that broadcast to all but channels."""
     points = torch.stack(torch.broadcast_tensors(2 * xs - 1, 2 * ys - 1), -1)
     samples = F.grid_sample(maps, points.flatten(1, 2), padding_mode="border", align_corners=corners)
     return samples.unflatten(2, points.shape[1:3])

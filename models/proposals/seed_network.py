@@ -24,7 +24,7 @@ class SeedMaps(NamedTuple):
 
 
 class SmallConvolution(nn.Conv2d):
-    """For one small image on one thread, torch passes over oneDNN for a path half as fast."""
+    """For one small image on one thread, torch passes over oneDNN for a slower path."""
 
     def forward(self, maps: Tensor) -> Tensor:
         if self.training or maps.is_cuda or not torch.backends.mkldnn.is_available():
@@ -61,8 +61,8 @@ class SeedNetwork(nn.Module):
 
     def forward(self, pixels: Tensor, gradients: Tensor) -> SeedMaps:
         edges = (gradients[:, :1] + gradients[:, 1:]).float().sqrt_().mul_(12)
-        image = torch.cat([pixels.float(), edges], 1).sub_(112).div_(64)
-        detail = self.stem(image.contiguous(memory_format=torch.channels_last))
+        image = torch.stack([*pixels.float().unbind(1), edges[:, 0]], -1).sub_(112).div_(64)
+        detail = self.stem(image.permute(0, 3, 1, 2))
         fine = self.fine(detail)
         middle = self.middle(fine)
         middle = middle + F.interpolate(self.coarse(middle), scale_factor=2) + self.position.to(middle.dtype)

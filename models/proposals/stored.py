@@ -40,7 +40,8 @@ def read_weights(path: Path) -> Weights:
         raise InputError(f"The proposal weights {path} cannot be read: {error.strerror}.") from None
     except (SafetensorError, RuntimeError):
         raise InputError(
-            f"{path} does not hold proposal weights of format {FORMAT}. Make them with `retrieval train-proposals`."
+            f"{path} does not hold proposal weights of format {FORMAT}. "
+            "Make them with `retrieval train-proposals`."
         ) from None
 
 

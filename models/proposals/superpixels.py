@@ -53,7 +53,7 @@ def opponent_colours(pixels: Tensor) -> Tensor:
 
 
 def touching_sides(superpixels: Superpixels) -> Tensor:
-    """Whether each superpixel touches the left, top, right and bottom of the image: (batch, superpixels, 4)."""
+    """Whether each touches the image's left, top, right and bottom: (batch, superpixels, 4)."""
     return torch.cat([superpixels.bounds[..., :2] == 0, superpixels.bounds[..., 2:] == SIDE], -1)
 
 

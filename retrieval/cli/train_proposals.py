@@ -41,6 +41,4 @@ def train_proposals(
     typer.echo(f"Wrote {output}")
     if any(len(example.boxes) for example in boxed[kept:]):
         loose, tight = recalls(Proposer(100, weights=output), boxed[kept:])
-        typer.echo(
-            f"Recall of 100 boxes on {len(boxed) - kept} held-out images: {loose:.3f} at IoU 0.5, {tight:.3f} at 0.7."
-        )
+        typer.echo(f"Held-out recall of 100 boxes: {loose:.3f} at IoU 0.5, {tight:.3f} at 0.7.")

@@ -24,7 +24,7 @@ MOST_OBJECTS = 16
 def collect(
     model: LearnedProposals, examples: Sequence[Example], views: int, random: np.random.Generator
 ) -> list[Tensor]:
-    """The fields of `Cues` for altered views, at half precision, then their objects padded with empty boxes."""
+    """The fields of `Cues` for altered views, then their padded objects, all at half precision."""
     table: list[Tensor] = []
     for row in track(range(views), "Candidates"):
         view = altered(examples[row % len(examples)], random)
@@ -49,7 +49,8 @@ def fit_ranker(ranker: Ranker, table: Sequence[Tensor], steps: int) -> None:
         cues = Cues(
             boxes[picked].float(), features[picked].float(), cells[picked].long(), context[rows].float()
         )
-        return ranking_loss(*ranker(cues), cues.boxes, objects[rows].float())
+        refined, logits = ranker(cues)
+        return ranking_loss(refined, logits, cues.boxes, objects[rows].float())
 
     minimise(loss, ranker, steps, 4e-3, "Ranker")
 

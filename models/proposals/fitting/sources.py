@@ -9,20 +9,18 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from retrieval.data.dataset import Dataset
 from retrieval.data.images import read_square
-from retrieval.data.loading import load_dataset
+from retrieval.data.loading import load_dataset, load_splits
 from retrieval.errors import InputError
 from retrieval.models.proposals.fitting.examples import STORED_SIDE, Example
 from retrieval.models.proposals.pixels import SIDE
 
 
-def boxed_examples(dataset: Dataset) -> list[Example]:
-    """Every image with its boxes, difficult objects left out."""
+def boxed_examples(root: Path, split: str | None) -> list[Example]:
+    """The training images with their boxes, difficult objects left out."""
+    dataset = load_splits(root, train=split).train
     if not dataset.boxes:
-        raise InputError(
-            "The data has labels but no boxes. Proposals learn from boxes: use VOC, COCO or YOLO data."
-        )
+        raise InputError(f"{root} has no boxes for proposals to learn from. Use VOC, COCO or YOLO data.")
     examples = []
     for index, path in enumerate(dataset.paths):
         (pixels, size), objects = _read(path), dataset.boxes.of(index)
@@ -32,7 +30,9 @@ def boxed_examples(dataset: Dataset) -> list[Example]:
 
 def masked_examples(instances: Path) -> list[Example]:
     """The images of a COCO file whose objects are outlined by polygons. Crowds are left out."""
-    dataset = load_dataset(instances, format="coco")
+    if instances.is_dir():
+        raise InputError(f"{instances} is a folder. Name the COCO instances file itself.")
+    dataset = load_dataset(instances, format="coco", verify=True)
     content = json.loads(instances.read_bytes())
     names = {image["id"]: Path(image["file_name"]).name for image in content["images"]}
     outlined = defaultdict(list)

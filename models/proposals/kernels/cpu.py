@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from numba import njit
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numpy import float32, int32
 from torch import Tensor
 
@@ -14,29 +15,27 @@ kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"nnan", "ni
 def assign(colours: Tensor, centres: Tensor, cell: int, compactness: int) -> Tensor:
     """Give each pixel the nearest centre of the 3 x 3 cells around it; the first one on a tie.
 
-    (batch, 3, side, side) int16 and (batch, superpixels, 5) int32 x, y, colour give (batch, side, side) int32.
+    Colours are (batch, 3, side, side) int16, and centres (batch, superpixels, 5) int32: x, y, colour.
     """
     labels = np.empty((len(colours), *colours.shape[2:]), int32)
     for arrays in zip(_arrays(colours), _arrays(centres), labels, strict=True):
-        _assign(*arrays, cell, float32(compactness))
+        _assign(*arrays, cell, compactness)
     return torch.from_numpy(labels)
 
 
 def summarise(labels: Tensor, colours: Tensor, cell: int) -> Tensor:
     """Each superpixel's area, sums of x, y and colour, and box: (batch, superpixels, 10) int32.
 
-    An empty superpixel has the box (side, side, 0, 0), which adds nothing to a union.
+    Labels are as `assign` gives them. An empty superpixel has the box (side, side, 0, 0).
     """
-    side = labels.shape[1]
-    totals = np.zeros((len(labels), (side // cell) ** 2, 10), int32)
-    totals[..., 6:8] = side
+    totals = np.empty((len(labels), (labels.shape[1] // cell) ** 2, 10), int32)
     for arrays in zip(_arrays(labels), _arrays(colours), totals, strict=True):
-        _summarise(*arrays)
+        _summarise(*arrays, cell)
     return torch.from_numpy(totals)
 
 
 def borders(labels: Tensor, gradients: Tensor, cell: int) -> Tensor:
-    """The length of each border, and the sum of the gradients on both its sides: (batch, superpixels, SLOTS, 2)."""
+    """Each border's length, and the sum of gradients on both its sides: (batch, superpixels, SLOTS, 2)."""
     grid = labels.shape[1] // cell
     totals = np.zeros((len(labels), grid * grid, SLOTS, 2), int32)
     for arrays in zip(_arrays(labels), _arrays(gradients), totals, strict=True):
@@ -47,7 +46,7 @@ def borders(labels: Tensor, gradients: Tensor, cell: int) -> Tensor:
 def shortest_paths(weights: Tensor, sources: Tensor, grid: int) -> Tensor:
     """The distance from each superpixel to the nearest member of each set, or FAR.
 
-    (batch, superpixels, SLOTS) int32 and (batch, superpixels, sets) bool give (batch, superpixels, sets) int32.
+    Weights are (batch, superpixels, SLOTS) int32. Sources and the result are (batch, superpixels, sets).
     """
     distances = np.empty(sources.shape, int32)
     for arrays in zip(_arrays(weights), _arrays(sources), distances, strict=True):
@@ -76,7 +75,7 @@ def select(boxes: Tensor, scores: Tensor, count: int, low: float, high: float) -
     """
     chosen = np.full((len(boxes), count), -1, np.int64)
     for arrays in zip(_arrays(boxes.mT), _arrays(scores).copy(), chosen, strict=True):
-        _select(*arrays, float32(low), float32(high))
+        _select(*arrays, low, high)
     return torch.from_numpy(chosen)
 
 
@@ -86,7 +85,7 @@ def _arrays(tensor: Tensor) -> np.ndarray:
 
 @kernel
 def _assign(
-    colours: np.ndarray, centres: np.ndarray, labels: np.ndarray, cell: int, compactness: float
+    colours: np.ndarray, centres: np.ndarray, labels: np.ndarray, cell: int, compactness: int
 ) -> None:
     side = len(labels)
     grid = side // cell
@@ -98,56 +97,58 @@ def _assign(
             for x in range(start, start + cell):
                 spread[node // grid + 1, channel, x] = centres[node, channel]
     xs, cells = np.arange(side).astype(float32), (np.arange(side) // cell).astype(int32)
-    best, row = np.empty(side, float32), np.empty((3, side), float32)
+    # Sixteen times the distance, plus the centre's place, is still exact in float32: one minimum finds both.
+    best = np.empty(side, float32)
     for y in range(side):
         best[:] = 1e30
-        for channel in range(3):
-            for x in range(side):
-                row[channel, x] = colours[channel, y, x]
         for down in range(3):
-            for across in range(3):
-                near, shift = spread[y // cell + down], np.uint64(across * cell)
-                first = int32((y // cell + down - 1) * grid + across - 1)
-                for x in range(side):
-                    at = np.uint64(x) + shift
+            near = spread[y // cell + down]
+            for x in range(side):
+                least = best[x]
+                for across in range(3):
+                    at = np.uint64(x) + np.uint64(across * cell)
                     dx, dy = xs[x] - near[0, at], float32(y) - near[1, at]
-                    a, b, c = row[0, x] - near[2, at], row[1, x] - near[3, at], row[2, x] - near[4, at]
+                    a = float32(colours[0, y, x]) - near[2, at]
+                    b = float32(colours[1, y, x]) - near[3, at]
+                    c = float32(colours[2, y, x]) - near[4, at]
                     distance = float32(compactness) * (dx * dx + dy * dy) + a * a + b * b + c * c
-                    labels[y, x] = int32(first + cells[x]) if distance < best[x] else labels[y, x]
-                    best[x] = min(best[x], distance)
+                    least = min(least, distance * float32(16) + float32(4 * down + across))
+                best[x] = least
+        first = (y // cell - 1) * grid - 1
+        for x in range(side):
+            place = int32(best[x]) & 15
+            labels[y, x] = first + (place >> 2) * grid + (place & 3) + cells[x]
 
 
 @kernel
-def _summarise(labels: np.ndarray, colours: np.ndarray, totals: np.ndarray) -> None:
+def _summarise(labels: np.ndarray, colours: np.ndarray, totals: np.ndarray, cell: int) -> None:
     side = len(labels)
-    # Fields are packed in pairs, which halves the scattered additions. Colours are made positive first.
+    # Three words a superpixel: area with x and y; the colours, made positive; a bit for each column and
+    # row that it enters, modulo 32, which is more than the three cells that it can span.
     packed = np.zeros((len(totals), 4), np.int64)
-    columns, rows = np.zeros((len(totals), side), np.uint8), np.zeros((len(totals), side), np.uint8)
+    words = np.empty((3, side), np.int64)
     for y in range(side):
         for x in range(side):
-            node = np.uint64(labels[y, x])
-            packed[node, 0] += 1 + (x << 16) + (y << 40)
-            packed[node, 1] += (
-                colours[0, y, x] + 256 + (colours[1, y, x] + 256 << 21) + (colours[2, y, x] + 256 << 42)
-            )
-            columns[node, x] = rows[node, y] = 1
+            a, b, c = colours[0, y, x] + 256, colours[1, y, x] + 256, colours[2, y, x] + 256
+            words[0, x], words[1, x] = 1 + (x << 16) + (y << 40), a + (b << 21) + (c << 42)
+            words[2, x] = 1 << (x & 31) | 1 << 32 + (y & 31)
+        for x in range(side):
+            label = np.uint64(labels[y, x])  # unsigned, which spares the check for a negative index
+            packed[label, 0] += words[0, x]
+            packed[label, 1] += words[1, x]
+            packed[label, 2] |= words[2, x]
     for node in range(len(totals)):
         area = packed[node, 0] & 0xFFFF
         totals[node, 0] = area
         totals[node, 1], totals[node, 2] = packed[node, 0] >> 16 & 0xFFFFFF, packed[node, 0] >> 40
         for channel in range(3):
             totals[node, 3 + channel] = (packed[node, 1] >> 21 * channel & 0x1FFFFF) - 256 * area
-        x0, y0, x1, y1 = int32(side), int32(side), int32(0), int32(0)
-        for at in range(side):
-            x0, x1 = (
-                min(x0, int32(at if columns[node, at] else side)),
-                max(x1, int32(at + 1 if columns[node, at] else 0)),
-            )
-            y0, y1 = (
-                min(y0, int32(at if rows[node, at] else side)),
-                max(y1, int32(at + 1 if rows[node, at] else 0)),
-            )
-        totals[node, 6], totals[node, 7], totals[node, 8], totals[node, 9] = x0, y0, x1, y1
+        for axis, place in enumerate(divmod(node, side // cell)[::-1]):
+            start, bits = (place - 1) * cell, packed[node, 2] >> 32 * axis & 0xFFFFFFFF
+            entered = (bits | bits << 32) >> (start & 31) & 0xFFFFFFFF
+            first, end = trailing_zeros(entered), 64 - leading_zeros(entered)  # type: ignore[call-arg]
+            totals[node, 6 + axis] = start + first if area else side
+            totals[node, 8 + axis] = start + end if area else 0
 
 
 @kernel
@@ -247,7 +248,7 @@ def _stable_levels(keys: np.ndarray, bounds: np.ndarray, levels: np.ndarray) -> 
 def _select(corners: np.ndarray, scores: np.ndarray, chosen: np.ndarray, low: float, high: float) -> None:
     x0, y0, x1, y1 = corners[0], corners[1], corners[2], corners[3]
     areas = (x1 - x0) * (y1 - y0)
-    zero, one, slope = float32(0), float32(1), float32(1 / (high - low))
+    zero, one, slope = float32(0), float32(1), float32(1 / (float32(high) - float32(low)))
     ordered = scores.view(int32)  # positive floats order as their bits do, and integer maxima vectorise
     for rank in range(len(chosen)):
         top, best = int32(0), int32(len(scores))
