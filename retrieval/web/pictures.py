@@ -42,7 +42,7 @@ class Pictures:
             try:
                 read_image(temporary, max_side=32)
             except ImageError as error:
-                raise InputError(f"That file cannot be searched by: {error.detail}.") from None
+                raise InputError(f"The picture cannot be read: {error.detail}.") from None
         prune(self.uploads, UPLOAD_ROOM)
         return key
 

@@ -9,7 +9,6 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from retrieval.collection.lessons import Lesson
 from retrieval.collection.photos import Collection
-from retrieval.collection.results import Hit
 from retrieval.errors import InputError
 from retrieval.web.pictures import Pictures
 from retrieval.web.shapes import Audit, Count, Json, Labels, NewLesson, Skips, hit_json, photo_json
@@ -17,7 +16,7 @@ from retrieval.web.shapes import Audit, Count, Json, Labels, NewLesson, Skips, h
 if TYPE_CHECKING:
     from retrieval.feedback.search import FeedbackSearch
 
-Listing = Literal["best", "unlabelled", "confirmed", "rejected", "skipped"]
+Listing = Literal["best", "confirmed", "rejected", "skipped"]
 
 
 def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
@@ -53,18 +52,11 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
             after = marks(lesson)
             return state(lesson) | {"changed": [n for n in before | after if before.get(n) != after.get(n)]}
 
-    def listed(lesson: Lesson, listing: Listing, count: int) -> list[Json]:
-        hits: list[Hit]
+    def listed(lesson: Lesson, listing: Listing, start: int, count: int) -> list[Json]:
         if listing == "skipped":
             skipped = [number for number, mark in marks(lesson).items() if mark == "skipped"]
             return [photo_json(photo) for photo in photos.get_many(skipped[:count])]
-        if listing in ("confirmed", "rejected"):
-            hits = lesson.images(listing)[::-1]
-        elif listing == "best":
-            hits = lesson.rank(count)
-        else:
-            labels = lesson.labels
-            hits = [hit for hit in lesson.rank(sum(labels.values()) + count) if hit.id not in labels]
+        hits = lesson.rank(start + count)[start:] if listing == "best" else lesson.images(listing)[::-1]
         return [hit_json(hit) for hit in hits[:count]]
 
     @router.get("/lessons")
@@ -101,10 +93,15 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         name: str,
         listing: Annotated[Listing, Query(alias="list")] = "best",
         count: Count = 24,
+        leading: Count | None = None,
         questions: Annotated[int, Query(ge=0, le=100)] = 8,
         like: str | None = None,
     ) -> Json:
-        """Its labels, results and next questions. Until one is relevant, questions resemble upload `like`."""
+        """Its labels, results and next questions.
+
+        The best results begin with the relevant images, or with the last `leading` of them. Until one is
+        relevant, the questions are the look-alikes of the upload `like`.
+        """
         lesson = saved(name)
         with lesson.reading() as search:
             answer = state(lesson)
@@ -113,7 +110,9 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
                 asked = [hit for hit in alike if hit.id not in search.skipped][:questions]
             else:
                 asked = lesson.suggest(questions) if questions else []
-            return answer | {"hits": listed(lesson, listing, count), "questions": [*map(hit_json, asked)]}
+            start = 0 if leading is None or listing != "best" else max(0, len(answer["confirmed"]) - leading)
+            hits = listed(lesson, listing, start, count)
+            return answer | {"start": start, "hits": hits, "questions": [*map(hit_json, asked)]}
 
     @router.delete("/lesson", status_code=204)
     def delete(name: str) -> None:

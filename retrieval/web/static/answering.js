@@ -39,7 +39,8 @@ export class AnswerGrid {
   /** Tiles that stay are reused, so that their pictures do not flicker. */
   show(hits) {
     const focused = this.hitAt(document.activeElement);
-    this.hits = hits;
+    const known = new Map(this.hits.map((hit) => [hit.id, hit])); // A tile's buttons hold on to its hit.
+    this.hits = hits = hits.map((hit) => Object.assign(known.get(hit.id) ?? {}, hit));
     this.#tiles = new Map(hits.map((hit) => [hit.id, this.#tiles.get(hit.id) ?? this.#tile(hit)]));
     for (const hit of hits) {
       const score = this.#tiles.get(hit.id).querySelector(".score");

@@ -10,7 +10,8 @@ export const emptyState = (picture, title, text, ...actions) =>
 export const busyState = (text) => el("div.state.waiting", { role: "status" }, el("span.spinner"), el("p", {}, text));
 
 export function errorState(error, retry) {
-  const again = el("button", { onclick: retry }, icon("again"), "Try again");
+  const isLasting = error.status === 400 || error.status === 404;
+  const again = isLasting ? el("a.button", { href: location.pathname }, "Start afresh") : el("button", { onclick: retry }, icon("again"), "Try again");
   const node = emptyState("warning", error.status === 404 ? "Not found" : "That did not work", error.message, again);
   node.classList.add("failed");
   node.setAttribute("role", "alert");

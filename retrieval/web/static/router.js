@@ -5,7 +5,7 @@ import { fill } from "./dom.js";
 import { busyState, errorState } from "./notices.js";
 
 const main = document.getElementById("view");
-const PATIENCE = 250; // ms for which the last view stays up while the next one loads
+const PATIENCE = 600; // ms for which the last view stays up while the next one loads
 let views, leaving, scrolling;
 
 /** A view takes {query, collection, signal} and gives {title, content, more?, shown?}. */
@@ -23,15 +23,15 @@ export function start(viewsByPath) {
     if (!link || modified || event.defaultPrevented || !(link.pathname in views)) return;
     event.preventDefault();
     if (link.hash) main.focus();
-    else go(link.href);
+    else go(link.href, link.closest(".tabs") ? scrollY : 0);
   });
   render();
 }
 
-export function go(url) {
+export function go(url, scroll = 0) {
   rememberScroll();
   const same = new URL(url, location).href === location.href;
-  history[same ? "replaceState" : "pushState"]({}, "", url);
+  history[same ? "replaceState" : "pushState"]({ scroll }, "", url);
   return render();
 }
 
@@ -49,7 +49,7 @@ export async function render() {
   for (const link of document.querySelectorAll(".bar nav a")) {
     link.ariaCurrent = link.pathname === location.pathname ? "page" : null;
   }
-  const slow = setTimeout(() => signal.aborted || fill(main, busyState("Loading…")), main.children.length ? 4 * PATIENCE : PATIENCE);
+  const slow = setTimeout(() => signal.aborted || fill(main, busyState("Loading…")), PATIENCE);
   let view, collection;
   try {
     collection = await get("/collection");

@@ -16,8 +16,8 @@ const SEARCHES = {
   labels: ["Surest", "For each class in the query, the images that most surely hold it."],
   clusters: ["Clusters", "For each object in the query, the members of the nearest cluster of regions."],
 };
-const GROUPED = ["category", "labels", "clusters"];
-const FEW = 15, MANY = 60, MOST = 2000;
+const NARROW = 760; // pixels, as in the style sheets
+const FEW = 10, MANY = 48, MOST = 2000;
 
 export async function searchView({ query, collection, signal }) {
   const [id, upload] = [query.get("id"), query.get("upload")];
@@ -53,14 +53,14 @@ export async function searchView({ query, collection, signal }) {
     fill(objects, el("h2", {}, asked.box ? "In the box" : "In this picture"), el("div.chips", {}, found.length ? found.map(chip) : el("p", {}, "None of the model’s classes.")));
   }
 
-  function group(label, hits, k, by, scrollKey) {
+  function group(label, hits, k, by) {
     const tile = (hit) => hitTile(hit, { score: hit.score.toFixed(2), hue: hit.class && by !== "appearance" ? hueOf(collection, hit.class) : null });
-    const onclick = () => search(Math.min(MOST, k + MANY), scrollKey);
+    const onclick = () => search(Math.min(MOST, k + MANY), label);
     return el(
       "section.group",
-      { "data-group": scrollKey },
-      label != null && el("header", {}, el("h2", {}, el("span.dot", { "--hue": hueOf(collection, label) }), label), el("a", { href: address("/", { class: label }) }, "Browse this class")),
-      el("div.rows", {}, hits.map(tile)),
+      { "data-group": label },
+      label && el("header", {}, el("h2", {}, el("span.dot", { "--hue": hueOf(collection, label) }), label), el("a", { href: address("/", { class: label }) }, "Browse this class")),
+      el("div.rows", {}, hits.slice(0, k).map(tile)),
       hits.length >= k && k < MOST && el("button.more", { onclick }, "Show more"),
     );
   }
@@ -68,9 +68,8 @@ export async function searchView({ query, collection, signal }) {
   const lengths = new Map(); // of the groups that the user has made longer
   async function search(longer, grown) {
     let by = asked.by ?? offered[0];
-    const usual = () => (GROUPED.includes(by) ? FEW : MANY);
     // One more, since an indexed image finds itself and is left out.
-    const run = () => get("/search", { ...asked, by, k: Math.max(usual(), ...lengths.values()) + 1 });
+    const run = () => get("/search", { ...asked, by, k: Math.max(MANY, ...lengths.values()) + 1 });
     if (longer) lengths.set(grown, longer);
     try {
       let answer = await run();
@@ -81,10 +80,8 @@ export async function searchView({ query, collection, signal }) {
       }
       if (signal.aborted) return;
       const hits = answer.hits.filter((hit) => hit.id !== image.id);
-      const groups = [...Map.groupBy(hits, (hit) => (answer.grouped ? hit.class : null))].map(([label, members]) => {
-        const key = label ?? "", k = lengths.get(key) ?? usual();
-        return group(label, members.slice(0, k), k, by, key);
-      });
+      const lists = Map.groupBy(hits, (hit) => (answer.grouped ? hit.class : ""));
+      const groups = [...lists].map(([label, members]) => group(label, members, lengths.get(label) ?? (lists.size > 1 ? FEW : MANY), by));
       const about = classless && !asked.by ? "No class was found in the query, so these are the images that look most like it." : SEARCHES[by][1];
       const empty = classless
         ? emptyState("search", "No object to search by", "This search needs one of the model’s classes in the query.", el("a.button", { href: link({ by: "appearance" }) }, "Search by appearance"))
@@ -109,17 +106,23 @@ export async function searchView({ query, collection, signal }) {
     el("h1", { title: image.path }, name),
     el("p", {}, image.size && `${image.size.join(" × ")} · `, el("a", { href: image.picture, target: "_blank" }, "View large"), boxable && " · Drag to search by a part"),
     objects,
-    boxable && boxField(asked.box, (box) => go(link({ box }))),
-    collection.classes.length > 0 && filters(collection, asked, link),
+    boxable &&
+      el(
+        "details",
+        { open: innerWidth > NARROW || Boolean(asked.box) || asked.class.length + asked.without.length > 0 },
+        el("summary", {}, "Box and filters"),
+        boxField(asked.box, (box) => go(link({ box }))),
+        filters(collection, asked, link),
+      ),
     el("button.primary", { onclick: () => askForLesson(seed) }, icon("teach"), "Teach a search from this"),
   );
   return { title: name, content: el("div.page.search", {}, panel, el("section", {}, tabs, results)), shown: search };
 }
 
 function boxField(box, change) {
-  const input = el("input", { value: box, placeholder: "Whole picture, or x0,y0,x1,y1", "aria-label": "Box in pixels", "data-key": "box" });
+  const input = el("input", { value: box, placeholder: "Box: x0,y0,x1,y1", "aria-label": "Box in pixels", "data-key": "box" });
   const onsubmit = (event) => (event.preventDefault(), change(input.value.trim() || null));
-  return el("form", { onsubmit }, el("h2", {}, "Box"), el("div.field", {}, input, box && iconButton("no", "Search by the whole picture", () => change(null))));
+  return el("form", { onsubmit }, el("div.field", {}, input, box && iconButton("no", "Search by the whole picture", () => change(null))));
 }
 
 function filters(collection, asked, link) {
@@ -137,7 +140,7 @@ function filters(collection, asked, link) {
       el("a.chip", { href: link({ [key]: asked[key].filter((other) => other !== name) }), title: "Take this filter away" }, `${word} ${name}`, icon("no")),
     ),
   );
-  return el("div", {}, el("h2", {}, "Only results"), el("div.field", {}, kinds.map(chooser)), chips.length > 0 && el("div.chips", {}, chips));
+  return el("div", {}, el("div.field", {}, kinds.map(chooser)), chips.length > 0 && el("div.chips", {}, chips));
 }
 
 function invitation(collection) {

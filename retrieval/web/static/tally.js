@@ -40,7 +40,7 @@ export class Tally {
     this.cutoff = found ? { rank, text: `Cut-off after the top ${number(rank)}: ${reason}` } : null;
     const count = estimate
       ? figure(`About ${number(estimate.count)}`, `relevant: ${number(estimate.low)} to ${number(estimate.high)}, from ${counted(estimate.audited, "check")}`)
-      : figure(`${number(predicted)} more`, "predicted, unchecked");
+      : figure(`${number(predicted)} more`, "look relevant to the model");
     fill(this.node, found && [count, figure(`Top ${number(rank)}`, estimate ? "cut-off for 90% of them" : "the model’s cut-off")]);
     this.onchange();
   }

@@ -9,9 +9,12 @@ import { Session } from "./session.js";
 import { Tally, askToAudit, offerExports } from "./tally.js";
 import { pager } from "./tiles.js";
 
-const PAGE = 32, MOST = 10000, QUESTIONS = 8;
-const LISTS = { best: "Best results", unlabelled: "Unlabelled", confirmed: "Relevant", rejected: "Not relevant", skipped: "Skipped" };
-const RANKED = ["best", "unlabelled"];
+const PAGE = 32, MOST = 10000;
+const LEADING = 7; // relevant images shown before the unlabelled ones; earlier ones would push those out of sight
+const LISTS = { best: "Best results", confirmed: "Relevant", rejected: "Not relevant", skipped: "Skipped" };
+
+/** As many as fit in one row, so that "the rest" never includes a picture that is out of sight. */
+const questionCount = () => Math.min(8, Math.max(3, Math.floor(innerWidth / 145)));
 
 export async function teachView({ query, collection, signal }) {
   const room = new Room(query, collection, signal);
@@ -25,6 +28,7 @@ class Room {
   #turning = false; // a round is on its way, and keys would answer for pictures not yet seen
   #stale = false; // the results keep their order while the user labels them
   #exhausted = false;
+  #start = 0; // the rank of the first result shown
 
   constructor(query, collection, signal) {
     this.like = query.get("like");
@@ -33,7 +37,7 @@ class Room {
     const answer = this.answer.bind(this);
     this.results = new AnswerGrid("div.results", this.session, answer, this.acceptUpTo.bind(this));
     this.questions = new AnswerGrid("div.questions", this.session, answer);
-    this.tally = new Tally(this.session, () => this.#placeCutoff());
+    this.tally = new Tally(this.session, () => this.#placeMarkers());
     this.pager = pager(() => this.#extend(), signal, "0px");
     this.#build(collection);
   }
@@ -46,9 +50,10 @@ class Room {
         "a",
         { href: address("/teach", { name, like: this.like, list: list === "best" ? null : list }), "aria-current": list === this.list && "page" },
         words,
-        !RANKED.includes(list) && (this.counts[list] = el("span.count")),
+        list !== "best" && (this.counts[list] = el("span.count")),
       );
     Object.assign(this, { counts: {}, prompt: el("h2"), saved: el("span.saved"), empty: el("div"), line: el("p.cutoff") });
+    this.folded = el("a.folded", { href: address("/teach", { name, list: "confirmed" }) });
     this.again = button("again", "Rank again", "R", () => this.rerank());
     this.estimate = button("search", "Estimate the count", null, () => askToAudit((clicks) => this.#audit(clicks)));
     this.rest = [
@@ -123,11 +128,11 @@ class Room {
   async nextRound(keepResults = false) {
     this.#turning = true;
     try {
-      const round = await this.session.read({ list: this.list, count: PAGE, questions: QUESTIONS, like: this.like });
+      const round = await this.#read(PAGE);
       this.#rounds.push(this.questions.hits);
       this.questions.show(round.questions);
       if (keepResults) return;
-      this.#showResults(round.hits, PAGE);
+      this.#showResults(round, PAGE);
       if (this.node.isConnected) scrollTo(0, 0);
       this.questions.enter();
       this.#count();
@@ -176,9 +181,13 @@ class Room {
   /** Also fetches the pictures of the questions that would come next, so that most are ready in time. */
   async #refresh() {
     const count = Math.max(PAGE, this.results.hits.length);
-    const { hits, questions } = await this.session.read({ list: this.list, count, questions: QUESTIONS, like: this.like });
-    this.#showResults(hits, count);
-    for (const hit of questions) el("img", { fetchpriority: "low", src: hit.thumbnail });
+    const round = await this.#read(count);
+    this.#showResults(round, count);
+    this.upcoming = round.questions.map((hit) => el("img", { fetchpriority: "low", src: hit.thumbnail }));
+  }
+
+  #read(count, questions = questionCount()) {
+    return this.session.read({ list: this.list, leading: LEADING, count, questions, like: this.like });
   }
 
   /** Once the pictures are up, since counting keeps the server busy for a moment. */
@@ -190,35 +199,36 @@ class Room {
   async #extend() {
     if (this.#exhausted) return false;
     const count = Math.min(MOST, this.results.hits.length + 2 * PAGE);
-    const { hits } = await this.session.read({ list: this.list, count, questions: 0 });
+    const { hits } = await this.#read(count, 0);
     const shown = new Set(this.results.hits.map((hit) => hit.id));
     this.results.show([...this.results.hits, ...hits.filter((hit) => !shown.has(hit.id))]);
-    this.#placeCutoff();
+    this.#placeMarkers();
     this.#exhausted = hits.length < count || count === MOST;
     return !this.#exhausted;
   }
 
-  #showResults(hits, count) {
-    const ranked = RANKED.includes(this.list);
-    const untaught = ranked && !this.session.count("confirmed");
+  #showResults({ hits, start }, count) {
+    const untaught = this.list === "best" && !this.session.count("confirmed");
     this.results.show(untaught ? [] : hits);
     this.#stale = false;
     this.#exhausted = untaught || hits.length < count;
-    this.confirmedWhenRanked = this.session.count("confirmed");
+    this.#start = start;
     const empty = untaught
       ? emptyState("teach", "Show it one relevant picture", "Answer the questions below: Y for relevant, N for not, or Enter if none is. The best results appear here after your first yes.")
       : emptyState("picture", "Nothing here yet", "Images appear in this list as you answer.");
     fill(this.empty, !this.results.hits.length && empty);
-    this.#placeCutoff();
+    this.#placeMarkers();
     this.pager.watch();
   }
 
-  #placeCutoff() {
+  #placeMarkers() {
     const { cutoff } = this.tally;
     this.line.remove();
-    if (!cutoff || !RANKED.includes(this.list)) return;
-    const hidden = this.list === "unlabelled" ? this.confirmedWhenRanked : 0;
-    this.results.tiles[Math.max(0, cutoff.rank - hidden)]?.before(fill(this.line, cutoff.text));
+    if (this.#start) this.results.node.prepend(fill(this.folded, el("strong", {}, `+${number(this.#start)}`), "relevant"));
+    if (!cutoff || this.list !== "best") return;
+    // Answers given since the last count have moved the relevant images, but never below the cut-off.
+    const first = this.results.hits.findIndex((hit) => this.session.markOf(hit.id) !== "confirmed");
+    this.results.tiles[Math.max(first, cutoff.rank - this.#start)]?.before(fill(this.line, cutoff.text));
   }
 
   #paint() {

@@ -44,7 +44,7 @@ export function hitTile(hit, { score, hue } = {}) {
       href: address("/search", { id: hit.id }),
       title: hit.name,
       "data-id": hit.id,
-      "--frame": Math.min(2, Math.max(0.7, ratioOf(hit))),
+      "--frame": Math.min(2, Math.max(0.66, ratioOf(hit))),
     },
     frame(hit, {}, boxed && placeBox(el("span.box", { "--hue": hue }), hit.box, hit.size)),
     el("span.caption", {}, el("span.name", {}, hit.name), score && el("span.score", {}, score)),

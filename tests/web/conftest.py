@@ -1,0 +1,116 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from starlette.testclient import TestClient
+
+from retrieval import Collection, Model
+from retrieval.data.scenes import draw_scene
+from retrieval.web.app import create_app
+
+CLASSES = ["<img src=x onerror=alert(1)>", "R&D #1 / 50%", "=2+3", "湖"]
+NAMES = ["50% off #2.jpg", "crème brûlée.jpg", "湖/夕方.jpg", "=2+3.jpg", "a  b&c=d.jpg"]
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+
+
+@pytest.fixture(scope="session")
+def indexed(tiny_model, tmp_path_factory):
+    """A collection of 60 scenes. Some file names and class names are awkward."""
+    root, rng = tmp_path_factory.mktemp("web"), np.random.default_rng(0)
+    paths = [root / "photos" / name for name in [*NAMES, *(f"{n}.jpg" for n in range(60 - len(NAMES)))]]
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(draw_scene(rng)[0]).save(path)
+    model = Model.load(tiny_model.folder)
+    model.classes = CLASSES + model.classes[len(CLASSES) :]
+    # The tiny model recognises little. Now every picture holds the first class, and some hold the others.
+    model.thresholds = np.quantile(model.encode(paths[:20]).probabilities, 0.7, axis=0).astype(np.float32)
+    model.thresholds[0] = 0
+    model.save(root / "model")
+    with Collection.create(root / "collection", model) as photos:
+        photos.add(root / "photos")
+    return root / "collection"
+
+
+@pytest.fixture
+def photos(indexed):
+    with Collection.open(indexed) as collection:
+        yield collection
+    shutil.rmtree(indexed / "searches", ignore_errors=True)
+
+
+@pytest.fixture
+def connect(photos):
+    """Makes clients that call an application in this process, with no socket."""
+
+    def make(collection=photos, address="http://localhost:8000", **options):
+        return TestClient(create_app(collection, **options), base_url=address)
+
+    return make
+
+
+@pytest.fixture
+def client(connect):
+    with connect() as connected:
+        yield connected
+
+
+@pytest.fixture
+def new_scene(tmp_path):
+    Image.fromarray(draw_scene(np.random.default_rng(99))[0]).save(tmp_path / "new.png")
+    return tmp_path / "new.png"
+
+
+class Server:
+    """`retrieval serve` in a process of its own."""
+
+    def __init__(self, folder):
+        self.folder, self.port = folder, 0
+
+    def start(self):
+        command = [sys.executable, "-c", "from retrieval.cli.app import main; main()", "serve"]
+        command += ["--collection", self.folder, "--port", str(self.port)]
+        environment = {name: value for name, value in os.environ.items() if name != "RETRIEVAL_TOKEN"}
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
+        self.address = self.process.stdout.readline().split()[-1].rstrip("/")
+        self.port = int(self.address.rpartition(":")[2])
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+
+@pytest.fixture(scope="module")  # Playwright keeps an event loop running, which later tests must not meet.
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("there is no chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        playwright.expect.set_options(timeout=60_000)
+        yield driver.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+
+
+@pytest.fixture(scope="module")
+def server(browser, indexed):
+    running = Server(indexed)
+    running.start()
+    yield running
+    running.kill()
+
+
+@pytest.fixture
+def page(browser, server):
+    """Fails the test on a script error, an alert, or a request to anywhere but the server."""
+    problems = []
+    with browser.new_context(base_url=server.address, viewport={"width": 1200, "height": 700}) as context:
+        context.set_default_timeout(60_000)
+        tab = context.new_page()
+        tab.on("pageerror", problems.append)
+        tab.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        tab.on("request", lambda request: request.url.startswith(server.address) or problems.append(request))
+        yield tab
+    assert not problems

@@ -1,0 +1,185 @@
+import csv
+import io
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from retrieval import Collection
+from retrieval.search.searcher import SEARCHES
+from retrieval.web.pictures import prune
+
+LESSON = {"name": "../a/b #1"}
+
+
+def numbers(hits):
+    return [hit["id"] for hit in hits]
+
+
+def post(client, action, **body):
+    return client.post(f"/api/lesson/{action}", params=LESSON, json=body)
+
+
+@pytest.fixture
+def lesson(client, photos):
+    assert client.post("/api/lessons", json=LESSON | {"relevant": [1]}).status_code == 201
+    return photos.teach(LESSON["name"])
+
+
+def test_classes_and_pages(client, photos):
+    classes = client.get("/api/collection").json()["classes"]
+    assert {entry["class"]: entry["count"] for entry in classes} == photos.counts()
+    label = photos.classes[1]
+    page = client.get("/api/images", params={"class": label, "start": 2, "count": 5}).json()["hits"]
+    assert numbers(page) == [hit.id for hit in photos.browse(label)[2:7]]
+    assert client.get("/api/images", params={"start": 2**62}).json() == {"hits": []}
+
+
+@pytest.mark.parametrize("by", SEARCHES)
+def test_a_search_gives_what_the_collection_does(client, photos, new_scene, by):
+    key = client.post("/api/uploads", content=new_scene.read_bytes()).json()["upload"]
+    options = {"by": by, "k": 5, "box": "10,20,200,150", "without": photos.classes[2]}
+    found = client.get("/api/search", params={"upload": key} | options).json()
+    expected = photos.search(new_scene, **options)
+    assert [(hit["id"], hit["score"], hit["class"]) for hit in found["hits"]] == [
+        (hit.id, hit.score, hit.label) for hit in expected
+    ]
+    assert found["grouped"] == expected.grouped
+    assert len(found["objects"]) == len(expected.objects) > 0
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/api/search", 400, "nothing to search for"),
+        ("/api/search?id=1&box=5,5,2,2", 400, "box"),
+        ("/api/search?id=1&box=900,900,950,950", 400, "holds nothing"),
+        ("/api/search?id=1&by=magic", 400, "no search by"),
+        ("/api/search?id=1&k=10001", 400, "k"),
+        ("/api/search?class=unicorn", 400, "no class"),
+        ("/api/search?upload=0123", 400, "no longer kept"),
+        ("/api/images/9999", 404, "9999"),
+        ("/api/images/99999999999999999999999/thumbnail", 400, "id"),
+        ("/api/lesson?name=unknown", 404, "no saved search"),
+        ("/api/lesson?name=%00", 400, "printable"),
+    ],
+)
+def test_bad_requests_are_explained(client, path, status, words):
+    response = client.get(path)
+    assert response.status_code == status
+    assert words in response.json()["error"]
+
+
+def test_labels_skips_and_undo(client, lesson):
+    assert post(client, "labels", relevant=[2, 3], irrelevant=[4]).json()["changed"] == [2, 3, 4]
+    assert post(client, "labels", irrelevant=[2], unlabel=[3]).json()["rejected"] == [2, 4]
+    assert post(client, "skips", ids=[5]).json()["skipped"] == [5]
+    assert numbers(client.get("/api/lesson", params=LESSON | {"list": "skipped"}).json()["hits"]) == [5]
+    assert post(client, "undo").json()["changed"] == [5]
+    assert post(client, "undo").json()["changed"] == [2, 3]
+    assert lesson.labels == {1: True, 2: True, 3: True, 4: False}
+    shown = client.get("/api/lesson", params=LESSON | {"leading": 1, "count": 6}).json()
+    assert (shown["start"], numbers(shown["hits"])) == (2, [hit.id for hit in lesson.rank(8)[2:]])
+    assert numbers(shown["questions"]) == [hit.id for hit in lesson.suggest(8)]
+    assert [post(client, "undo").status_code for _ in range(3)] == [200, 200, 409]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [{"relevant": [2, 9999]}, {"relevant": [2], "irrelevant": [2]}, {"relevent": [2]}, {"relevant": [True]}],
+)
+def test_a_bad_step_changes_nothing(client, lesson, body):
+    assert post(client, "labels", **body).status_code == 400
+    assert lesson.labels == {1: True}
+
+
+def test_creating_listing_exporting_and_deleting(client, photos, lesson):
+    assert client.post("/api/lessons", json=LESSON).status_code == 409
+    assert client.post("/api/lessons", json={"name": "lost", "relevant": [9999]}).status_code == 400
+    post(client, "labels", relevant=[photos.find("=2+3.jpg")])
+    exported = client.get("/api/lesson/export", params=LESSON).content.decode("utf-8-sig")
+    assert "'=2+3.jpg" in [row["name"] for row in csv.DictReader(io.StringIO(exported))]
+    lesson.path.with_name("damaged.json").write_text("{")
+    whole, damaged = client.get("/api/lessons").json()["lessons"]
+    assert (whole["name"], whole["confirmed"]) == (LESSON["name"], 2)
+    assert "damaged" in damaged["error"]
+    assert client.delete("/api/lesson", params=LESSON).status_code == 204
+    assert post(client, "labels", relevant=[2]).status_code == 404
+    assert photos.lessons() == ["damaged"]
+
+
+def test_an_audit_of_everything_counts_exactly(client, lesson):
+    assert client.get("/api/lesson/estimate", params=LESSON).json()["estimate"] is None
+    assert post(client, "audit", clicks=100).json()["audit_left"] == 59
+    assert post(client, "labels", relevant=[2, 3], irrelevant=list(range(4, 61))).json()["audit_left"] == 0
+    assert client.get("/api/lesson/estimate", params=LESSON).json()["estimate"]["count"] == 3
+    assert client.get("/api/lesson", params=LESSON).json()["questions"] == []
+
+
+def test_eight_clients_lose_no_label(client, lesson):
+    def work(first):
+        for number in range(first, 61, 8):
+            post(
+                client, "labels", **{"relevant" if number % 3 else "irrelevant": [number]}
+            ).raise_for_status()
+            asked = client.get("/api/lesson", params=LESSON).raise_for_status().json()
+            assert number in asked["confirmed"] + asked["rejected"]
+            client.get(asked["hits"][-1]["thumbnail"]).raise_for_status()
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(2, 10)))
+    assert lesson.labels == {number: bool(number % 3) for number in range(1, 61)}
+
+
+def test_thumbnails_are_cached_upright_bare_and_follow_their_file(connect, tmp_path, monkeypatch):
+    def save(colour):
+        exif = Image.Exif()
+        exif[0x0112], exif[0x010F] = 6, "A camera"
+        Image.new("RGB", (800, 400), colour).save(tmp_path / "a.jpg", exif=exif)
+
+    def fetch():
+        address = client.get("/api/images/1").json()["thumbnail"]
+        return address, Image.open(io.BytesIO(client.get(address).content))
+
+    client = connect(Collection.from_vectors(tmp_path / "c", np.eye(2), ["a.jpg", "gone.jpg"], tmp_path))
+    save("red")
+    address, picture = fetch()
+    assert (picture.size, dict(picture.getexif())) == ((160, 320), {})
+    with monkeypatch.context() as patch:
+        patch.delattr("retrieval.web.pictures.read_image")
+        assert fetch()[0] == address
+    save("blue")
+    changed, picture = fetch()
+    assert changed != address
+    assert picture.getpixel((5, 5))[2] > 200
+    assert client.get("/api/images/2/thumbnail").status_code == 404
+    assert client.get("/api/collection").json()["searches"] == ["appearance"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8(connect, tmp_path, new_scene):
+    name = new_scene.rename(tmp_path / os.fsdecode(b"caf\xe9.png")).name
+    client = connect(Collection.from_vectors(tmp_path / "c", np.eye(1), [name], tmp_path))
+    (hit,) = client.get("/api/images").json()["hits"]
+    assert hit["name"] == "caf\\xe9.png"
+    assert client.get(hit["thumbnail"]).headers["content-type"] == "image/jpeg"
+
+
+def test_pruning_keeps_the_newest(tmp_path):
+    for age in range(4):
+        (tmp_path / str(age)).write_bytes(b"12345")
+        os.utime(tmp_path / str(age), (0, 100 - age))
+    prune(tmp_path, 12)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1"]
+
+
+def test_every_route_is_documented(client):
+    manual = (Path(__file__).parents[2] / "docs" / "web.md").read_text("utf-8")
+    paths = client.get("/api/openapi.json").json()["paths"]
+    routes = {(method.upper(), path) for path, methods in paths.items() for method in methods}
+    assert set(re.findall(r"^\| `([A-Z]+) (/api/\S+)`", manual, re.MULTILINE)) == routes

@@ -1,0 +1,195 @@
+"""The page, in Chromium, against a real server process."""
+
+import csv
+import io
+import re
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
+
+HAND_OVER = """([kind, bytes]) => {
+    const data = new DataTransfer();
+    data.items.add(new File([new Uint8Array(bytes)], "new.png", {type: "image/png"}));
+    dispatchEvent(kind === "drop" ? new DragEvent(kind, {dataTransfer: data})
+                                  : new ClipboardEvent(kind, {clipboardData: data}));
+}"""
+
+
+def settle(page):
+    page.wait_for_selector("body:not(.busy) main[aria-busy=false]:not(:has([aria-busy=true]))")
+
+
+def ids(page, selector):
+    settle(page)
+    return page.eval_on_selector_all(f"{selector} .tile", "tiles => tiles.map(tile => +tile.dataset.id)")
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+    settle(page)
+
+
+def tile(page, grid, number):
+    return page.locator(f".{grid} .tile[data-id='{number}']")
+
+
+def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_scene):
+    assert server.address.startswith("http://127.0.0.1:")
+    page.goto("/")
+    settle(page)
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Search by picture").click()
+    chooser.value.set_files(new_scene)
+    page.wait_for_selector(".group .tile .box")
+    expected = photos.search(new_scene, 10, by="category")
+    assert page.locator(".group h2").all_text_contents() == list(expected.groups())
+    assert page.locator(".query .box").count() == len(expected.objects)
+    assert ids(page, ".group:first-of-type")[:10] == [hit.id for hit in expected[:10]]
+
+    area = page.locator(".drawable").bounding_box()
+    page.mouse.move(area["x"] + area["width"] * 0.75, area["y"] + area["height"] * 0.75)
+    page.mouse.down()
+    page.mouse.move(area["x"] + area["width"] * 0.25, area["y"] + area["height"] * 0.25)
+    page.mouse.up()
+    expect(page.locator(".found h2")).to_have_text("In the box")
+    box = parse_qs(urlsplit(page.url).query)["box"][0]
+    assert [int(value) for value in box.split(",")] == pytest.approx([80, 60, 240, 180], abs=1)
+    boxed = photos.search(new_scene, 10, by="category", box=box)
+    assert ids(page, ".group:first-of-type")[:10] == [hit.id for hit in boxed[:10]]
+    bookmark = page.url
+    page.go_back()
+    expect(page.locator(".found h2")).to_have_text("In this picture")
+
+    name = "<b>kites</b> / 50% #2"
+    page.get_by_role("button", name="Teach a search from this").click()
+    page.keyboard.type(name)
+    page.keyboard.press("Enter")
+    expect(page.locator(".teach h1")).to_have_text(name)
+    assert ids(page, ".questions") == [hit.id for hit in photos.search(new_scene, 8, by="appearance")]
+    labels, skipped = {}, set()
+    for keys in ("yynnsnyn", "nynnnnyn", "ynnnynny"):
+        asked = ids(page, ".questions")
+        assert not set(asked) & (labels.keys() | skipped)
+        press(page, *keys)
+        labels |= {number: key == "y" for number, key in zip(asked, keys, strict=True) if key != "s"}
+        skipped |= {number for number, key in zip(asked, keys, strict=True) if key == "s"}
+    assert photos.teach(name).labels == labels
+
+    press(page, "u")
+    del labels[asked[-1]]
+    assert ids(page, ".questions") == asked
+    expect(tile(page, "questions", asked[-1])).to_be_focused()
+    expect(tile(page, "questions", asked[-1])).to_have_attribute("data-mark", "none")
+    best = ids(page, ".results")[:20]
+
+    server.kill()
+    press(page, "y")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("not saved|does not answer"))
+    expect(tile(page, "questions", asked[-1])).to_have_attribute("data-mark", "none")
+    server.start()
+
+    page.goto(bookmark)
+    assert ids(page, ".group:first-of-type")[:10] == [hit.id for hit in boxed[:10]]
+    page.get_by_role("link", name="Teach", exact=True).click()
+    page.get_by_role("link", name=name).click()
+    expect(page.locator(".tally")).to_contain_text("cut-off")
+    assert ids(page, ".results")[:20] == best
+    assert photos.teach(name).labels == labels
+    page.get_by_role("button", name="Export").click()
+    with page.expect_download() as download:
+        page.locator(".export").first.click()
+    rows = csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig")))
+    assert {int(row["id"]) for row in rows} == {number for number, yes in labels.items() if yes}
+
+
+def test_clicking_relabelling_accepting_many_and_estimating(page, photos):
+    lesson = photos.teach("clicks")
+    lesson.label({1: True})
+    page.goto("/teach?name=clicks")
+    first = ids(page, ".questions")[0]
+    for title, mark, answer in (("Relevant (Y)", "confirmed", True), ("Not relevant (N)", "rejected", False)):
+        tile(page, "questions", first).get_by_title(title, exact=True).click()
+        expect(tile(page, "questions", first)).to_have_attribute("data-mark", mark)
+        settle(page)
+        assert lesson.labels == {1: True, first: answer}
+    press(page, "Enter")
+    assert len(lesson.labels) == 9
+    assert page.evaluate("scrollY") == 0
+
+    best = ids(page, ".results")
+    tile(page, "results", best[4]).hover()
+    tile(page, "results", best[4]).get_by_title("Accept all up to here").click()
+    expect(page.locator(".notice")).to_have_text("Accepted 4 images.")
+    assert [number for number, yes in lesson.labels.items() if yes] == best[:5]
+    assert ids(page, ".results") == best  # Nothing moves under the pointer.
+    press(page, "Control+z")
+    assert len(lesson.labels) == 9
+
+    page.get_by_role("button", name="Estimate the count").click()
+    page.get_by_role("button", name="Start").click()
+    expect(page.locator(".dock h2")).to_contain_text("Random check")
+    press(page, "y", "Enter")
+    expect(page.locator(".tally")).to_contain_text(f"About {lesson.estimate().count}")
+    expect(page.locator(".tally")).to_contain_text(f"Top {lesson.estimate().cutoff}")
+
+
+def test_names_stay_text_and_links_work(page, photos):
+    page.set_viewport_size({"width": 380, "height": 700})
+    page.goto("/")
+    for label, count in list(photos.counts().items())[:3]:
+        link = page.locator(".classes a").filter(has=page.get_by_text(label, exact=True))
+        expect(link.locator(".count")).to_have_text(str(count))
+        link.click()
+        expect(page.locator("h1")).to_have_text(label)
+        assert ids(page, ".rows") == [hit.id for hit in photos.browse(label)]
+    page.get_by_role("link", name="All images").click()
+    expect(page.locator("h1")).to_have_text("All images")
+    assert page.locator(".tile .name").all_text_contents() == [hit.name for hit in photos.browse()]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+    link = page.get_by_title("湖/夕方.jpg")
+    link.scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    link.click()
+    expect(page.locator("h1")).to_have_text("湖/夕方.jpg")
+    page.go_back()
+    expect(page.locator("h1")).to_have_text("All images")
+    settle(page)
+    assert page.evaluate("scrollY") == place > 0
+
+
+def test_dropping_pasting_and_errors(page, new_scene):
+    page.goto("/search")
+    for kind in ("drop", "paste"):
+        expect(page.get_by_text("Search by a picture")).to_be_visible()
+        page.evaluate(HAND_OVER, [kind, list(new_scene.read_bytes())])
+        page.wait_for_selector(".group .tile")
+        page.go_back()
+    page.evaluate(HAND_OVER, ["drop", list(b"no picture")])
+    expect(page.get_by_role("alert")).to_contain_text("new.png: The picture cannot be read")
+    page.goto("/search?id=9999")
+    expect(page.get_by_role("alert")).to_contain_text("no image with the id 9999")
+
+
+def test_the_shared_awkward_names_display_and_link(page, photos, shared):
+    folder = shared / "awkward" / "images" / "names"
+    names = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+    photos.add(folder)
+    try:
+        added = {hit.id: hit.name for hit in photos.browse(start=60)}
+        assert set(added.values()) == names
+        page.goto("/")
+        settle(page)
+        page.locator(".end").scroll_into_view_if_needed()
+        expect(page.locator(".tile")).to_have_count(len(photos))
+        assert page.locator(".tile .name").all_text_contents()[60:] == list(added.values())
+        links = [tile(page, "rows", number).get_attribute("href") for number in added]
+        for link, name in zip(links, added.values(), strict=True):
+            page.evaluate("link => import('/static/router.js').then(({go}) => go(link))", f"{link}&by=labels")
+            assert page.text_content(".query h1") == name
+            assert page.locator(".query img").evaluate("img => img.decode().then(() => img.naturalWidth)")
+    finally:
+        photos.forget(folder)
