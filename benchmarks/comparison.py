@@ -26,7 +26,7 @@ WHOLE_IMAGE = "model.proposals.method=grid model.proposals.n=1"
 ROWS = {
     "default": "model=default",
     "labels alone": LABELS_ALONE,
-    "max over cells": f"model.use_boxes=false {WHOLE_IMAGE} model.head.region_share=0",
+    "max over cells": f"model.use_boxes=false {WHOLE_IMAGE} model.head.region_share=0 model.head.scene_share=0",
     **{name: f"model={name}" for name in ("paper", "classifier", "hyp2", "csq", "orthohash", "itq")},
     "no proposals": WHOLE_IMAGE,
     "grid": "model.proposals.method=grid",

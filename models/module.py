@@ -83,7 +83,7 @@ class HashingModule(LightningModule):
     def _check_finite(self) -> None:
         if not self.loss_sum.isfinite():
             raise InputError(
-                f"The loss became NaN or infinite in epoch {self.current_epoch + 1}, so no model was written. "
+                f"The loss became NaN or infinite in epoch {self.current_epoch + 1}; no model was written. "
                 f"Lower model.fit.learning_rate (now {self.schedule.settings.learning_rate:g})."
             )
 

@@ -8,5 +8,5 @@ name: classifier
 head:
   kind: classifier
   width: 512
-  dropout: 0.3
+  dropout: 0.5
   semantic_steps: 1200

@@ -11,5 +11,5 @@ head:
   dropout: 0.3
   objective: hyp2
   options:
-    margin: 0.0
+    margin: 0.15
     pair_weight: 0.5

@@ -26,4 +26,4 @@ def smooth_hamming_ranking(
     middle_ranks = counts.cumsum(1) - counts / 2 + 0.5
     precisions = (hits.cumsum(1) - hits / 2 + 0.5) / middle_ranks
     average_precision = (hits * precisions).sum(1) / relevance.sum(1).clamp(min=1)
-    return average_precision, (histogram(gains) / (1.5 + middle_ranks).log2()).sum(1)
+    return average_precision, (histogram(gains) / (1 + middle_ranks).log2()).sum(1)

@@ -55,7 +55,7 @@ class SemanticCoder(nn.Module):
     def fit(self, seen: Tensor, labels: Tensor, unseen: Tensor, steps: int) -> None:
         """Queries come from the `unseen` probabilities. Half of the items do too, and half are `seen`."""
         queries, half = 96, 128
-        discounts = 1 / torch.arange(2.5, 2 * half + 2, device=seen.device).log2()
+        discounts = 1 / torch.arange(2.0, 2 * half + 2, device=seen.device).log2()
 
         def loss_at(progress: float) -> Tensor:
             unsure = unseen[torch.randint(len(unseen), (queries + half,))]

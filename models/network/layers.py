@@ -91,3 +91,22 @@ def drop_channels(values: Tensor, rate: float, training: bool) -> Tensor:
 def prior_logits(labels: Tensor) -> Tensor:
     """The log odds of each class in (images, classes) labels, finite even for a class with no positives."""
     return ((labels.sum(0) + 0.5) / (len(labels) + 1)).logit()
+
+
+class SceneClassifier(nn.Module):
+    """Logits from the backbone's pooled vector: what the picture as a whole suggests."""
+
+    def __init__(self, inputs: int, width: int, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.standardise, self.dropout = Standardiser(inputs), nn.Dropout(dropout)
+        self.hidden, self.classify = nn.Linear(inputs, width), nn.Linear(width, classes)
+
+    def prepare(self, pooled: Tensor, labels: Tensor) -> None:
+        self.standardise.fit(pooled)
+        self.classify.bias.copy_(prior_logits(labels))
+
+    def inputs(self, pooled: Tensor) -> Tensor:
+        return self.dropout(self.standardise(pooled))
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.classify(functional.gelu(self.hidden(self.inputs(pooled)))).float()

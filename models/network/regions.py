@@ -12,7 +12,13 @@ from retrieval.models.losses.labels import sigmoid_label_loss
 from retrieval.models.network.calibrated import CalibratedHead
 from retrieval.models.network.coders import CategoryCoder, SemanticCoder
 from retrieval.models.network.head import Evidence, Features, Outputs, Shape
-from retrieval.models.network.layers import Projection, Standardiser, drop_channels, prior_logits
+from retrieval.models.network.layers import (
+    Projection,
+    SceneClassifier,
+    Standardiser,
+    drop_channels,
+    prior_logits,
+)
 from retrieval.models.network.pooling import cross_hypothesis_smooth_max, fuse, mean_weights, pyramid_mean
 from retrieval.models.proposals.boxes import overlap, sizes, take
 
@@ -61,12 +67,15 @@ class RegionHead(CalibratedHead):
         appearance_width: int,
         dropout: float,
         region_share: float,
+        scene_width: int,
+        scene_dropout: float,
+        scene_share: float,
         fusion: bool,
         semantic_steps: int,
         triplet_steps: int,
     ) -> None:
         super().__init__(shape, dropout)
-        self.region_share, self.fusion = region_share, fusion
+        self.region_share, self.scene_share, self.fusion = region_share, scene_share, fusion
         self.semantic_steps, self.triplet_steps = semantic_steps, triplet_steps
         self.register_buffer("bins", torch.tensor(BINS), persistent=False)
         self.standardise_fine = Standardiser(shape.fine_width)
@@ -86,6 +95,7 @@ class RegionHead(CalibratedHead):
         self.judge_framing = nn.Linear(region_width, 1, bias=False)
         self.refine = nn.Linear(region_width, 4)
         self.read_fused = nn.Parameter(torch.zeros(shape.classes, region_width))
+        self.scene = SceneClassifier(shape.pooled_width, scene_width, shape.classes, scene_dropout)
         self.appearance = Projection(shape.coarse_width, appearance_width)
         self.semantic = SemanticCoder(shape.classes, shape.lengths)
         self.category = CategoryCoder(shape.classes, appearance_width, shape.category_bits)
@@ -100,6 +110,7 @@ class RegionHead(CalibratedHead):
         cells = self.standardise_coarse(features.coarse)
         self.appearance.fit((mean_weights(features.boxes[:, :8], cells) @ cells.flatten(1, 2)).flatten(0, 1))
         self.classify_cell.bias.copy_(prior_logits(labels))
+        self.scene.prepare(features.pooled, labels)
 
     def _look(self, features: Features) -> Regions:
         boxes = functional.pad(features.boxes, (0, 0, 1, 0))
@@ -158,8 +169,9 @@ class RegionHead(CalibratedHead):
         # Each branch must be right alone, so that their mean is an ensemble.
         label = self.region_share * sigmoid_label_loss(seen.region_logits, targets.labels)
         label = label + (1 - self.region_share) * sigmoid_label_loss(seen.cell_logits, targets.labels)
+        scene = sigmoid_label_loss(self.scene(features.pooled), targets.labels)
         with torch.autocast(seen.boxes.device.type, enabled=False):
-            return {"label": 2 * label, **_box_losses(seen, targets)}
+            return {"label": 2 * label, "scene": scene, **_box_losses(seen, targets)}
 
     def _evidence(self, seen: Regions, features: Features) -> Evidence:
         shares = seen.attention.softmax(1)
@@ -167,6 +179,7 @@ class RegionHead(CalibratedHead):
             shares = torch.zeros_like(shares).scatter(1, shares.argmax(1, keepdim=True), 1)
         appearances = seen.box_weights @ self.appearance(seen.coarse).flatten(1, 2)
         logits = seen.cell_logits.lerp(seen.region_logits, self.region_share)
+        logits = logits.lerp(self.scene(features.pooled), self.scene_share)
         return Evidence(logits, features.pooled, fuse(shares, appearances))
 
     def evidence(self, features: Features) -> Evidence:

@@ -11,10 +11,8 @@ from retrieval.models.network.coders import SemanticCoder
 from retrieval.models.network.head import Evidence, Features, Outputs, Shape
 from retrieval.models.network.layers import (
     Projection,
-    Standardiser,
-    drop_channels,
+    SceneClassifier,
     iterative_quantisation,
-    prior_logits,
 )
 
 
@@ -29,24 +27,19 @@ class WholeImageHead(CalibratedHead):
 
     def __init__(self, shape: Shape, width: int, dropout: float) -> None:
         super().__init__(shape, dropout)
-        self.standardise = Standardiser(shape.pooled_width)
-        self.classify = _perceptron(shape.pooled_width, width, shape.classes)
-
-    def _inputs(self, features: Features) -> Tensor:
-        return drop_channels(self.standardise(features.pooled), self.dropout, self.training)
+        self.scene = SceneClassifier(shape.pooled_width, width, shape.classes, dropout)
 
     def _codes(self, features: Features, probabilities: Tensor) -> Tensor:
         raise NotImplementedError
 
     def prepare(self, features: Features, labels: Tensor) -> None:
-        self.standardise.fit(features.pooled)
-        self.classify.get_parameter("2.bias").copy_(prior_logits(labels))
+        self.scene.prepare(features.pooled, labels)
 
     def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
-        return {"label": sigmoid_label_loss(self.classify(self._inputs(features)), targets.labels)}
+        return {"label": sigmoid_label_loss(self.scene(features.pooled), targets.labels)}
 
     def evidence(self, features: Features) -> Evidence:
-        logits = self.classify(self._inputs(features)).float()
+        logits = self.scene(features.pooled)
         return Evidence(logits, features.pooled, logits.new_empty(*logits.shape, 0))
 
     def forward(self, features: Features) -> Outputs:
@@ -93,7 +86,7 @@ class HashingHead(WholeImageHead):
         )
 
     def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
-        inputs = self._inputs(features)
+        inputs = self.scene.inputs(features.pooled)
         terms = [
             objective(tower(inputs).float(), targets.labels)
             for tower, objective in zip(self.towers, self.objectives, strict=True)
@@ -101,7 +94,7 @@ class HashingHead(WholeImageHead):
         return {**super().losses(features, targets), "hashing": torch.stack(terms).sum()}
 
     def _codes(self, features: Features, probabilities: Tensor) -> Tensor:
-        inputs = self._inputs(features)
+        inputs = self.scene.inputs(features.pooled)
         return torch.cat([tower(inputs) for tower in self.towers], 1)
 
 

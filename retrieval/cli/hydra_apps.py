@@ -61,7 +61,8 @@ def _explain(error: BaseException) -> str:
             return f"A setting of `data` is wrong: {cause}"
         raise error
     if isinstance(error, MissingConfigException):
-        choices = f" Choose from {', '.join(error.options)}." if error.options else ""
+        options = [option for option in error.options or () if option != "base"]
+        choices = f" Choose from {', '.join(options)}." if options else ""
         return f"There is no config {error.missing_cfg_file}.{choices}"
     if isinstance(error, OverrideParseException):
         return f"{error.override!r} cannot be read. An option is written key=value."
