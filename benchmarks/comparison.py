@@ -23,10 +23,11 @@ from retrieval.training import train
 # The learned proposals were fitted to boxes, so a row from labels alone takes the heuristic ones.
 LABELS_ALONE = "model.use_boxes=false model.proposals.method=heuristic"
 WHOLE_IMAGE = "model.proposals.method=grid model.proposals.n=1"
+CELLS_ALONE = "model.head.region_share=0 model.head.scene_share=0"
 ROWS = {
     "default": "model=default",
     "labels alone": LABELS_ALONE,
-    "max over cells": f"model.use_boxes=false {WHOLE_IMAGE} model.head.region_share=0 model.head.scene_share=0",
+    "max over cells": f"model.use_boxes=false {WHOLE_IMAGE} {CELLS_ALONE}",
     **{name: f"model={name}" for name in ("paper", "classifier", "hyp2", "csq", "orthohash", "itq")},
     "no proposals": WHOLE_IMAGE,
     "grid": "model.proposals.method=grid",

@@ -18,6 +18,7 @@ _EXPORTS = {
     "load_dataset": "retrieval.data.loading",
     "propose": "retrieval.models.proposals.api",
     "read_image": "retrieval.data.images",
+    "segment": "retrieval.models.proposals.api",
 }
 __all__ = list(_EXPORTS)
 

@@ -12,6 +12,7 @@ from retrieval.cli.propose import propose
 from retrieval.cli.search import search
 from retrieval.cli.serve import serve
 from retrieval.cli.teach import teach
+from retrieval.cli.train_proposals import train_proposals
 
 app = typer.Typer(
     help="Find photographs by the objects in them.",
@@ -19,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, index, search, teach, serve, export, info, inspect, propose):
+for command in (demo, index, search, teach, serve, export, info, inspect, propose, train_proposals):
     app.command()(command)
 
 
