@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from retrieval.errors import InputError
 from retrieval.models.proposals import grid, heuristic, learned
-from retrieval.models.proposals.boxes import overlap, take
+from retrieval.models.proposals.boxes import areas, overlap, take
 from retrieval.models.proposals.geodesic import Candidates, critical_sets
 from retrieval.models.proposals.kernels import kernels_for
-from retrieval.models.proposals.pixels import resize
+from retrieval.models.proposals.pixels import SIDE, resize
 from retrieval.models.proposals.stored import SHIPPED, read_weights
 
 METHODS = ("learned", "heuristic", "grid")
@@ -101,12 +101,15 @@ class Proposer(nn.Module):
         found = self._candidates(pixels)
         boxes, valid = self._choose(found)
         levels, superpixels = found.levels, found.superpixels
+        maps = levels.signed[:, :, None]
+        low, high = (level.view(*maps.shape[:2], -1) for level in (levels.low, levels.high))
+        sets = critical_sets(maps.expand(*low.shape, -1), low, high).flatten(1, 2)
+        # Scattered superpixels can have the right box too, so a set must also fill its box.
+        filled = (sets * superpixels.areas[:, None]).sum(2) / (areas(levels.boxes) * SIDE**2 + 1)
         fits = overlap(boxes[:, :, None], levels.boxes[:, None])
-        fit, best = (fits + 1e-3 * levels.stability.tanh()[:, None]).max(2)
-        signed = take(levels.signed, best // (levels.boxes.shape[1] // levels.signed.shape[1]))
-        members = critical_sets(signed, levels.low.gather(1, best), levels.high.gather(1, best))
+        best = (fits * filled.sqrt()[:, None]).argmax(2)
         # A box that no level set resembles, such as one smaller than a superpixel, is its own segment.
-        members |= (fit < 0.3)[..., None]
+        members = take(sets, best) | (fits.gather(2, best[..., None]) < 0.3)
         return Segments(boxes, valid, members, superpixels.labels, take(superpixels.positions, found.seeds))
 
 

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
@@ -14,6 +15,23 @@ from retrieval.data.loading import load_dataset, load_splits
 from retrieval.errors import InputError
 from retrieval.models.proposals.fitting.examples import STORED_SIDE, Example
 from retrieval.models.proposals.pixels import SIDE
+
+
+class _Image(msgspec.Struct):
+    id: int | float | str
+    file_name: str
+
+
+class _Outline(msgspec.Struct):
+    image_id: int | float | str
+    bbox: tuple[float, float, float, float]
+    segmentation: list[list[float]] | dict | None = None  # polygons, or the run lengths of a crowd
+    iscrowd: bool | float | None = False
+
+
+class _Instances(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Outline]
 
 
 def boxed_examples(root: Path, split: str | None) -> list[Example]:
@@ -33,12 +51,15 @@ def masked_examples(instances: Path) -> list[Example]:
     if instances.is_dir():
         raise InputError(f"{instances} is a folder. Name the COCO instances file itself.")
     dataset = load_dataset(instances, format="coco", verify=True)
-    content = json.loads(instances.read_bytes())
-    names = {image["id"]: Path(image["file_name"]).name for image in content["images"]}
+    try:
+        content = msgspec.convert(json.loads(instances.read_bytes()), _Instances, strict=False)
+    except ValueError as error:
+        raise InputError(f"{instances}: {error}.") from None
+    names = {image.id: Path(image.file_name).name for image in content.images}
     outlined = defaultdict(list)
-    for each in content["annotations"]:
-        if not each.get("iscrowd") and isinstance(each.get("segmentation"), list) and each["segmentation"]:
-            outlined[names.get(each["image_id"])].append(each)
+    for each in content.annotations:
+        if not each.iscrowd and isinstance(each.segmentation, list) and each.segmentation:
+            outlined[names.get(each.image_id)].append(each)
     examples = [
         _masked(path, outlined[Path(path).name]) for path in dataset.paths if Path(path).name in outlined
     ]
@@ -49,15 +70,15 @@ def masked_examples(instances: Path) -> list[Example]:
     return examples
 
 
-def _masked(path: str, objects: list[dict]) -> Example:
+def _masked(path: str, objects: list[_Outline]) -> Example:
     pixels, size = _read(path)
-    objects = sorted(objects, key=lambda each: -each["bbox"][2] * each["bbox"][3])  # small ones lie on top
+    objects = sorted(objects, key=lambda each: -each.bbox[2] * each.bbox[3])  # small ones lie on top
     canvas = Image.new("I", size)
     for number, each in enumerate(objects, 1):
-        for polygon in each["segmentation"]:
+        for polygon in each.segmentation or ():
             if len(polygon) >= 6:
                 ImageDraw.Draw(canvas).polygon(polygon, fill=number)
-    corners = np.array([each["bbox"] for each in objects], float)
+    corners = np.array([each.bbox for each in objects], float)
     corners[:, 2:] += corners[:, :2]
     instances = torch.from_numpy(np.array(canvas.resize((SIDE, SIDE), Image.Resampling.NEAREST)))
     return Example(pixels, _fractions(corners, size), instances)

@@ -146,9 +146,9 @@ def _summarise(labels: np.ndarray, colours: np.ndarray, totals: np.ndarray, cell
         for axis, place in enumerate(divmod(node, side // cell)[::-1]):
             start, bits = (place - 1) * cell, packed[node, 2] >> 32 * axis & 0xFFFFFFFF
             entered = (bits | bits << 32) >> (start & 31) & 0xFFFFFFFF
-            first, end = trailing_zeros(entered), 64 - leading_zeros(entered)  # type: ignore[call-arg]
-            totals[node, 6 + axis] = start + first if area else side
-            totals[node, 8 + axis] = start + end if area else 0
+            low, top = trailing_zeros(entered), leading_zeros(entered)  # type: ignore[call-arg, var-annotated]
+            totals[node, 6 + axis] = start + low if area else side
+            totals[node, 8 + axis] = start + 64 - top if area else 0
 
 
 @kernel
