@@ -122,9 +122,9 @@ def commands(collections: Sequence[Collection], work: Path) -> None:
     label = max(collections[0].counts(), key=collections[0].counts().__getitem__)
     print("\n| Command, seconds |", *(f"{len(photos):,} |" for photos in collections))
     print("|---" * (len(collections) + 1) + "|")
-    cases = [["--help"], ["info"], ["search", "--class", label], ["search", "--id", "7"]]
+    cases = [["search", "--help"], ["info"], ["search", "--class", label], ["search", "--id", "7"]]
     cases += [["search", "--id", "7", "--by", "category"]]
-    cases += [["export", work / f"codes.{kind}"] for kind in ("npz", "parquet", "faiss", "csv", "mat")]
+    cases += [["export", work / f"codes.{kind}"] for kind in ("npz", "parquet", "faiss")]
     for case in cases:
         repeats = 1 if case[0] == "export" else 2
         times = [min(seconds(*case, "-c", photos.folder) for _ in range(repeats)) for photos in collections]

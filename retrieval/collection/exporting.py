@@ -11,7 +11,7 @@ import numpy as np
 
 from retrieval.collection.catalogue import Catalogue
 from retrieval.collection.querying import class_numbers
-from retrieval.collection.results import records_at
+from retrieval.collection.results import path_in
 from retrieval.collection.snapshot import Snapshot
 from retrieval.collection.spreadsheet import as_unicode, write_csv
 from retrieval.errors import InputError
@@ -69,7 +69,7 @@ def _gathered(catalogue: Catalogue, snapshot: Snapshot, label: str | None, embed
         (number,) = class_numbers(label, state.classes)
         objects, rows, *_ = snapshot.searcher.column(number)
         places, column = np.arange(len(rows)), state.classes[number]
-    records = records_at(catalogue, snapshot, rows)
+    names, paths = _names_and_paths(catalogue, snapshot.ids[rows])
     images = {"codes": stored.semantic_codes[rows].reshape(len(rows), -(-state.bits // 8))}
     images |= {"ranking_codes": stored.ranking_codes[rows]} if stored.ranking_codes.shape[1] else {}
     images |= {"embeddings": stored.embeddings[rows]} if embeddings else {}
@@ -86,8 +86,8 @@ def _gathered(catalogue: Catalogue, snapshot: Snapshot, label: str | None, embed
             "only_class": column,
         },
         ids=snapshot.ids[rows],
-        names=[as_unicode(record[2]) for record in records],
-        paths=[as_unicode(record[1]) for record in records],
+        names=names,
+        paths=paths,
         images=images,
         objects={
             "rows": places,
@@ -100,8 +100,19 @@ def _gathered(catalogue: Catalogue, snapshot: Snapshot, label: str | None, embed
     )
 
 
+def _names_and_paths(catalogue: Catalogue, ids: np.ndarray) -> tuple[list[str], list[str]]:
+    """One pass over the catalogue, which for many images is far quicker than looking each one up."""
+    with catalogue.transaction():
+        stored = catalogue.select("SELECT id, folder, name FROM images ORDER BY id")
+        starts = {number: as_unicode(path_in(root, "")) for number, root in catalogue.folders().items()}
+    places = np.fromiter((record[0] for record in stored), np.int64, len(stored)).searchsorted(ids)
+    chosen = [stored[place] for place in places.tolist()]
+    names = [record[2].decode(errors="backslashreplace") for record in chosen]
+    return names, [starts.get(record[1], "") + name for record, name in zip(chosen, names, strict=True)]
+
+
 def _write_npz(table: Export, path: Path) -> None:
-    texts = {name: np.array(values, str) for name, values in table.texts().items()}
+    texts: dict[str, Any] = {name: np.array(values, str) for name, values in table.texts().items()}
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **table.arrays() | texts)
 
@@ -195,7 +206,7 @@ def _write_faiss(table: Export, path: Path) -> list[Path]:
     )
     beside = path.with_name(f"{path.name}.json")
     with replacing(path) as index_file, replacing(beside) as json_file:
-        index_file.write_bytes(faiss.serialize_index_binary(index))
+        index_file.write_bytes(faiss.serialize_index_binary(index).data)
         json_file.write_text(json.dumps(described), encoding="utf-8")
     return [beside]
 

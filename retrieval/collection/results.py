@@ -102,7 +102,7 @@ def path_in(root: str | os.PathLike | None, name: str) -> str:
 
 def photos_at(catalogue: Catalogue, snapshot: Snapshot, rows: np.ndarray) -> list[Photo]:
     objects, places = snapshot.rows.objects_of(rows)
-    photos = [Photo(*record, []) for record in records_at(catalogue, snapshot, rows)]
+    photos = [Photo(*record, []) for record in _records(catalogue, snapshot, rows)]
     for place, found in zip(
         places.tolist(), found_in(snapshot.rows, objects, snapshot.state.classes), strict=True
     ):
@@ -116,7 +116,7 @@ def hits_of(catalogue: Catalogue, snapshot: Snapshot, matches: Matches) -> list[
     shown = iter(found_in(snapshot.rows, objects[objects >= 0], classes))
     distances = [None] * count if matches.distances is None else matches.distances.tolist()
     records, scores = (
-        records_at(catalogue, snapshot, matches.rows),
+        _records(catalogue, snapshot, matches.rows),
         matches.scores.astype(float).round(6).tolist(),
     )
     hits = []
@@ -127,7 +127,7 @@ def hits_of(catalogue: Catalogue, snapshot: Snapshot, matches: Matches) -> list[
     return hits
 
 
-def records_at(
+def _records(
     catalogue: Catalogue, snapshot: Snapshot, rows: np.ndarray
 ) -> list[tuple[int, str, str, tuple[int, int] | None, str | None]]:
     """The id, path, name, size and digest at each row."""

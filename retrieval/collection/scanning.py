@@ -86,6 +86,9 @@ def enter_scope(catalogue: Catalogue, path: Path) -> Scope:
         outer = catalogue.record_folder(None, path)
         for number, root in folders.items():
             if (prefix := _prefix(root, path)) is not None:
+                # If it is away now, it may be a disk that is not mounted.
+                if not (root.is_dir() and any(root.iterdir())) or disk_holding(root) != disk_holding(path):
+                    db.execute("UPDATE images SET other_disk = 1 WHERE folder = ?", [number])
                 for table in ("images", "skipped"):
                     change = f"UPDATE {table} SET folder = ?, name = CAST(? || name AS BLOB) WHERE folder = ?"
                     db.execute(change, (outer, prefix, number))

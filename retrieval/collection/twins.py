@@ -9,7 +9,7 @@ from retrieval.collection.results import path_in
 from retrieval.collection.scanning import File, Scope
 from retrieval.collection.snapshot import Snapshot
 
-SAME_PICTURE = 0.98  # the cosine above which a file that was saved again is the same picture
+SAME_PICTURE = 0.97  # the cosine above which a file that was saved again is the same picture
 
 
 class Twins:

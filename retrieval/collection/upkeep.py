@@ -77,6 +77,8 @@ def rebuild(
 
 
 def forget(folder: Path, paths: list[Path]) -> IndexReport:
+    if not paths:
+        raise InputError("Name the folder whose images are to be forgotten.")
     report = IndexReport()
     with writing(folder) as catalogue:
         with catalogue.committing() as (db, _):

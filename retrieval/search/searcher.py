@@ -181,8 +181,8 @@ class Searcher:
             members = np.flatnonzero(clusters.memberships == label)
             members = members if allowed is None else members[allowed[self.rows.owners[members]]]
             scores = (self.rows.region_features(members) @ features[regions].T).max(1).clip(-1, 1)
-            ranked = np.argsort(-scores, kind="stable")
-            # Two regions of one image may lie in one cluster.
+            # Several regions of one image, one for each class at most, may lie in one cluster.
+            ranked = highest_first(scores, k * len(clusters.labels))
             best = ranked[np.sort(np.unique(self.rows.owners[members[ranked]], return_index=True)[1])[:k]]
             lists.append(Matches(self.rows.owners[members[best]], scores[best], members[best], label))
         return lists

@@ -289,3 +289,12 @@ def test_bad_vectors_make_no_collection(tmp_path, vectors, names, message):
     with pytest.raises(InputError, match=message):
         Collection.from_vectors(tmp_path / "collection", vectors, names)
     assert not (tmp_path / "collection").exists()
+
+
+def test_indexing_above_an_unmounted_folder_keeps_its_images(tmp_path, model, fill):
+    drive = fill(tmp_path / "media" / "drive", [0, 1])
+    photos = Collection.create(tmp_path / "collection", model)
+    photos.add(drive)
+    drive.rename(tmp_path / "unplugged")
+    drive.mkdir()
+    assert counts(photos.add(fill(drive.parent, [2]))) == {"added": 1, "out_of_reach": 2, "total": 3}
