@@ -27,9 +27,9 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     cutoffs, seed = _cutoffs(cfg), whole_number("seed", cfg.seed, least=0)
     shown = whole_number("task.examples", cfg.task.examples, least=0)
     model = Model.load(None if cfg.trained is None else str(cfg.trained), device=cfg.device)
-    query_set, trained_on = _held_out(splits.query, model.trained_on, model.name)
+    query_set, trained_on = held_out(splits.query, model.trained_on, model.name)
     database_set = splits.database
-    _require_shared_label(query_set.labels, database_set.labels)
+    require_shared_label(query_set.labels, database_set.labels)
     datasets = query_set, database_set
     query, database = (model.encode(list(side.paths), cache=cfg.cache, progress=True) for side in datasets)
 
@@ -59,7 +59,7 @@ def evaluate_code_file(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]
     path, cutoffs = Path(str(cfg.codes)), _cutoffs(cfg)
     labels = None if splits is None else [splits.query.labels, splits.database.labels]
     file = read_codes(path, labels, **cfg.code_file)
-    _require_shared_label(*file.labels)
+    require_shared_label(*file.labels)
     protocols = Protocols(file.labels[0], file.labels[1], cutoffs)
     metrics = score_codes(protocols, *({file.bits: codes} for codes in file.codes))
     metrics |= {"source": path.name, "reading": file.reading}
@@ -73,7 +73,7 @@ def _cutoffs(cfg: DictConfig) -> list[int]:
     return checked_cutoffs(list(given) if isinstance(given, ListConfig) else [given])
 
 
-def _held_out(queries: Dataset, trained_on: Container[str], model_name: str) -> tuple[Dataset, list[str]]:
+def held_out(queries: Dataset, trained_on: Container[str], model_name: str) -> tuple[Dataset, list[str]]:
     """The queries that the model has never seen, and the names of the others."""
     seen = np.array([content_digest(path) in trained_on for path in queries.paths])
     if 2 * seen.sum() > len(seen):
@@ -85,6 +85,6 @@ def _held_out(queries: Dataset, trained_on: Container[str], model_name: str) -> 
     return queries.subset(~seen), [queries.names[index] for index in np.flatnonzero(seen).tolist()]
 
 
-def _require_shared_label(query_labels: np.ndarray, database_labels: np.ndarray) -> None:
+def require_shared_label(query_labels: np.ndarray, database_labels: np.ndarray) -> None:
     if not (query_labels.any(axis=0) & database_labels.any(axis=0)).any():
         raise InputError("No query shares a label with any database image, so there is nothing to score.")

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from retrieval.data.splits import Splits
-from retrieval.evaluation.hashing import _held_out, _require_shared_label
+from retrieval.evaluation.hashing import held_out, require_shared_label
 from retrieval.evaluation.metrics import score_similarity
 from retrieval.search.bits import whole_number
 from retrieval.search.clusters import Clusters
@@ -36,8 +36,8 @@ def compare_searches(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         "reach": float(cfg.task.reach),
     }
     model = Model.load(None if cfg.trained is None else str(cfg.trained), device=cfg.device)
-    images, trained_on = _held_out(splits.query, model.trained_on, model.name)
-    _require_shared_label(images.labels, images.labels.sum(0, keepdims=True) > 1)
+    images, trained_on = held_out(splits.query, model.trained_on, model.name)
+    require_shared_label(images.labels, images.labels.sum(0, keepdims=True) > 1)
     rows = Rows.encoded_by(model, list(images.paths), cache=cfg.cache, progress=True)
     start = time.perf_counter()
     clusters = Clusters.fit(rows)

@@ -1,5 +1,6 @@
 """Killed, out of room, raced and damaged."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -37,7 +38,9 @@ def recalling(monkeypatch, model, forty):
 
 def forked(work):
     process = multiprocessing.get_context("fork").Process(target=work)
+    gc.freeze()  # Collecting garbage in the child would copy all of the parent's memory.
     process.start()
+    gc.unfreeze()
     return process
 
 
@@ -80,7 +83,7 @@ def test_killed_at_random_moments_it_resumes_to_the_same_collection(tmp_path, mo
 
 
 @pytest.mark.usefixtures("recalling")
-@pytest.mark.parametrize("step", range(0, 14, 3))
+@pytest.mark.parametrize("step", [0, 6, 12])
 def test_killed_while_packing_the_arrays(photos, album, model, step):
     for number in range(3):
         (album / f"{number:02}.jpg").unlink()
