@@ -78,6 +78,7 @@ def time_rounds(address: str, is_relevant: Truth, first: int, rounds: int) -> No
         flags = ["--disable-gpu", "--disable-background-networking"]
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.set_default_timeout(120_000)
         page.goto(f"{address}teach?name=timed")
         page.wait_for_selector(".tally p")
         for style in ("eight keys", "one key"):
@@ -132,7 +133,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--only", nargs="*", default=["rounds", "clients"])
     parser.add_argument("--images", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--label", default="dog")
     options = parser.parse_args()
     source, folder = Collection.open(options.collection), options.work / "collection"

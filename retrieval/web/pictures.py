@@ -12,7 +12,7 @@ from retrieval.data.images import ImageError, read_image
 from retrieval.errors import InputError
 from retrieval.files import cache_folder, replacing
 
-THUMBNAIL_SIDE, VIEW_SIDE = 320, 1600
+THUMBNAIL_SIDE, VIEW_SIDE = 240, 1600
 THUMBNAIL_ROOM, UPLOAD_ROOM = 2 * 10**9, 500 * 10**6  # bytes; the oldest files go first
 
 
@@ -22,13 +22,13 @@ class Pictures:
         root.mkdir(0o700, parents=True, exist_ok=True)
         self.thumbnails, self.uploads = root / "thumbnails", root / "uploads"
 
-    def thumbnail(self, path: str | Path) -> bytes:
+    def thumbnail(self, path: str | Path, scale: int) -> bytes:
         key = stamp(path)
-        cached = self.thumbnails / key[:2] / f"{key}.jpg"
+        cached = self.thumbnails / key[:2] / f"{key}-{scale}.jpg"
         with suppress(FileNotFoundError):
             if content := cached.read_bytes():
                 return content
-        content = jpeg(path, THUMBNAIL_SIDE)
+        content = jpeg(path, THUMBNAIL_SIDE * scale)
         # The file only saves time, so a full disk is no obstacle.
         with suppress(OSError), replacing(cached) as temporary:
             temporary.write_bytes(content)

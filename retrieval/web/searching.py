@@ -7,7 +7,6 @@ from typing import Annotated
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from retrieval.collection.lessons import KINDS
 from retrieval.collection.photos import Collection
 from retrieval.collection.results import Photo
 from retrieval.collection.spreadsheet import as_unicode
@@ -33,7 +32,6 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
             "model": state.model,
             "classes": [{"class": name, "count": count} for name, count in snapshot.counts.items()],
             "searches": searches if state.model else ["appearance"],
-            "exports": KINDS,
             "upload_limit": upload_limit,
         }
 
@@ -88,9 +86,9 @@ def picture_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         return Response(content, media_type="image/jpeg", headers={"Cache-Control": caching})
 
     @router.get("/images/{id}/thumbnail")
-    async def thumbnail(id: Id, v: str | None = None) -> Response:
-        """A JPEG of at most 320 pixels a side."""
-        return await respond(lambda: pictures.thumbnail(_photo(photos, id).path), v is not None)
+    async def thumbnail(id: Id, scale: Annotated[int, Query(ge=1, le=2)] = 1, v: str | None = None) -> Response:
+        """A JPEG of at most 240 pixels a side, times `scale`."""
+        return await respond(lambda: pictures.thumbnail(_photo(photos, id).path, scale), v is not None)
 
     @router.get("/images/{id}/picture")
     async def picture(id: Id, v: str | None = None) -> Response:

@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from retrieval.collection.lessons import Lesson
 from retrieval.collection.photos import Collection
 from retrieval.errors import InputError
+from retrieval.web.counting import count_predicted
 from retrieval.web.pictures import Pictures
 from retrieval.web.shapes import Audit, Count, Json, Labels, NewLesson, Skips, hit_json, photo_json
 
@@ -154,7 +155,8 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         lesson = saved(name)
         with lesson.reading() as search:
             audited = lesson.estimate(recall, confidence)
-            return {"predicted": len(search.predicted()), "estimate": audited and asdict(audited)}
+            predicted, sampled = count_predicted(search)
+            return {"predicted": predicted, "sampled": sampled, "estimate": audited and asdict(audited)}
 
     @router.get("/lesson/export")
     def export(name: str, kind: str = "confirmed") -> Response:

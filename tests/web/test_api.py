@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from retrieval import Collection
+from retrieval import Collection, FeedbackSearch
 from retrieval.search.searcher import SEARCHES
+from retrieval.web.counting import count_predicted
 from retrieval.web.pictures import prune
 
 LESSON = {"name": "../a/b #1"}
@@ -121,6 +122,17 @@ def test_an_audit_of_everything_counts_exactly(client, lesson):
     assert client.get("/api/lesson", params=LESSON).json()["questions"] == []
 
 
+@pytest.mark.parametrize(("members", "is_sampled"), [(100, False), (3000, True)])
+def test_the_quick_count_agrees_with_scoring_everything(members, is_sampled):
+    vectors = np.random.default_rng(0).normal(size=(20_000, 8))
+    vectors[:members] += 5
+    search = FeedbackSearch(vectors)
+    search.label(dict.fromkeys(range(40), True) | dict.fromkeys(range(5000, 5010), False))
+    exact = len(search.predicted())
+    assert count_predicted(search) == (pytest.approx(exact, rel=0.05 * is_sampled), is_sampled)
+    assert exact > 0
+
+
 def test_eight_clients_lose_no_label(client, lesson):
     def work(first):
         for number in range(first, 61, 8):
@@ -149,7 +161,7 @@ def test_thumbnails_are_cached_upright_bare_and_follow_their_file(connect, tmp_p
     client = connect(Collection.from_vectors(tmp_path / "c", np.eye(2), ["a.jpg", "gone.jpg"], tmp_path))
     save("red")
     address, picture = fetch()
-    assert (picture.size, dict(picture.getexif())) == ((160, 320), {})
+    assert (picture.size, dict(picture.getexif())) == ((120, 240), {})
     with monkeypatch.context() as patch:
         patch.delattr("retrieval.web.pictures.read_image")
         assert fetch()[0] == address

@@ -5,6 +5,7 @@ import { el, icon } from "./dom.js";
 import { dialog } from "./notices.js";
 import { frame } from "./tiles.js";
 
+const IN_SIGHT = 24; // tiles whose pictures are fetched without waiting for the layout
 const WORDS = { confirmed: "relevant", rejected: "not relevant", skipped: "skipped", none: "no answer" };
 
 export class AnswerGrid {
@@ -41,12 +42,12 @@ export class AnswerGrid {
     const focused = this.hitAt(document.activeElement);
     const known = new Map(this.hits.map((hit) => [hit.id, hit])); // A tile's buttons hold on to its hit.
     this.hits = hits = hits.map((hit) => Object.assign(known.get(hit.id) ?? {}, hit));
-    this.#tiles = new Map(hits.map((hit) => [hit.id, this.#tiles.get(hit.id) ?? this.#tile(hit)]));
+    this.#tiles = new Map(hits.map((hit, place) => [hit.id, this.#tiles.get(hit.id) ?? this.#tile(hit, place)]));
     for (const hit of hits) {
       const score = this.#tiles.get(hit.id).querySelector(".score");
       if (score) score.textContent = hit.score?.toFixed(2) ?? "";
     }
-    this.node.replaceChildren(...this.tiles);
+    arrange(this.node, this.tiles);
     this.paint();
     this.focus(focused, true);
   }
@@ -63,13 +64,13 @@ export class AnswerGrid {
     }
   }
 
-  #tile(hit) {
+  #tile(hit, place) {
     const isQuestion = !this.acceptUpTo;
     const button = (picture, title, onclick, value) =>
       el("button", { tabindex: -1, title, "aria-label": title, value, onclick }, icon(picture));
     const choice = (picture, title, mark) =>
       button(picture, title, () => this.answer(this, hit, this.session.markOf(hit.id) === mark ? "none" : mark), mark);
-    const picture = frame(hit, { urgent: isQuestion });
+    const picture = frame(hit, { size: "small", eager: place < IN_SIGHT, priority: isQuestion ? "high" : "low" });
     picture.onclick = () => enlarge(hit);
     return el(
       "div.tile",
@@ -81,13 +82,30 @@ export class AnswerGrid {
         {},
         choice("yes", "Relevant (Y)", "confirmed"),
         choice("no", "Not relevant (N)", "rejected"),
-        isQuestion ? choice("skip", "Skip (S)", "skipped") : button("many", "Accept all up to here (Shift+Y)", () => this.acceptUpTo(hit)),
+        isQuestion
+          ? choice("skip", "Skip (S)", "skipped")
+          : button("many", "Accept all up to here (Shift+Y)", () => this.acceptUpTo(hit)),
       ),
     );
   }
 }
 
+/** Like replaceChildren, but what is in order already stays put and need not be laid out again. */
+function arrange(parent, children) {
+  const kept = new Set(children);
+  for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
+  let next = parent.firstElementChild;
+  for (const child of children) {
+    if (child === next) next = next.nextElementSibling;
+    else parent.insertBefore(child, next);
+  }
+}
+
 export function enlarge(hit) {
   const search = el("a", { href: address("/search", { id: hit.id }) }, "Search by this picture");
-  dialog(hit.name, frame(hit, { large: true }), el("footer", {}, el("span.name", {}, hit.path), search)).classList.add("viewer");
+  dialog(
+    hit.name,
+    frame(hit, { size: "large" }),
+    el("footer", {}, el("span.name", {}, hit.path), search),
+  ).classList.add("viewer");
 }

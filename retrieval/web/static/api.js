@@ -1,6 +1,18 @@
 // Calls to the JSON API, and the bar that shows when one is under way.
 
-let running = 0;
+const UNNOTICED = 250; // ms
+let running = 0,
+  timer;
+
+function count(change) {
+  running += change;
+  document.body.classList.toggle("busy", running > 0);
+  if (running) timer ??= setTimeout(() => document.body.classList.add("slow"), UNNOTICED);
+  else {
+    timer = clearTimeout(timer);
+    document.body.classList.remove("slow");
+  }
+}
 
 /** A path with a query string. Arrays repeat their key, and null is left out. */
 export function address(path, values = {}) {
@@ -12,7 +24,7 @@ export function address(path, values = {}) {
 }
 
 async function call(path, query, options) {
-  document.body.classList.toggle("busy", ++running > 0);
+  count(1);
   try {
     const response = await fetch(address(`/api${path}`, query), options).catch(() => {
       throw new Error("The server does not answer. Is retrieval serve still running?");
@@ -22,7 +34,7 @@ async function call(path, query, options) {
     const message = answer?.error ?? `The server failed (${response.status}). Its terminal may say why.`;
     throw Object.assign(new Error(message), { status: response.status });
   } finally {
-    document.body.classList.toggle("busy", --running > 0);
+    count(-1);
   }
 }
 

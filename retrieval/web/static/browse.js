@@ -30,7 +30,12 @@ export async function browseView({ query, collection, signal }) {
   const results = el(
     "section",
     {},
-    el("header.heading", {}, el("h1", {}, label ?? "All images"), el("p", {}, about, count && ". Click one to search by it.")),
+    el(
+      "header.heading",
+      {},
+      el("h1", {}, label ?? "All images"),
+      el("p", {}, about, count && ". Click one to search by it."),
+    ),
     grid.children.length ? [grid, end] : empty,
   );
   const classes = collection.classes.length > 0 && classList(collection, label);
@@ -38,7 +43,8 @@ export async function browseView({ query, collection, signal }) {
     title: label ?? "All images",
     content: el(classes ? "div.page.browse" : "div.page", {}, classes, results),
     more,
-    shown: () => classes && classes.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" }),
+    shown: () =>
+      classes && classes.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" }),
   };
 }
 
@@ -54,8 +60,16 @@ function classList(collection, chosen) {
   const sorted = collection.classes.toSorted((a, b) => !a.count - !b.count || a.class.localeCompare(b.class));
   const links = sorted.map((entry) => link(entry.class, entry.count));
   function oninput({ target }) {
-    sorted.forEach((entry, i) => (links[i].hidden = !entry.class.toLowerCase().includes(target.value.trim().toLowerCase())));
+    sorted.forEach(
+      (entry, i) => (links[i].hidden = !entry.class.toLowerCase().includes(target.value.trim().toLowerCase())),
+    );
   }
   const filter = el("input", { type: "search", placeholder: "Find a class", "aria-label": "Find a class", oninput });
-  return el("nav.classes", { "aria-label": "Classes" }, links.length > MANY_CLASSES && filter, link(null, collection.count), links);
+  return el(
+    "nav.classes",
+    { "aria-label": "Classes" },
+    links.length > MANY_CLASSES && filter,
+    link(null, collection.count),
+    links,
+  );
 }

@@ -49,6 +49,6 @@ export function icon(name) {
 export const iconButton = (name, title, onclick) =>
   el("button.plain", { type: "button", title, "aria-label": title, onclick }, icon(name));
 
-export const number = (value) => value.toLocaleString("en");
+export const number = new Intl.NumberFormat("en").format;
 export const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (value) => `${Math.round(100 * value)}%`;

@@ -22,7 +22,14 @@ const HELP = [
 ];
 
 export function showKeys() {
-  const row = ([keys, meaning]) => [el("dt", {}, keys.map((key) => el("kbd", {}, key))), el("dd", {}, meaning)];
+  const row = ([keys, meaning]) => [
+    el(
+      "dt",
+      {},
+      keys.map((key) => el("kbd", {}, key)),
+    ),
+    el("dd", {}, meaning),
+  ];
   dialog("Keys", el("dl.keys", {}, HELP.map(row)));
 }
 

@@ -8,7 +8,13 @@ import { frame } from "./tiles.js";
 
 /** `relevant` are ids to start from; `like` is an upload whose look-alikes are asked about first. */
 export function askForLesson({ relevant = [], like } = {}) {
-  const input = el("input", { name: "name", required: true, autofocus: true, autocomplete: "off", placeholder: "Such as: boats at sunset" });
+  const input = el("input", {
+    name: "name",
+    required: true,
+    autofocus: true,
+    autocomplete: "off",
+    placeholder: "Such as: boats at sunset",
+  });
   ask("Teach a new search", el("label", {}, "What are you looking for?", input), "Start", async (form) => {
     const { name } = await post("/lessons", {}, { name: form.get("name"), relevant });
     go(address("/teach", { name, like }));
@@ -28,7 +34,11 @@ function card({ name, error, confirmed, rejected, examples = [] }) {
     el(
       "a",
       { href: address("/teach", { name }) },
-      el("span.examples", {}, examples.length ? examples.map((image) => frame(image)) : icon(error ? "warning" : "teach")),
+      el(
+        "span.examples",
+        {},
+        examples.length ? examples.map((image) => frame(image)) : icon(error ? "warning" : "teach"),
+      ),
       el("strong", {}, name),
       el("span.counts", {}, counts),
     ),
@@ -41,7 +51,19 @@ export async function lessonsView() {
   const begin = el("button.primary", { onclick: () => askForLesson() }, icon("teach"), "New search");
   const about = "Find anything, even what the model has no class for, by answering yes or no to a few pictures.";
   const content = lessons.length
-    ? [el("header.heading", {}, el("h1", {}, "Taught searches"), el("p", {}, about), begin), el("ul.cards", {}, lessons.map(card))]
-    : el("div.invitation", {}, emptyState("teach", "Teach a search", `${about} It is quickest to open an example under Browse and start from there.`, begin));
+    ? [
+        el("header.heading", {}, el("h1", {}, "Taught searches"), el("p", {}, about), begin),
+        el("ul.cards", {}, lessons.map(card)),
+      ]
+    : el(
+        "div.invitation",
+        {},
+        emptyState(
+          "teach",
+          "Teach a search",
+          `${about} It is quickest to open an example under Browse and start from there.`,
+          begin,
+        ),
+      );
   return { title: "Teach", content: el("div.page", {}, content) };
 }

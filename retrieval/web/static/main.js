@@ -52,7 +52,12 @@ addEventListener("drop", (event) => {
 root.dataset.theme = localStorage.theme ?? "";
 fill(
   document.getElementById("tools"),
-  el("button", { onclick: () => chooser.click(), "aria-label": "Search by picture" }, icon("upload"), el("span", {}, "Search by picture")),
+  el(
+    "button",
+    { onclick: () => chooser.click(), "aria-label": "Search by picture" },
+    icon("upload"),
+    el("span", {}, "Search by picture"),
+  ),
   iconButton("theme", "Switch between light and dark", switchTheme),
 );
 start({

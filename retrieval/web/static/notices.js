@@ -11,7 +11,9 @@ export const busyState = (text) => el("div.state.waiting", { role: "status" }, e
 
 export function errorState(error, retry) {
   const isLasting = error.status === 400 || error.status === 404;
-  const again = isLasting ? el("a.button", { href: location.pathname }, "Start afresh") : el("button", { onclick: retry }, icon("again"), "Try again");
+  const again = isLasting
+    ? el("a.button", { href: location.pathname }, "Start afresh")
+    : el("button", { onclick: retry }, icon("again"), "Try again");
   const node = emptyState("warning", error.status === 404 ? "Not found" : "That did not work", error.message, again);
   node.classList.add("failed");
   node.setAttribute("role", "alert");

@@ -9,7 +9,7 @@ const LEAST_DRAG = 8; // screen pixels; anything less is a click
 export function queryPicture(image, box, onbox) {
   const selection = el("span.selection", { hidden: true });
   const objects = el("span.objects");
-  const node = frame(image, { large: true }, selection, objects);
+  const node = frame(image, { size: "large" }, selection, objects);
   const surface = node.firstChild;
   function select(corners) {
     selection.hidden = !corners;
@@ -25,8 +25,11 @@ export function queryPicture(image, box, onbox) {
   }
   function dragged(event) {
     const [[ax, ay], [bx, by]] = [point(start), point(event)];
-    const far = Math.min(Math.abs(event.clientX - start.clientX), Math.abs(event.clientY - start.clientY)) >= LEAST_DRAG;
-    return far && ax !== bx && ay !== by ? [Math.min(ax, bx), Math.min(ay, by), Math.max(ax, bx), Math.max(ay, by)] : null;
+    const far =
+      Math.min(Math.abs(event.clientX - start.clientX), Math.abs(event.clientY - start.clientY)) >= LEAST_DRAG;
+    return far && ax !== bx && ay !== by
+      ? [Math.min(ax, bx), Math.min(ay, by), Math.max(ax, bx), Math.max(ay, by)]
+      : null;
   }
   surface.classList.add("drawable");
   surface.onpointerdown = (event) => {

@@ -17,23 +17,43 @@ const SEARCHES = {
   clusters: ["Clusters", "For each object in the query, the members of the nearest cluster of regions."],
 };
 const NARROW = 760; // pixels, as in the style sheets
-const FEW = 10, MANY = 48, MOST = 2000;
+const FEW = 10,
+  MANY = 48,
+  MOST = 2000;
 
 export async function searchView({ query, collection, signal }) {
   const [id, upload] = [query.get("id"), query.get("upload")];
   if (!id && !upload) return { title: "Search", content: invitation(collection) };
   const image = await get(id ? `/images/${encodeURIComponent(id)}` : `/uploads/${encodeURIComponent(upload)}`);
   const offered = Object.keys(SEARCHES).filter((by) => collection.searches.includes(by));
-  const asked = { id, upload, box: query.get("box"), by: query.get("by"), class: query.getAll("class"), without: query.getAll("without") };
+  const asked = {
+    id,
+    upload,
+    box: query.get("box"),
+    by: query.get("by"),
+    class: query.getAll("class"),
+    without: query.getAll("without"),
+  };
   const link = (changes) => address("/search", { ...asked, ...changes });
   const boxable = collection.model && image.size;
-  const corners = asked.box?.trim().split(/[\s,]+/).map(Number);
+  const corners = asked.box
+    ?.trim()
+    .split(/[\s,]+/)
+    .map(Number);
   const picture = queryPicture(image, corners, boxable && ((box) => go(link({ box: box.join() }))));
-  const [objects, tabs, results] = [el("div.found"), el("nav.tabs", { "aria-label": "Kind of search" }), el("div", { onkeydown: moveByArrows })];
+  const [objects, tabs, results] = [
+    el("div.found"),
+    el("nav.tabs", { "aria-label": "Kind of search" }),
+    el("div", { onkeydown: moveByArrows }),
+  ];
 
   function showTabs(by) {
     const tab = (name) =>
-      el("a", { href: link({ by: name }), title: SEARCHES[name][1], "aria-current": name === by && "page", "data-key": name }, SEARCHES[name][0]);
+      el(
+        "a",
+        { href: link({ by: name }), title: SEARCHES[name][1], "aria-current": name === by && "page", "data-key": name },
+        SEARCHES[name][0],
+      );
     fill(tabs, offered.map(tab));
   }
 
@@ -43,23 +63,44 @@ export async function searchView({ query, collection, signal }) {
       const [light, dim] = [true, false].map((on) => () => boxes[i].classList.toggle("lit", on));
       return el(
         "a.chip",
-        { href: link({ box: object.box.map(Math.round).join() }), title: "Search by this box alone", onpointerenter: light, onpointerleave: dim, onfocus: light, onblur: dim },
+        {
+          href: link({ box: object.box.map(Math.round).join() }),
+          title: "Search by this box alone",
+          onpointerenter: light,
+          onpointerleave: dim,
+          onfocus: light,
+          onblur: dim,
+        },
         el("span.dot", { "--hue": hueOf(collection, object.class) }),
         object.class,
         el("span.count", {}, percent(object.probability)),
       );
     };
     fill(picture.objects, boxes);
-    fill(objects, el("h2", {}, asked.box ? "In the box" : "In this picture"), el("div.chips", {}, found.length ? found.map(chip) : el("p", {}, "None of the model’s classes.")));
+    fill(
+      objects,
+      el("h2", {}, asked.box ? "In the box" : "In this picture"),
+      el("div.chips", {}, found.length ? found.map(chip) : el("p", {}, "None of the model’s classes.")),
+    );
   }
 
   function group(label, hits, k, by) {
-    const tile = (hit) => hitTile(hit, { score: hit.score.toFixed(2), hue: hit.class && by !== "appearance" ? hueOf(collection, hit.class) : null });
+    const tile = (hit) =>
+      hitTile(hit, {
+        score: hit.score.toFixed(2),
+        hue: hit.class && by !== "appearance" ? hueOf(collection, hit.class) : null,
+      });
     const onclick = () => search(Math.min(MOST, k + MANY), label);
     return el(
       "section.group",
       { "data-group": label },
-      label && el("header", {}, el("h2", {}, el("span.dot", { "--hue": hueOf(collection, label) }), label), el("a", { href: address("/", { class: label }) }, "Browse this class")),
+      label &&
+        el(
+          "header",
+          {},
+          el("h2", {}, el("span.dot", { "--hue": hueOf(collection, label) }), label),
+          el("a", { href: address("/", { class: label }) }, "Browse this class"),
+        ),
       el("div.rows", {}, hits.slice(0, k).map(tile)),
       hits.length >= k && k < MOST && el("button.more", { onclick }, "Show more"),
     );
@@ -81,15 +122,28 @@ export async function searchView({ query, collection, signal }) {
       if (signal.aborted) return;
       const hits = answer.hits.filter((hit) => hit.id !== image.id);
       const lists = Map.groupBy(hits, (hit) => (answer.grouped ? hit.class : ""));
-      const groups = [...lists].map(([label, members]) => group(label, members, lengths.get(label) ?? (lists.size > 1 ? FEW : MANY), by));
-      const about = classless && !asked.by ? "No class was found in the query, so these are the images that look most like it." : SEARCHES[by][1];
+      const groups = [...lists].map(([label, members]) =>
+        group(label, members, lengths.get(label) ?? (lists.size > 1 ? FEW : MANY), by),
+      );
+      const about =
+        classless && !asked.by
+          ? "No class was found in the query, so these are the images that look most like it."
+          : SEARCHES[by][1];
       const empty = classless
-        ? emptyState("search", "No object to search by", "This search needs one of the model’s classes in the query.", el("a.button", { href: link({ by: "appearance" }) }, "Search by appearance"))
+        ? emptyState(
+            "search",
+            "No object to search by",
+            "This search needs one of the model’s classes in the query.",
+            el("a.button", { href: link({ by: "appearance" }) }, "Search by appearance"),
+          )
         : emptyState("search", "No image matches", "Take a filter away, or try another kind of search.");
       showTabs(by);
       if (collection.model) showObjects(answer.objects);
       fill(results, groups.length ? [el("p.about", {}, about), groups] : empty);
-      if (longer) results.querySelector(`[data-group="${CSS.escape(grown)}"] .tile:nth-child(${longer - MANY})`)?.focus({ preventScroll: true });
+      if (longer)
+        results
+          .querySelector(`[data-group="${CSS.escape(grown)}"] .tile:nth-child(${longer - MANY})`)
+          ?.focus({ preventScroll: true });
     } catch (error) {
       fill(results, errorState(error, render));
     }
@@ -104,7 +158,13 @@ export async function searchView({ query, collection, signal }) {
     {},
     picture.node,
     el("h1", { title: image.path }, name),
-    el("p", {}, image.size && `${image.size.join(" × ")} · `, el("a", { href: image.picture, target: "_blank" }, "View large"), boxable && " · Drag to search by a part"),
+    el(
+      "p",
+      {},
+      image.size && `${image.size.join(" × ")} · `,
+      el("a", { href: image.picture, target: "_blank" }, "View large"),
+      boxable && " · Drag to search by a part",
+    ),
     objects,
     boxable &&
       el(
@@ -120,24 +180,44 @@ export async function searchView({ query, collection, signal }) {
 }
 
 function boxField(box, change) {
-  const input = el("input", { value: box, placeholder: "Box: x0,y0,x1,y1", "aria-label": "Box in pixels", "data-key": "box" });
+  const input = el("input", {
+    value: box,
+    placeholder: "Box: x0,y0,x1,y1",
+    "aria-label": "Box in pixels",
+    "data-key": "box",
+  });
   const onsubmit = (event) => (event.preventDefault(), change(input.value.trim() || null));
-  return el("form", { onsubmit }, el("div.field", {}, input, box && iconButton("no", "Search by the whole picture", () => change(null))));
+  return el(
+    "form",
+    { onsubmit },
+    el("div.field", {}, input, box && iconButton("no", "Search by the whole picture", () => change(null))),
+  );
 }
 
 function filters(collection, asked, link) {
-  const free = collection.classes.map((entry) => entry.class).filter((name) => ![...asked.class, ...asked.without].includes(name));
+  const free = collection.classes
+    .map((entry) => entry.class)
+    .filter((name) => ![...asked.class, ...asked.without].includes(name));
   const kinds = Object.entries({ class: "With", without: "Without" });
   const chooser = ([key, word]) =>
     el(
       "select",
-      { "aria-label": `${word} a class`, "data-key": key, onchange: ({ target }) => go(link({ [key]: [...asked[key], target.value] })) },
+      {
+        "aria-label": `${word} a class`,
+        "data-key": key,
+        onchange: ({ target }) => go(link({ [key]: [...asked[key], target.value] })),
+      },
       el("option", { value: "" }, `${word}…`),
       free.map((name) => el("option", { value: name }, name)),
     );
   const chips = kinds.flatMap(([key, word]) =>
     asked[key].map((name) =>
-      el("a.chip", { href: link({ [key]: asked[key].filter((other) => other !== name) }), title: "Take this filter away" }, `${word} ${name}`, icon("no")),
+      el(
+        "a.chip",
+        { href: link({ [key]: asked[key].filter((other) => other !== name) }), title: "Take this filter away" },
+        `${word} ${name}`,
+        icon("no"),
+      ),
     ),
   );
   return el("div", {}, el("div.field", {}, kinds.map(chooser)), chips.length > 0 && el("div.chips", {}, chips));
@@ -145,9 +225,24 @@ function filters(collection, asked, link) {
 
 function invitation(collection) {
   const browse = el("a.button", { href: "/" }, "Pick from the collection");
-  const choose = el("button.primary", { onclick: () => document.getElementById("file").click() }, icon("upload"), "Choose a picture");
+  const choose = el(
+    "button.primary",
+    { onclick: () => document.getElementById("file").click() },
+    icon("upload"),
+    "Choose a picture",
+  );
   const state = collection.model
-    ? emptyState("picture", "Search by a picture", "Drop or paste one anywhere on this page. You can then draw a box to search by a part of it.", el("div.field", {}, choose, browse))
-    : emptyState("picture", "Search by one of its images", "This collection was made from vectors, and has no model to read new pictures with.", browse);
+    ? emptyState(
+        "picture",
+        "Search by a picture",
+        "Drop or paste one anywhere on this page. You can then draw a box to search by a part of it.",
+        el("div.field", {}, choose, browse),
+      )
+    : emptyState(
+        "picture",
+        "Search by one of its images",
+        "This collection was made from vectors, and has no model to read new pictures with.",
+        browse,
+      );
   return el("div.page", {}, el("div.invitation", {}, state));
 }

@@ -7,20 +7,26 @@ import { handleKey, showKeys } from "./keys.js";
 import { complain, emptyState, tell } from "./notices.js";
 import { Session } from "./session.js";
 import { Tally, askToAudit, offerExports } from "./tally.js";
-import { pager } from "./tiles.js";
+import { pager, sourceOf } from "./tiles.js";
 
-const PAGE = 32, MOST = 10000;
+const PAGE = 32,
+  MOST = 10000;
 const LEADING = 7; // relevant images shown before the unlabelled ones; earlier ones would push those out of sight
 const LISTS = { best: "Best results", confirmed: "Relevant", rejected: "Not relevant", skipped: "Skipped" };
 
 /** As many as fit in one row, so that "the rest" never includes a picture that is out of sight. */
 const questionCount = () => Math.min(8, Math.max(3, Math.floor(innerWidth / 145)));
 
-export async function teachView({ query, collection, signal }) {
-  const room = new Room(query, collection, signal);
+export async function teachView({ query, signal }) {
+  const room = new Room(query, signal);
   await room.nextRound();
   addEventListener("keydown", (event) => handleKey(event, room), { signal });
-  return { title: room.session.name, content: room.node, more: room.pager.more, shown: () => room.questions.enter(true) };
+  return {
+    title: room.session.name,
+    content: room.node,
+    more: room.pager.more,
+    shown: () => room.questions.enter(true),
+  };
 }
 
 class Room {
@@ -30,7 +36,7 @@ class Room {
   #exhausted = false;
   #start = 0; // the rank of the first result shown
 
-  constructor(query, collection, signal) {
+  constructor(query, signal) {
     this.like = query.get("like");
     this.list = Object.hasOwn(LISTS, query.get("list")) ? query.get("list") : "best";
     this.session = new Session(query.get("name"));
@@ -39,20 +45,30 @@ class Room {
     this.questions = new AnswerGrid("div.questions", this.session, answer);
     this.tally = new Tally(this.session, () => this.#placeMarkers());
     this.pager = pager(() => this.#extend(), signal, "0px");
-    this.#build(collection);
+    this.#build();
   }
 
-  #build(collection) {
+  #build() {
     const { name } = this.session;
-    const button = (picture, words, key, onclick) => el("button", { onclick, "aria-label": words }, icon(picture), el("span", {}, words), key && el("kbd", {}, key));
+    const button = (picture, words, key, onclick) =>
+      el("button", { onclick, "aria-label": words }, icon(picture), el("span", {}, words), key && el("kbd", {}, key));
     const tab = ([list, words]) =>
       el(
         "a",
-        { href: address("/teach", { name, like: this.like, list: list === "best" ? null : list }), "aria-current": list === this.list && "page" },
+        {
+          href: address("/teach", { name, like: this.like, list: list === "best" ? null : list }),
+          "aria-current": list === this.list && "page",
+        },
         words,
         list !== "best" && (this.counts[list] = el("span.count")),
       );
-    Object.assign(this, { counts: {}, prompt: el("h2"), saved: el("span.saved"), empty: el("div"), line: el("p.cutoff") });
+    Object.assign(this, {
+      counts: {},
+      prompt: el("h2"),
+      saved: el("span.saved"),
+      empty: el("div"),
+      line: el("p.cutoff"),
+    });
     this.folded = el("a.folded", { href: address("/teach", { name, list: "confirmed" }) });
     this.again = button("again", "Rank again", "R", () => this.rerank());
     this.estimate = button("search", "Estimate the count", null, () => askToAudit((clicks) => this.#audit(clicks)));
@@ -61,7 +77,7 @@ class Room {
       button("no", "Rest not relevant", "Enter", () => this.answerRest("rejected")),
       button("skip", "Skip rest", null, () => this.answerRest("skipped")),
     ];
-    const exporting = button("download", "Export", null, () => offerExports(name, collection.exports));
+    const exporting = button("download", "Export", null, () => offerExports(name));
     const undo = button("undo", "Undo", "U", () => this.undo());
     this.node = el(
       "div.teach",
@@ -78,7 +94,13 @@ class Room {
       el(
         "section.dock",
         { "aria-label": "Questions" },
-        el("header", {}, this.prompt, this.saved, el("div.field", {}, this.again, undo, this.rest, iconButton("keys", "Keys (?)", showKeys))),
+        el(
+          "header",
+          {},
+          this.prompt,
+          this.saved,
+          el("div.field", {}, this.again, undo, this.rest, iconButton("keys", "Keys (?)", showKeys)),
+        ),
         this.questions.node,
       ),
     );
@@ -88,7 +110,8 @@ class Room {
     if (this.#turning) return;
     this.#save([hit], mark, grid);
     const after = (other) => grid.hits.indexOf(other) > grid.hits.indexOf(hit);
-    const next = grid === this.questions ? (grid.unanswered.find(after) ?? grid.unanswered[0]) : byKey && grid.hits.find(after);
+    const next =
+      grid === this.questions ? (grid.unanswered.find(after) ?? grid.unanswered[0]) : byKey && grid.hits.find(after);
     grid.focus((mark !== "none" && next) || hit, !byKey && grid === this.results);
   }
 
@@ -100,12 +123,16 @@ class Room {
     const { hits, unanswered } = this.results;
     const above = new Set(hits.slice(0, hits.indexOf(hit) + 1));
     const accepted = unanswered.filter((other) => above.has(other));
-    if (!this.#turning && (await this.#save(accepted, "confirmed", this.results))) tell(`Accepted ${counted(accepted.length, "image")}.`);
+    if (!this.#turning && (await this.#save(accepted, "confirmed", this.results)))
+      tell(`Accepted ${counted(accepted.length, "image")}.`);
   }
 
   async #save(hits, mark, grid) {
     if (!hits.length) return false;
-    const saving = this.session.mark(hits.map((hit) => hit.id), mark);
+    const saving = this.session.mark(
+      hits.map((hit) => hit.id),
+      mark,
+    );
     const endsRound = !this.questions.unanswered.length;
     this.#turning = endsRound;
     this.#paint();
@@ -143,7 +170,9 @@ class Room {
   }
 
   rerank() {
-    return this.#attempt(() => (this.questions.unanswered.length ? this.#refresh().then(() => this.#count()) : this.nextRound()));
+    return this.#attempt(() =>
+      this.questions.unanswered.length ? this.#refresh().then(() => this.#count()) : this.nextRound(),
+    );
   }
 
   undo() {
@@ -183,7 +212,7 @@ class Room {
     const count = Math.max(PAGE, this.results.hits.length);
     const round = await this.#read(count);
     this.#showResults(round, count);
-    this.upcoming = round.questions.map((hit) => el("img", { fetchpriority: "low", src: hit.thumbnail }));
+    this.upcoming = round.questions.map((hit) => el("img", { fetchpriority: "low", src: sourceOf(hit, "small") }));
   }
 
   #read(count, questions = questionCount()) {
@@ -214,7 +243,11 @@ class Room {
     this.#exhausted = untaught || hits.length < count;
     this.#start = start;
     const empty = untaught
-      ? emptyState("teach", "Show it one relevant picture", "Answer the questions below: Y for relevant, N for not, or Enter if none is. The best results appear here after your first yes.")
+      ? emptyState(
+          "teach",
+          "Show it one relevant picture",
+          "Answer the questions below: Y for relevant, N for not, or Enter if none is. The best results appear here after your first yes.",
+        )
       : emptyState("picture", "Nothing here yet", "Images appear in this list as you answer.");
     fill(this.empty, !this.results.hits.length && empty);
     this.#placeMarkers();
@@ -224,7 +257,8 @@ class Room {
   #placeMarkers() {
     const { cutoff } = this.tally;
     this.line.remove();
-    if (this.#start) this.results.node.prepend(fill(this.folded, el("strong", {}, `+${number(this.#start)}`), "relevant"));
+    if (this.#start)
+      this.results.node.prepend(fill(this.folded, el("strong", {}, `+${number(this.#start)}`), "relevant"));
     if (!cutoff || this.list !== "best") return;
     // Answers given since the last count have moved the relevant images, but never below the cut-off.
     const first = this.results.hits.findIndex((hit) => this.session.markOf(hit.id) !== "confirmed");

@@ -18,15 +18,25 @@ export const hueOf = (collection, name) =>
   (85 + 137.5 * collection.classes.findIndex((entry) => entry.class === name)) % 360;
 
 export const objectBox = (found, size, hue) =>
-  placeBox(el("span.box", { "--hue": hue }, el("span", {}, `${found.class} ${percent(found.probability)}`)), found.box, size);
+  placeBox(
+    el("span.box", { "--hue": hue }, el("span", {}, `${found.class} ${percent(found.probability)}`)),
+    found.box,
+    size,
+  );
+
+/** For a "small" tile, a "medium" one, or a "large" view. */
+export function sourceOf(image, size) {
+  if (size === "large") return image.picture;
+  return size === "small" && devicePixelRatio < 1.5 ? image.thumbnail : `${image.thumbnail}&scale=2`;
+}
 
 /** The picture at its own shape, centred in a frame. Boxes among `overlays` line up with it. */
-export function frame(image, { large = false, urgent = false } = {}, ...overlays) {
+export function frame(image, { size = "medium", eager = size === "large", priority } = {}, ...overlays) {
   const onerror = () => node.replaceChildren(el("span.missing", {}, icon("picture"), "No picture"));
   const picture = el("img", {
-    loading: large || urgent ? "eager" : "lazy",
-    fetchpriority: large || urgent ? "high" : "low",
-    src: large ? image.picture : image.thumbnail,
+    loading: eager ? "eager" : "lazy",
+    fetchpriority: priority,
+    src: sourceOf(image, size),
     alt: "",
     draggable: "false",
     onerror,
@@ -73,7 +83,9 @@ export function neighbour(tile, key, tiles) {
   if (key === "ArrowLeft" || key === "ArrowRight") return tiles[place + (key === "ArrowLeft" ? -1 : 1)];
   const from = tile.getBoundingClientRect();
   const ahead = key === "ArrowUp" ? tiles.slice(0, place).reverse() : tiles.slice(place + 1);
-  let row, best, least = Infinity;
+  let row,
+    best,
+    least = Infinity;
   for (const other of ahead) {
     const to = other.getBoundingClientRect();
     if (Math.abs(to.top - from.top) < 2) continue;
