@@ -2,7 +2,8 @@
 
     python benchmarks/comparison.py data=voc data.root=VOCdevkit/VOC2007 --output runs/comparison
 
-Arguments with `=` go to every training run. Finished runs are kept, so the command can be resumed.
+Arguments with `=` go to every training run. Finished runs are kept, so the command can be resumed;
+after a change of code, give a fresh --output.
 """
 
 import argparse
@@ -32,7 +33,7 @@ ROWS = {
     "no proposals": WHOLE_IMAGE,
     "grid": "model.proposals.method=grid",
     "no fusion": "model.head.fusion=false",
-    "no triplets": "model.head.triplet_steps=0",
+    "no triplets": "+model.head.triplet_weight=0",
 }
 PROTOCOLS = ("seen", "unseen")
 TABLES = {
@@ -100,10 +101,11 @@ def main():
     common = [*quote_paths(arguments.overrides), "trainer.enable_progress_bar=false"]
     splits = instantiate(configure("train", *common).data)
     splits = tuning_splits(splits) if arguments.tune else splits
+    output = arguments.output / "tuning" if arguments.tune else arguments.output
     results = {name: [] for name in arguments.rows}
     for seed in range(arguments.seeds):
         for name, runs in results.items():
-            folder = arguments.output / ("tuning" if arguments.tune else "") / name / f"seed{seed}"
+            folder = output / name / f"seed{seed}"
             cfg = configure(
                 "train", *ROWS.get(name, name).split(), *common, seed=seed, output=str(folder), overwrite=True
             )
@@ -113,7 +115,7 @@ def main():
                 kept.write_text(json.dumps({"settings": settings, **measure(cfg, splits)}))
             runs.append(json.loads(kept.read_text()))
             print(f"{name}, seed {seed}: trained in {runs[-1]['seconds']:.0f} s", flush=True)
-    (arguments.output / "comparison.md").write_text(table(results))
+    (output / "comparison.md").write_text(table(results))
     print(table(results))
 
 

@@ -17,7 +17,6 @@ from retrieval.data.targets import Targets
 
 
 class Batch(NamedTuple):
-    rows: Tensor  # (batch,): which images of the dataset
     inputs: Any  # (batch, 3, side, side) uint8 pixels, or what `recall` gave for them
     targets: Targets
 
@@ -55,7 +54,7 @@ class Batcher:
         )
         objects = _padded(boxes, 0), _padded(box_labels, -1)
         targets = Targets(labels, present.where(found > 0, -1), *objects, all_boxed)
-        return Batch(torch.from_numpy(chosen), inputs, targets)
+        return Batch(inputs, targets)
 
     def augmented(self, rows: Sequence[int]) -> Batch:
         return self(rows, augmented=True)

@@ -14,8 +14,8 @@ from torch import Tensor
 Result = TypeVar("Result")
 
 # On a CPU, a few images at a time keep the activations in the core's cache.
-CPU_BATCH, GPU_BATCH = 4, 128
-MOST_WORKERS = 16
+CPU_BATCH, GPU_BATCH = 4, 64
+CPU_WORKERS, GPU_WORKERS = 16, 4  # at most; on a GPU each holds a batch's activations
 
 
 def map_batches(
@@ -26,10 +26,10 @@ def map_batches(
     Each worker thread takes a whole batch through every stage with its share of torch's threads, which
     wastes less than having all threads share each small operation. `progress` labels a progress bar.
     """
-    size = CPU_BATCH if device.type == "cpu" else GPU_BATCH
+    size, most = (CPU_BATCH, CPU_WORKERS) if device.type == "cpu" else (GPU_BATCH, GPU_WORKERS)
     batches = [slice(start, min(start + size, count)) for start in range(0, count, size)]
     threads = torch.get_num_threads()
-    workers = max(1, min(threads, len(batches), MOST_WORKERS))
+    workers = max(1, min(threads, len(batches), most))
     work = torch.no_grad()(work)
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()

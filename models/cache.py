@@ -87,7 +87,7 @@ class FeatureCache:
         )
 
     def _load(self, digest: str) -> dict[str, Tensor]:
-        row = {}
+        row: dict[str, Tensor] = {}
         for folder, parts in ((self._maps, MAP_PARTS), (self._proposals, PROPOSAL_PARTS)):
             if wanted := [part for part in parts if part in self.reads]:
                 with safe_open(_file(folder, digest), "pt") as file:

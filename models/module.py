@@ -19,6 +19,10 @@ FINISHING_IMAGES, FINISHING_ROWS = 20_000, 4_000_000  # The second bounds images
 CHECK_EVERY = 25  # Steps between looks at the loss, each of which waits for the GPU.
 
 
+class DivergedError(InputError):
+    """The loss is no longer a number."""
+
+
 class HashingModule(LightningModule):
     held_logits: Tensor
     loss_sum: Tensor
@@ -30,7 +34,7 @@ class HashingModule(LightningModule):
         self.register_buffer("held_logits", torch.zeros(len(schedule.held), labels.shape[1]))
         self.register_buffer("loss_sum", torch.zeros(()), persistent=False)
         self.strict_loading = False  # Checkpoints leave out a frozen backbone.
-        self._validated: list[tuple[Tensor, Tensor]] = []
+        self._validated: list[Tensor] = []
 
     def features_of(self, batch: Batch) -> Features:
         inputs = batch.inputs.to(self.device)
@@ -45,26 +49,22 @@ class HashingModule(LightningModule):
         self.loss_sum += loss.detach()
         if index % CHECK_EVERY == 0:
             self._check_finite()
-        self.log("loss", loss, prog_bar=True, batch_size=len(batch.rows))
-        self.log_dict({f"loss/{name}": term for name, term in terms.items()}, batch_size=len(batch.rows))
+        self.log("loss", loss, prog_bar=True, batch_size=len(batch.targets.labels))
+        self.log_dict(
+            {f"loss/{name}": term for name, term in terms.items()}, batch_size=len(batch.targets.labels)
+        )
         return loss
 
     def validation_step(self, batch: Batch, index: int) -> None:
         # Once the held-out images are trained on, they say nothing about new ones.
         if self.current_epoch < self.schedule.first_epochs:
-            self._validated.append((batch.rows, self.network.head.evidence(self.features_of(batch)).logits))
+            self._validated.append(self.network.head.evidence(self.features_of(batch)).logits.float())
 
     def on_validation_epoch_end(self) -> None:
         if not self._validated:
             return
-        rows, logits = (torch.cat(parts) for parts in zip(*self._validated, strict=True))
+        self.held_logits.copy_(torch.cat(self._validated))
         self._validated.clear()
-        if self.trainer.world_size > 1:
-            gather = self.trainer.strategy.all_gather
-            rows, logits = gather(rows).flatten(0, 1), gather(logits).flatten(0, 1)
-        # By row, since distributed validation pads with duplicates.
-        held = torch.from_numpy(self.schedule.held).to(rows.device)
-        self.held_logits[torch.searchsorted(held, rows)] = logits.float()
         labels = self._labels(self.schedule.held)
         loss = torch.nn.functional.binary_cross_entropy_with_logits(self.held_logits, labels)
         hits = labels.gather(0, self.held_logits.argsort(0, descending=True))
@@ -82,7 +82,7 @@ class HashingModule(LightningModule):
 
     def _check_finite(self) -> None:
         if not self.loss_sum.isfinite():
-            raise InputError(
+            raise DivergedError(
                 f"The loss became NaN or infinite in epoch {self.current_epoch + 1}; no model was written. "
                 f"Lower model.fit.learning_rate (now {self.schedule.settings.learning_rate:g})."
             )
@@ -99,7 +99,7 @@ class HashingModule(LightningModule):
             for part, rate in parts
             for decays in (True, False)
         ]
-        return torch.optim.AdamW(groups, fused=True)
+        return torch.optim.AdamW(groups, fused=not self.trainer.gradient_clip_val)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         own = {f"network.{name}": value for name, value in self.network.own_state().items()}

@@ -27,6 +27,7 @@ class Description:
     backbone_digest: str  # of its weights, which are stored only if they were trained or are random
     settings: dict[str, Any]  # the config in configs/model that it was trained with
     fingerprint: str  # of the arrays
+    proposals_digest: str | None = None  # of the proposer that it was trained with, if it has one
 
 
 def write_model(folder: Path, arrays: dict[str, np.ndarray], **description: Any) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,6 +57,11 @@ class Model:
                 f"{folder} was trained on other weights of {description.backbone} than those here. "
                 "Copy the Hugging Face cache of the machine that trained it, or train again."
             )
+        if description.proposals_digest not in (None, network.proposer and network.proposer.fingerprint):
+            raise InputError(
+                f"{folder} was trained with other proposal weights than those installed, so its codes would "
+                "change. Put the original weights back, or train again."
+            )
         digests = (f"{digest:016x}" for digest in training["digests"].tolist())
         model = cls(
             network.requires_grad_(False).to(where), description.classes, load_ranking(ranking), digests
@@ -81,6 +87,7 @@ class Model:
             backbone=self.network.backbone.architecture,
             backbone_digest=self.network.backbone.digest,
             settings=self.network.settings,
+            proposals_digest=self.network.proposer and self.network.proposer.fingerprint,
         )
         self.fingerprint = read_description(self.folder).fingerprint
 
@@ -103,7 +110,7 @@ class Model:
             isinstance(images, np.ndarray) and images.ndim in (2, 3) and images.dtype.kind in "uif"
         )
         pictures: list = [images] if single else list(images)  # type: ignore[arg-type]
-        crops = [None] * len(pictures) if boxes is None else np.atleast_2d(np.asarray(boxes, float))
+        crops: Any = [None] * len(pictures) if boxes is None else np.atleast_2d(np.asarray(boxes, float))
         if boxes is not None and np.shape(crops) != (len(pictures), 4):
             raise InputError(
                 f"boxes must be ({len(pictures)}, 4), one for each image, not {np.shape(crops)}."

@@ -10,55 +10,61 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Callback, Checkpoint
-from pytorch_lightning.utilities import rank_zero_only
 
 from retrieval.data.dataset import Dataset
 from retrieval.errors import InputError
 from retrieval.files import replacing
+from retrieval.models.module import DivergedError
 from retrieval.models.stored import DESCRIPTION
 
 FORMAT_VERSION = 1
 
 
 class RunFolder:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._checkpoint, self._record = folder / "last.ckpt", folder / "run.yaml"
+    """The folder of the run that `cfg` and `dataset` describe."""
+
+    def __init__(self, cfg: DictConfig, dataset: Dataset) -> None:
+        self.cfg, self.identity = cfg, _identity(cfg, dataset)
+        self.folder = Path(str(cfg.output))
+        self._checkpoint, self._record = self.folder / f"{self.identity}.ckpt", self.folder / "run.yaml"
 
     @contextmanager
-    def claimed(self, cfg: DictConfig, dataset: Dataset) -> Iterator[Path | None]:
-        """Hold the folder for this run, and give the checkpoint of an unfinished run of the same kind."""
-        if rank_zero_only.rank > 0:  # type: ignore[attr-defined]
-            yield self._checkpoint if self._checkpoint.exists() else None
-            return
+    def claimed(self) -> Iterator[Path | None]:
+        """Hold the folder, and give the checkpoint of an unfinished run of the same kind, if there is one."""
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.folder / ".lock").acquire(blocking=False)
         except Timeout:
             raise InputError(f"Another run is training into {self.folder}. Choose another output=.") from None
         with lock:
-            identity = _identity(cfg, dataset)
-            earlier = (
-                OmegaConf.select(OmegaConf.load(self._record), "identity") if self._record.exists() else None
-            )
-            if earlier != identity and not cfg.overwrite:
-                for name, held in ((DESCRIPTION, "a model"), (self._checkpoint.name, "an unfinished run")):
-                    if (self.folder / name).exists():
-                        raise InputError(
-                            f"{self.folder} holds {held} with other settings or labels. "
-                            "Choose another output=, or pass overwrite=true."
-                        )
-            if earlier != identity:
-                self._checkpoint.unlink(missing_ok=True)
-            record = {
-                "format_version": FORMAT_VERSION,
-                "identity": identity,
-                **OmegaConf.to_container(cfg, resolve=True),
-            }  # type: ignore[dict-item]
+            self._make_room()
+            try:
+                yield self._checkpoint if self._checkpoint.exists() else None
+            except DivergedError:
+                self._checkpoint.unlink(missing_ok=True)  # Resuming would only diverge again.
+                raise
+            stamp = {"format_version": FORMAT_VERSION, "identity": self.identity}
             with replacing(self._record) as temporary:
-                OmegaConf.save(record, temporary)
-            yield self._checkpoint if self._checkpoint.exists() else None
+                OmegaConf.save(stamp, temporary)
+                with temporary.open("a", encoding="utf-8") as file:
+                    OmegaConf.save(self.cfg, file, resolve=True)
             self._checkpoint.unlink(missing_ok=True)
+
+    def _make_room(self) -> None:
+        others = [path for path in self.folder.glob("run-*.ckpt") if path != self._checkpoint]
+        finished = (
+            OmegaConf.select(OmegaConf.load(self._record), "identity") if self._record.exists() else None
+        )
+        other_model = (self.folder / DESCRIPTION).exists() and finished != self.identity
+        # A checkpoint of this run shows that the folder was already given to it.
+        if (others or other_model) and self.cfg.overwrite is not True and not self._checkpoint.exists():
+            held = "a model" if other_model else "an unfinished run"
+            raise InputError(
+                f"{self.folder} holds {held} with other settings or labels. "
+                "Choose another output=, or pass overwrite=true."
+            )
+        for path in others:
+            path.unlink()
 
     def checkpointer(self) -> Checkpoint:
         return _EveryEpoch(self._checkpoint)
@@ -73,8 +79,7 @@ class _EveryEpoch(Checkpoint):
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         unfinished = self.path.with_suffix(".part")
         trainer.save_checkpoint(unfinished, weights_only=False)
-        if trainer.is_global_zero:
-            unfinished.replace(self.path)
+        unfinished.replace(self.path)
 
 
 class EpochLines(Callback):

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,7 @@ from retrieval.models.network.pipeline import Network
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.models.trained import Model
 from retrieval.runs import EpochLines, RunFolder
+from retrieval.search.bits import whole_number
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +39,17 @@ def train(cfg: DictConfig, dataset: Dataset | None = None) -> Model:
     settings: Any = OmegaConf.to_container(cfg.model, resolve=True, throw_on_missing=True)
     fit: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(FitSettings), cfg.model.fit))
     device = choose_device(cfg.device)
-    run = RunFolder(Path(str(cfg.output)))
     dataset = instantiate(cfg.data).train if dataset is None else dataset
     if not settings["use_boxes"]:
         dataset = replace(dataset, boxes=None)
     _check_labels(dataset)
+    whole_number("workers", cfg.workers, least=0)
     with _blaming("seed"):
-        seed_everything(cfg.seed, verbose=False)
+        seed_everything(whole_number("seed", cfg.seed, least=0), verbose=False)
     with _blaming("model"):
         network = Network(settings, len(dataset.classes)).to(device)
-    with run.claimed(cfg, dataset) as checkpoint, _quiet_lightning():
+    run = RunFolder(cfg, dataset)
+    with run.claimed() as checkpoint, _quiet_lightning():
         cache = None
         if cfg.cache and not settings["finetune"]:
             cache = FeatureCache(
@@ -57,7 +58,7 @@ def train(cfg: DictConfig, dataset: Dataset | None = None) -> Model:
         dataset, known = _read_once(dataset, cache, device)
         schedule = Schedule(fit, dataset.labels, cfg.seed)
         sizes = np.array([image.size for image in known])
-        recall = cache and _Recall(cache, [image.digest for image in known])
+        recall = _Recall(cache, [image.digest for image in known]) if cache else None
         batcher = Batcher(dataset, sizes, network.backbone.side, recall)
         data = TrainingData(
             batcher, schedule.rows_of, schedule.held, fit.batch_size, settings["finetune"], cfg.workers
@@ -77,13 +78,12 @@ def train(cfg: DictConfig, dataset: Dataset | None = None) -> Model:
         module.prepare(data)
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
         log.info("Calibrating and fitting the codes")
-        ranking = module.to(trainer.strategy.root_device).finish(data)
+        ranking = module.to(device).finish(data)
         model = Model(
             network.requires_grad_(False), dataset.classes, ranking, (image.digest for image in known)
         )
-        if trainer.is_global_zero:
-            model.save(run.folder)
-            log.info("The model is in %s", run.folder)
+        model.save(run.folder)
+    log.info("The model is in %s", run.folder)
     return model
 
 
@@ -127,7 +127,7 @@ def _read_once(
     dataset = dataset.subset(np.array([isinstance(result, Known) for result in results]))
     _check_labels(dataset)
     if absent := [
-        name for name, found in zip(dataset.classes, dataset.labels.any(0), strict=True) if not found
+        name for name, found in zip(dataset.classes, dataset.labels.T, strict=True) if not found.any()
     ]:
         log.warning(
             "No training image has these %d classes, so the model cannot learn them: %s%s",
@@ -140,14 +140,13 @@ def _trainer(cfg: DictConfig, run: RunFolder, schedule: Schedule, device: torch.
     options: Any = OmegaConf.to_container(cfg.trainer, resolve=True)
     if options["precision"] == "auto":
         options["precision"] = "bf16-mixed" if has_fast_bfloat16(device) else "32-true"
-    if device.type == "cuda" and device.index is not None:
-        options["devices"] = [device.index]
     # A bar that redraws itself is noise in a file or a pipe.
     in_lines = options["enable_progress_bar"] and not sys.stdout.isatty()
     options["enable_progress_bar"] &= not in_lines
     table = CSVLogger(run.folder, "logs")
     return Trainer(
         accelerator=device.type,
+        devices=[device.index or 0] if device.type == "cuda" else 1,
         max_epochs=schedule.epochs,
         logger=[table, TensorBoardLogger(run.folder, "logs", table.version, default_hp_metric=False)],
         callbacks=[run.checkpointer(), *([EpochLines()] if in_lines else [])],

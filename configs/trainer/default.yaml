@@ -1,5 +1,4 @@
 # Passed to Lightning's Trainer. Add any other of its arguments with +trainer.name=value.
 precision: auto  # bf16-mixed where the hardware has bfloat16, else 32-true
-devices: 1
 log_every_n_steps: 20
 enable_progress_bar: true

@@ -18,12 +18,18 @@ def weighted_hinge(to_positives: Tensor, to_negatives: Tensor, weights: Tensor) 
 
 
 def category_triplet_loss(codes: Tensor, labels: Tensor) -> Tensor:
-    """For each class, I and I+ have it and I- does not: (batch, classes, bits) and (batch, classes)."""
+    """The mean of one loss for each class, in which I and I+ have the class and I- does not.
+
+    (batch, classes, bits) and (batch, classes).
+    """
     by_class, members = codes.transpose(0, 1), labels.T
     label, anchor = members.nonzero(as_tuple=True)
     distances = squared_distances(by_class, by_class)[label, anchor]
     positives = members[label].scatter(1, anchor[:, None], 0)
-    return weighted_hinge(distances, distances, positives[:, :, None] * (1 - members[label])[:, None, :])
+    size = members.sum(1)[label]
+    triplets_of_class = (size * (size - 1) * (len(labels) - size)).clamp(min=1)
+    weights = (positives / triplets_of_class[:, None])[:, :, None] * (1 - members[label])[:, None, :]
+    return weighted_hinge(distances, distances, weights)
 
 
 def semantic_triplet_loss(codes: Tensor, labels: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A timm network, run once an image, that gives its last two feature maps."""
 
 import hashlib
+from typing import Any
 
 import timm
 import torch
@@ -30,7 +31,7 @@ class Backbone(nn.Module):
         if side < 32:
             raise InputError(f"model.backbone.side must be at least 32 pixels, not {side}.")
         self.architecture, self.side, self.precision = architecture, side, precision
-        self.body = _create(architecture, side, pretrained).to(memory_format=torch.channels_last)
+        self.body: Any = _create(architecture, side, pretrained).to(memory_format=torch.channels_last)
         self.fine_width, self.coarse_width = (stage["num_chs"] for stage in self.body.feature_info[-2:])
         self.pooled_width = self.body.head_hidden_size
         for name, key in (("mean", "mean"), ("deviation", "std")):
@@ -73,7 +74,7 @@ class Backbone(nn.Module):
 
 def _create(architecture: str, side: int, pretrained: bool) -> nn.Module:
     fixed_size = timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
-    options = {"img_size": side} if fixed_size else {}
+    options: dict[str, Any] = {"img_size": side} if fixed_size else {}
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)

@@ -1,4 +1,4 @@
-"""The layers that turn the fused matrix into bits, fitted once the recognition layers are trained."""
+"""The layers that turn probabilities and fused rows into bits, fitted once the rest is trained."""
 
 from collections.abc import Callable
 
@@ -103,7 +103,9 @@ class CategoryCoder(nn.Module):
         """(batch, classes, width) and (batch, classes) give (batch, classes, bits)."""
         return self._codes(self._centred(appearances.transpose(0, 1)), probabilities.T).transpose(0, 1)
 
-    def fit(self, appearances: Tensor, labels: Tensor, unseen: Tensor, steps: int) -> None:
+    def fit(
+        self, appearances: Tensor, labels: Tensor, unseen: Tensor, steps: int, triplet_weight: float = 1
+    ) -> None:
         """Start from ITQ on each class's members, then part them by triplets from its likely false entries.
 
         Triplets alone would give all members one code, so a second term keeps their order of likeness.
@@ -134,7 +136,7 @@ class CategoryCoder(nn.Module):
             likeness = LIKENESS_SCALE * centred[:, :ANCHORS] @ centred[:, :ANCHORS].mT
             wanted = likeness.masked_fill(others == 0, -1e4).softmax(-1)
             order = (-DISTANCE_SCALE * among).masked_fill(others == 0, -1e4).log_softmax(-1)
-            return triplets - (wanted * order).sum(-1).mean()
+            return triplet_weight * triplets - (wanted * order).sum(-1).mean()
 
         _minimise(self, loss_at, steps, rate=6e-2)
 

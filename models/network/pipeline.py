@@ -62,7 +62,8 @@ class Network(nn.Module):
 
     def extract(self, pixels: Tensor) -> Features:
         """(batch, 3, height, width) uint8, of any size."""
-        return Features(*self.backbone(pixels), *self.propose(pixels))
+        fine, coarse, pooled = self.backbone(pixels)
+        return Features(fine, coarse, pooled, *self.propose(pixels))
 
     def forward(self, pixels: Tensor) -> Outputs:
         return self.head(self.extract(pixels))

@@ -1,5 +1,6 @@
 """The default head: the review's stages, with a sigmoid for each class and attention over proposals."""
 
+from operator import index
 from typing import NamedTuple
 
 import torch
@@ -73,10 +74,12 @@ class RegionHead(CalibratedHead):
         fusion: bool,
         semantic_steps: int,
         triplet_steps: int,
+        triplet_weight: float = 1.0,
     ) -> None:
         super().__init__(shape, dropout)
         self.region_share, self.scene_share, self.fusion = region_share, scene_share, fusion
-        self.semantic_steps, self.triplet_steps = semantic_steps, triplet_steps
+        self.semantic_steps, self.triplet_steps = index(semantic_steps), index(triplet_steps)
+        self.triplet_weight = triplet_weight
         self.register_buffer("bins", torch.tensor(BINS), persistent=False)
         self.standardise_fine = Standardiser(shape.fine_width)
         self.standardise_coarse = Standardiser(shape.coarse_width)
@@ -187,7 +190,7 @@ class RegionHead(CalibratedHead):
 
     def fit_codes(self, evidence: Evidence, labels: Tensor, unseen: Tensor) -> None:
         self.semantic.fit(self.probabilities(evidence.logits), labels, unseen, self.semantic_steps)
-        self.category.fit(evidence.appearances, labels, unseen, self.triplet_steps)
+        self.category.fit(evidence.appearances, labels, unseen, self.triplet_steps, self.triplet_weight)
 
     def forward(self, features: Features) -> Outputs:
         seen = self._look(features)

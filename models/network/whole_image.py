@@ -1,5 +1,7 @@
 """Baselines on the backbone's pooled vector. They see no proposal and no box."""
 
+from operator import index
+
 import torch
 from torch import Tensor, nn
 
@@ -59,7 +61,7 @@ class ClassifierHead(WholeImageHead):
 
     def __init__(self, shape: Shape, width: int, dropout: float, semantic_steps: int) -> None:
         super().__init__(shape, width, dropout)
-        self.semantic_steps = semantic_steps
+        self.semantic_steps = index(semantic_steps)
         self.semantic = SemanticCoder(shape.classes, shape.lengths)
 
     def fit_codes(self, evidence: Evidence, labels: Tensor, unseen: Tensor) -> None:
@@ -87,10 +89,9 @@ class HashingHead(WholeImageHead):
 
     def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
         inputs = self.scene.inputs(features.pooled)
-        terms = [
-            objective(tower(inputs).float(), targets.labels)
-            for tower, objective in zip(self.towers, self.objectives, strict=True)
-        ]
+        codes = [tower(inputs).float() for tower in self.towers]
+        with torch.autocast(inputs.device.type, enabled=False):
+            terms = [loss(code, targets.labels) for loss, code in zip(self.objectives, codes, strict=True)]
         return {**super().losses(features, targets), "hashing": torch.stack(terms).sum()}
 
     def _codes(self, features: Features, probabilities: Tensor) -> Tensor:

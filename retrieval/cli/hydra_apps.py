@@ -28,6 +28,7 @@ TEXT_KEYS = re.compile(
     r"\+*(output|trained|codes|code_file\.(query|database)_\w+"
     r"|data\.(root|train|query|database|images|separator|mirror))"
 )
+SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}  # Hydra would keep "no" as true text.
 LEFT_ALONE = re.compile(r"""null|0|[1-9]\d*|'.*'|".*\"""")
 
 
@@ -44,7 +45,7 @@ def quote_paths(arguments: list[str]) -> list[str]:
     def rewritten(argument: str) -> str:
         key, equals, value = argument.partition("=")
         if not (equals and TEXT_KEYS.fullmatch(key)):
-            return argument
+            return f"{key}={SWITCHES[value.lower()]}" if value.lower() in SWITCHES else argument
         several = sweeping and not LEFT_ALONE.fullmatch(value)
         return f"{key}={','.join(map(quoted, value.split(',') if several else [value]))}"
 

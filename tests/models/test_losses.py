@@ -27,12 +27,15 @@ def labels(request):
 def test_category_triplets_match_a_loop(labels):
     codes = torch.randn(7, 4, 3)
     terms = [
-        hinge(*codes[[a, p, n], j])
-        for j in range(4)
-        for a, p, n in permutations(range(7), 3)
-        if labels[a, j] and labels[p, j] and not labels[n, j]
+        [
+            hinge(*codes[[a, p, n], j])
+            for a, p, n in permutations(range(7), 3)
+            if has[a] and has[p] and not has[n]
+        ]
+        for j, has in enumerate(labels.T)
     ]
-    assert category_triplet_loss(codes, labels).item() == pytest.approx(np.mean(terms), rel=1e-4)
+    expected = np.mean([np.mean(of_class) for of_class in terms if of_class])
+    assert category_triplet_loss(codes, labels).item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_semantic_triplets_match_a_loop(labels):

@@ -170,6 +170,9 @@ def test_a_spoilt_model_is_refused(tiny_model, tmp_path, name, spoil, message):
 
 def test_the_shipped_model_is_whole_and_small():
     assert len(read_description(SHIPPED).classes) == read_ranking(SHIPPED).centroids.shape[1] == 20
+    # New proposal weights would lock out every stored model; they need a migration first.
+    shipped = read_description(SHIPPED)
+    assert shipped.proposals_digest == Proposer(**shipped.settings["proposals"]).fingerprint
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 10_000_000
 
 

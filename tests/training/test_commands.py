@@ -59,6 +59,8 @@ def test_any_path_survives_quoting_even_twice(path):
         ("train", "model.head.dropout=2", "dropout"),
         ("train", "model.backbone.architecture=resnot", "no model named 'resnot'"),
         ("train", "+trainer.epochs=3", "setting of `trainer`"),
+        ("train", "workers=-1", "workers"),
+        ("train", "model.head.semantic_steps=1e3", "setting of `model`"),
         ("train", "device=tpu9", "not a device"),
         ("evaluate", "trained=nowhere data.train=48 data.query=16", "nowhere is not a trained model"),
     ],
@@ -69,6 +71,10 @@ def test_mistakes_get_a_short_message(run, name, arguments, message):
         run(name, *small, *arguments.split())
     assert len(stop.value.code) < 300
     assert not list(Path().rglob("model.*"))
+
+
+def test_no_means_no():
+    assert hydra_apps.quote_paths(["overwrite=no", "output=no"]) == ["overwrite=false", "output='no'"]
 
 
 def test_the_demo_searches_and_says_where_the_report_is(tmp_path):

@@ -35,7 +35,7 @@ def test_every_model_trains_on_awkward_labels_and_reloads(name, quick_config, tm
     np.testing.assert_array_equal(found.semantic_codes, again.semantic_codes)
     np.testing.assert_array_equal(found.ranking_codes, again.ranking_codes)
     assert list(tmp_path.glob("logs/version_0/events.out.tfevents.*"))
-    assert not list(tmp_path.glob("last.*"))
+    assert not list(tmp_path.glob("*.ckpt"))
 
 
 @pytest.mark.parametrize("name", ["default", "paper"])
@@ -83,6 +83,7 @@ def test_another_model_is_replaced_only_on_request(quick_config, tiny_model, tmp
 def test_a_loss_gone_to_nan_writes_no_model(name, quick_config, tmp_path):
     with pytest.raises(InputError, match=r"NaN.*learning_rate"):
         train(quick_config(tmp_path, "model.fit.learning_rate=1e30", model=name))
+    assert not list(tmp_path.glob("*.ckpt"))
     assert not list(tmp_path.glob("model.*"))
 
 
@@ -98,7 +99,11 @@ def test_two_images_are_enough_and_an_unreadable_one_is_skipped(quick_config, tm
 
 
 def test_fine_tuning_changes_and_stores_the_backbone(quick_config, tiny_model, tmp_path):
-    tuned = train(quick_config(tmp_path, "model.finetune=true", "trainer.precision=bf16-mixed"))
+    tuned = train(
+        quick_config(
+            tmp_path, "model.finetune=true", "trainer.precision=bf16-mixed", "+trainer.gradient_clip_val=1"
+        )
+    )
     assert Model.load(tmp_path).network.backbone.digest == tuned.network.backbone.digest
     assert tuned.network.backbone.digest != tiny_model.network.backbone.digest
 
