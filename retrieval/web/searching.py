@@ -86,7 +86,9 @@ def picture_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         return Response(content, media_type="image/jpeg", headers={"Cache-Control": caching})
 
     @router.get("/images/{id}/thumbnail")
-    async def thumbnail(id: Id, scale: Annotated[int, Query(ge=1, le=2)] = 1, v: str | None = None) -> Response:
+    async def thumbnail(
+        id: Id, scale: Annotated[int, Query(ge=1, le=2)] = 1, v: str | None = None
+    ) -> Response:
         """A JPEG of at most 240 pixels a side, times `scale`."""
         return await respond(lambda: pictures.thumbnail(_photo(photos, id).path, scale), v is not None)
 

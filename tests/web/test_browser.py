@@ -47,7 +47,7 @@ def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_s
     expected = photos.search(new_scene, 10, by="category")
     assert page.locator(".group h2").all_text_contents() == list(expected.groups())
     assert page.locator(".query .box").count() == len(expected.objects)
-    assert ids(page, ".group:first-of-type")[:10] == [hit.id for hit in expected[:10]]
+    assert ids(page, ".group:first-of-type")[:4] == [hit.id for hit in expected[:4]]
 
     area = page.locator(".drawable").bounding_box()
     page.mouse.move(area["x"] + area["width"] * 0.75, area["y"] + area["height"] * 0.75)
@@ -58,7 +58,7 @@ def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_s
     box = parse_qs(urlsplit(page.url).query)["box"][0]
     assert [int(value) for value in box.split(",")] == pytest.approx([80, 60, 240, 180], abs=1)
     boxed = photos.search(new_scene, 10, by="category", box=box)
-    assert ids(page, ".group:first-of-type")[:10] == [hit.id for hit in boxed[:10]]
+    assert ids(page, ".group:first-of-type")[:4] == [hit.id for hit in boxed[:4]]
     bookmark = page.url
     page.go_back()
     expect(page.locator(".found h2")).to_have_text("In this picture")
@@ -92,7 +92,7 @@ def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_s
     server.start()
 
     page.goto(bookmark)
-    assert ids(page, ".group:first-of-type")[:10] == [hit.id for hit in boxed[:10]]
+    assert ids(page, ".group:first-of-type")[:4] == [hit.id for hit in boxed[:4]]
     page.get_by_role("link", name="Teach", exact=True).click()
     page.get_by_role("link", name=name).click()
     expect(page.locator(".tally")).to_contain_text("cut-off")

@@ -1,8 +1,8 @@
 // Calls to the JSON API, and the bar that shows when one is under way.
 
 const UNNOTICED = 250; // ms
-let running = 0,
-  timer;
+let running = 0;
+let timer;
 
 function count(change) {
   running += change;

@@ -17,9 +17,9 @@ const SEARCHES = {
   clusters: ["Clusters", "For each object in the query, the members of the nearest cluster of regions."],
 };
 const NARROW = 760; // pixels, as in the style sheets
-const FEW = 10,
-  MANY = 48,
-  MOST = 2000;
+const ROW_TILE = 165; // pixels
+const MANY = 48;
+const MOST = 2000;
 
 export async function searchView({ query, collection, signal }) {
   const [id, upload] = [query.get("id"), query.get("upload")];
@@ -84,13 +84,17 @@ export async function searchView({ query, collection, signal }) {
     );
   }
 
-  function group(label, hits, k, by) {
+  /** With no `length` it fills one row, so that every class of the query is in sight. */
+  function group(label, hits, length, by) {
+    const k = length ?? Math.max(3, Math.floor(results.clientWidth / ROW_TILE));
     const tile = (hit) =>
       hitTile(hit, {
         score: hit.score.toFixed(2),
         hue: hit.class && by !== "appearance" ? hueOf(collection, hit.class) : null,
       });
     const onclick = () => search(Math.min(MOST, k + MANY), label);
+    const more = hits.length >= k && k < MOST && el("button.more", { onclick }, "Show more");
+    const title = el("h2", {}, el("span.dot", { "--hue": hueOf(collection, label) }), label);
     return el(
       "section.group",
       { "data-group": label },
@@ -98,11 +102,12 @@ export async function searchView({ query, collection, signal }) {
         el(
           "header",
           {},
-          el("h2", {}, el("span.dot", { "--hue": hueOf(collection, label) }), label),
+          title,
           el("a", { href: address("/", { class: label }) }, "Browse this class"),
+          !length && more,
         ),
-      el("div.rows", {}, hits.slice(0, k).map(tile)),
-      hits.length >= k && k < MOST && el("button.more", { onclick }, "Show more"),
+      el(length || hits.length < k ? "div.rows" : "div.rows.single", {}, hits.slice(0, k).map(tile)),
+      length && more,
     );
   }
 
@@ -123,7 +128,7 @@ export async function searchView({ query, collection, signal }) {
       const hits = answer.hits.filter((hit) => hit.id !== image.id);
       const lists = Map.groupBy(hits, (hit) => (answer.grouped ? hit.class : ""));
       const groups = [...lists].map(([label, members]) =>
-        group(label, members, lengths.get(label) ?? (lists.size > 1 ? FEW : MANY), by),
+        group(label, members, lengths.get(label) ?? (lists.size > 1 ? null : MANY), by),
       );
       const about =
         classless && !asked.by

@@ -9,9 +9,8 @@ import { Session } from "./session.js";
 import { Tally, askToAudit, offerExports } from "./tally.js";
 import { pager, sourceOf } from "./tiles.js";
 
-const PAGE = 32,
-  MOST = 10000;
-const LEADING = 7; // relevant images shown before the unlabelled ones; earlier ones would push those out of sight
+const PAGE = 32;
+const MOST = 10000;
 const LISTS = { best: "Best results", confirmed: "Relevant", rejected: "Not relevant", skipped: "Skipped" };
 
 /** As many as fit in one row, so that "the rest" never includes a picture that is out of sight. */
@@ -216,7 +215,8 @@ class Room {
   }
 
   #read(count, questions = questionCount()) {
-    return this.session.read({ list: this.list, leading: LEADING, count, questions, like: this.like });
+    const leading = questionCount() - 1; // More of the relevant images would push the new ones out of sight.
+    return this.session.read({ list: this.list, leading, count, questions, like: this.like });
   }
 
   /** Once the pictures are up, since counting keeps the server busy for a moment. */
