@@ -82,6 +82,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=Path, help="keep the generated vectors here, and memory-map them")
     args = parser.parse_args()
+    print(f"Python and its libraries hold {peak_bytes() / 1e9:.2f} GB")
     for count in args.items:
         vectors, contents = kept_or_made(args.folder, count, args.dtype, args.seed)
         truths = [(contents == int(x)).any(1) for x in np.geomspace(200, CATEGORIES - 1, args.searches)]

@@ -20,7 +20,7 @@ from retrieval.feedback.vectors import absent
 
 COSTS = {"default": 1.0, "paper": 10.0, "exhaustive": 10.0, "random": 10.0}
 LANDMARK_WEIGHT = 0.15
-BALANCE = 0.25  # the power of the classes' ratio by which the rarer one is weighted up
+BALANCE = 0.5  # the power of the classes' ratio by which the rarer one is weighted up
 MOST_LABELS = 1024  # beyond this many, the SVM learns from the most telling
 QUICK = {"cpu": 3e7, "cuda": 1e9}  # values read in an exact round that takes about 10 ms
 ANCHORS = 24  # positives whose neighbours join the bounded pool
@@ -51,7 +51,7 @@ class Learner:
         if isinstance(self.table, KernelRows):
             pool, outputs = None, self.table.outputs(self.training, concept.coefficients)
         elif self.default:
-            pool, outputs = self._score_bounded_pool(self.table, concept)
+            pool, outputs = self._score_bounded_pool(self.table, concept, rows)
         else:
             pool = self._papers_pool(rows[relevant])
             outputs = self.table.outputs(pool, self.training, concept.coefficients)
@@ -119,7 +119,9 @@ class Learner:
             self.neighbours |= {row: near.ids.cpu().numpy() for row, near in zip(new, found, strict=True)}
         return _union([positives, *(self.neighbours[row] for row in positives.tolist())])
 
-    def _score_bounded_pool(self, table: Pool, concept: Concept) -> tuple[np.ndarray, Tensor]:
+    def _score_bounded_pool(
+        self, table: Pool, concept: Concept, labelled: np.ndarray
+    ) -> tuple[np.ndarray, Tensor]:
         """Three sources, so that neither distant positives nor the boundary of a common class is missed.
 
         The codes that best fit the SVM's linear part; the neighbours of the latest positives, where
@@ -130,7 +132,8 @@ class Learner:
         new = [row for row in anchors if row not in self.neighbours]
         direction = view.decoder @ (concept.coefficients @ concept.points)
         queries = view.sign_hash.project(view.vectors.take(np.array(new, np.int64)))
-        counts = [size * 5 // 8] + [max(1, size // 4 // ANCHORS)] * len(new)
+        taken = max(0, len(labelled) - size // 4)  # labelled items must not crowd out the others
+        counts = [size * 5 // 8 + taken] + [max(1, size // 4 // ANCHORS)] * len(new)
         best, *near = view.sign_hash.best(torch.cat([direction[None], queries]), counts, graded=1)
         self.neighbours |= zip(new, near, strict=True)
         pool = _union([best, view.sample_rows[: size // 8], *(self.neighbours[row] for row in anchors)])

@@ -7,7 +7,7 @@ from torch import Tensor
 from retrieval.feedback.learner import Scored
 from retrieval.feedback.vectors import absent
 
-DIVERSITY = 0.5  # margins of uncertainty given up to avoid a copy of an item already in the batch
+DIVERSITY = 1.2  # uncertainty, in margins, given up to avoid a copy of an item already in the batch
 
 
 def highest(scored: Scored, values: Tensor, k: int, excluded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

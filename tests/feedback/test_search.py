@@ -75,6 +75,13 @@ def test_a_large_collection_moves_to_a_pool_that_keeps_the_exact_top(
     np.testing.assert_allclose(pooled.scores(), exact.scores(), atol=1e-5)
 
 
+def test_labels_do_not_crowd_the_pool(clusters):
+    vectors, truth = clusters(8000, noise=0.5, parts=1)
+    search = FeedbackSearch(vectors, pool=True, pool_size=256)
+    search.label({item: truth[item] for item in [*np.flatnonzero(truth)[:330], *range(100)]})
+    assert truth[search.rank(truth.sum(), within_pool=True)].mean() > 0.99
+
+
 @every_variant
 def test_results_depend_on_the_labels_and_not_on_the_way_there(clusters, teach, options):
     vectors, truth = clusters()
