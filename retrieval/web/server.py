@@ -22,7 +22,7 @@ def listen(host: str, port: int) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "there is no such address"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
         raise InputError(f"Cannot listen on {host}, port {port}: {cause}. See --host and --port.") from error
     # Connections inherit it. Without it a small answer waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
