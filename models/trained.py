@@ -18,7 +18,7 @@ from retrieval.models.inputs import Frame, Picture, square_of
 from retrieval.models.network.head import Features, Outputs
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import Ranking, load_ranking
-from retrieval.models.stored import SHIPPED, read_arrays, read_description, write_model
+from retrieval.models.stored import DESCRIPTION, SHIPPED, read_arrays, read_description, write_model
 
 
 class Model:
@@ -49,8 +49,11 @@ class Model:
         folder, where = SHIPPED if folder is None else Path(str(folder)).expanduser(), choose_device(device)
         description = read_description(folder)
         weights, ranking, training = read_arrays(folder, description, "network", "ranking", "training")
-        with torch.random.fork_rng(devices=[]):
-            network = Network(description.settings, len(description.classes))
+        try:
+            with torch.random.fork_rng(devices=[]):
+                network = Network(description.settings, len(description.classes))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"The settings in {folder / DESCRIPTION} are damaged ({error}).") from None
         network.load_own_state({name: torch.from_numpy(array) for name, array in weights.items()})
         if network.backbone.digest != description.backbone_digest:
             raise InputError(

@@ -76,6 +76,12 @@ class Embedder(Projection):
     def __init__(self, width: int) -> None:
         super().__init__(width, min(width, EMBEDDING_WIDTH))
 
+    def fit(self, vectors: Tensor) -> None:
+        super().fit(vectors)
+        # The opposite of whitening: the leading axes tell kinds of thing apart, and the later ones instances.
+        spread = ((vectors - self.mean) @ self.axes).std(0)
+        self.axes.mul_((spread / spread.max().clamp(min=1e-9)).clamp(min=0.01) ** 0.35)
+
     def forward(self, vectors: Tensor) -> Tensor:
         return functional.normalize(super().forward(vectors), dim=-1)
 
