@@ -43,7 +43,7 @@ def _texture(lightness: np.ndarray) -> np.ndarray:
 
 
 def _levels(values: np.ndarray, edges: Sequence[float]) -> np.ndarray:
-    return np.sum([values > edge for edge in edges], axis=0, dtype=np.uint8)
+    return np.stack([values > edge for edge in edges]).sum(0, dtype=np.uint8)
 
 
 @cache

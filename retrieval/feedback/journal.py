@@ -80,4 +80,6 @@ def read_journal(path: Path) -> tuple[int, dict[str, Any], list[Step]]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(f"{path} is not a saved search, or is damaged: {error}.") from error
-    raise InputError(f"{path} has format version {content.get('version')}, not {VERSION}. Upgrade retrieval.")
+    raise InputError(
+        f"{path} has format version {content.get('version')!r}, not {VERSION}. Upgrade retrieval."
+    )

@@ -84,7 +84,9 @@ class Learner:
             costs *= (against / for_) ** (BALANCE * signs)
         start = torch.nn.functional.pad(self.start[:kept_start], (0, len(signs) - kept_start))
         self.start, bias = fit_gram(gram, signs, costs, start, squared=self.default)
-        by_regions = self.regions and fit_regions(self.regions.take(self.training.rows), signs, costs)
+        by_regions = (
+            fit_regions(self.regions.take(self.training.rows), signs, costs) if self.regions else None
+        )
         return Concept(self.view.frame, self.kernel, points, self.start.float(), bias, by_regions)
 
     def _most_telling(self, rows: np.ndarray, relevant: np.ndarray) -> np.ndarray:

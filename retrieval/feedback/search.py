@@ -184,7 +184,12 @@ class FeedbackSearch:
         if dimensions != search.space.vectors.dimensions:
             raise InputError(f"{path} was taught on vectors of {dimensions} dimensions, unlike these.")
         search._steps = steps
-        if search.labels and (search.space.ids.find(search.labels) < 0).all():
+        # The ids of a Space are deliberate: its labelled items may all have left.
+        if (
+            not isinstance(vectors, Space)
+            and search.labels
+            and (search.space.ids.find(search.labels) < 0).all()
+        ):
             raise InputError(
                 f"None of the items labelled in {path} is here. Pass the ids that it was taught with."
             )

@@ -62,14 +62,15 @@ class SignHash(NeighbourIndex):
         count, queries = len(codes.levels), sign_scan.pack_queries(values, graded)
         sampled, wanted = min(count, SAMPLED), np.minimum(ks, count)
         places = wanted * SHORTLIST * sampled // count + 2
-        found, left = {}, np.arange(len(ks))
+        found: dict[int, np.ndarray] = {}
+        left = np.arange(len(ks))
         while len(left):
             limits = sign_scan.limits_for(codes.sample, sampled, queries[left], places[left])
             for query, rows in zip(
-                left, sign_scan.rows_within(codes.tiles, queries[left], limits), strict=True
+                left.tolist(), sign_scan.rows_within(codes.tiles, queries[left], limits), strict=True
             ):
                 found[query] = rows[: rows.searchsorted(count)]
-            left, places = left[[len(found[query]) < wanted[query] for query in left]], 4 * places
+            left, places = left[[len(found[query]) < wanted[query] for query in left.tolist()]], 4 * places
         best = []
         for query, k in enumerate(wanted):
             sums = sign_scan.weigh_levels(codes.levels.take(found[query], 0), values[query])

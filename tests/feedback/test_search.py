@@ -151,11 +151,11 @@ def test_one_positive_and_wrong_clicks(clusters, protocol, parts):
 
 
 def test_thousands_of_labels_at_once(clusters, monkeypatch):
-    monkeypatch.setattr(learner, "MOST_LABELS", 128)
+    monkeypatch.setattr(learner, "MOST_LABELS", 256)
     vectors, truth = clusters(3000)
     search = FeedbackSearch(vectors)
     search.label(dict(enumerate(truth[:2500])))
-    assert len(search.concept().points) < 300
+    assert len(search.concept().points) <= 256 + 160
     assert average_precision_score(truth[2500:], search.scores()[2500:]) > 0.95
 
 
