@@ -17,6 +17,7 @@ PRECISIONS = ("auto", "float32", "bfloat16")
 class Backbone(nn.Module):
     """`pretrained=False` gives the same random weights on every call."""
 
+    body: Any  # Each family in timm has its own class.
     mean: Tensor
     deviation: Tensor
 
@@ -31,7 +32,7 @@ class Backbone(nn.Module):
         if side < 32:
             raise InputError(f"model.backbone.side must be at least 32 pixels, not {side}.")
         self.architecture, self.side, self.precision = architecture, side, precision
-        self.body: Any = _create(architecture, side, pretrained).to(memory_format=torch.channels_last)
+        self.body = _create(architecture, side, pretrained).to(memory_format=torch.channels_last)
         self.fine_width, self.coarse_width = (stage["num_chs"] for stage in self.body.feature_info[-2:])
         self.pooled_width = self.body.head_hidden_size
         for name, key in (("mean", "mean"), ("deviation", "std")):
