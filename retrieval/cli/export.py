@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from retrieval.cli.showing import CollectionFolder, say
+from retrieval.cli.showing import CollectionFolder, Overwrite, say
 
 
 def export(
@@ -15,11 +15,12 @@ def export(
         str | None, typer.Option("--class", help="Only this class's images; for faiss, its category codes.")
     ] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="The real-valued vectors too.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Export the codes, with names, classes, boxes and bit order."""
     from retrieval.collection.photos import Collection
 
     photos = Collection.open(collection)
     for file in files:
-        for written in photos.export(file, label, embeddings):
+        for written in photos.export(file, label, embeddings, overwrite):
             say(f"Wrote {written}")

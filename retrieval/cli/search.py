@@ -1,11 +1,19 @@
 """`retrieval search`: find photographs by a picture, a part of one, or class names."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from retrieval.cli.showing import AsJson, CollectionFolder, Device, Sheet, print_hits, print_json, say
+from retrieval.cli.showing import (
+    AsJson,
+    CollectionFolder,
+    Device,
+    Overwrite,
+    Sheet,
+    print_hits,
+    print_json,
+    say,
+)
 
 
 def search(
@@ -27,8 +35,10 @@ def search(
     device: Device = None,
     as_json: AsJson = False,
     html: Sheet = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Search a collection by a picture, a box in it, or class names."""
+    from retrieval.collection.paths import expanded
     from retrieval.collection.photos import Collection
 
     photos = Collection.open(collection, device=device)
@@ -45,9 +55,10 @@ def search(
         reach=reach,
     )
     if html is not None:
-        from retrieval.collection.sheet import write_search_sheet
+        from retrieval.collection.sheet import check_sheet_path, write_search_sheet
 
-        if number is not None or (image is not None and not Path(image).expanduser().is_file()):
+        check_sheet_path(html, overwrite)
+        if number is not None or (image is not None and not expanded(image).is_file()):
             image = photos.get(number or photos.find(image or "") or 0).path
         asked = [*(classes or ()), *(f"without {name}" for name in without or ())]
         write_search_sheet(html, hits, image, box, [f"by {by}", *asked] if image else asked)

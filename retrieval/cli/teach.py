@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retrieval.cli.showing import AsJson, CollectionFolder, Device, Sheet, print_hits, print_json, say
+from retrieval.cli.showing import (
+    AsJson,
+    CollectionFolder,
+    Device,
+    Overwrite,
+    Sheet,
+    print_hits,
+    print_json,
+    say,
+)
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,6 +47,7 @@ def teach(
     device: Device = None,
     as_json: AsJson = False,
     html: Sheet = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Teach a named search by examples. Every label is saved, and the search resumes by its name."""
     from retrieval.collection.photos import Collection
@@ -51,6 +61,7 @@ def teach(
     lesson = photos.teach(name)
     if (undo or export) and not (changes or ask or lesson.path.exists()):
         raise InputError(f"There is no search {name!r}. Saved: {', '.join(photos.lessons()) or 'none'}.")
+    _check_outputs(export, html, overwrite)
     answers, skipped = _answers(photos, {True: yes, False: no, None: unlabel}), _ids(photos, skip)
     if changes or undo:
         with lesson.changing() as search:
@@ -63,7 +74,7 @@ def teach(
     questions = lesson.suggest(QUESTIONS) if like is None else lesson.resembling(like, QUESTIONS)
     if ask:
         questions = _ask(lesson, questions, k, html)
-    _show(lesson, questions, k, export, as_json, html)
+    _show(lesson, questions, k, export, as_json, html, overwrite)
 
 
 def _list(photos: "Collection", as_json: bool) -> None:
@@ -71,6 +82,17 @@ def _list(photos: "Collection", as_json: bool) -> None:
         return print_json({"searches": photos.lessons()})
     for line in photos.lessons() or ["No saved searches. Start one: retrieval teach NAME --yes PICTURE"]:
         say(line)
+
+
+def _check_outputs(export: Path | None, html: Path | None, overwrite: bool) -> None:
+    """Before any step is taken, so that a refused command can be given again."""
+    from retrieval.collection.lessons import export_paths
+    from retrieval.collection.sheet import check_sheet_path
+
+    if export is not None:
+        export_paths(export, overwrite)
+    if html is not None:
+        check_sheet_path(html, overwrite)
 
 
 def _answers(photos: "Collection", given: dict[bool | None, Images]) -> dict[int, bool | None]:
@@ -136,10 +158,16 @@ def _write_sheet(html: Path | None, lesson: "Lesson", best: "list[Hit]", questio
 
 
 def _show(
-    lesson: "Lesson", questions: "list[Hit]", k: int, export: Path | None, as_json: bool, html: Path | None
+    lesson: "Lesson",
+    questions: "list[Hit]",
+    k: int,
+    export: Path | None,
+    as_json: bool,
+    html: Path | None,
+    overwrite: bool,
 ) -> None:
     labels, best, estimate = lesson.labels, lesson.rank(k), lesson.estimate()
-    exported = None if export is None else lesson.export(export)
+    exported = None if export is None else lesson.export(export, overwrite)
     confirmed = sum(labels.values())
     _write_sheet(html, lesson, best, questions)
     if as_json:

@@ -1,6 +1,7 @@
 """The codes in other tools' formats, each with the names, the classes and the bit order."""
 
 import json
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from retrieval.collection.catalogue import Catalogue
+from retrieval.collection.paths import head, require_replaceable
 from retrieval.collection.querying import class_numbers
 from retrieval.collection.results import path_in
 from retrieval.collection.snapshot import Snapshot
-from retrieval.collection.spreadsheet import as_unicode, write_csv
+from retrieval.collection.spreadsheet import as_unicode, has_header, write_csv
 from retrieval.errors import InputError
 from retrieval.files import replacing
 
 FORMAT_VERSION = 1
 MATLAB_LIMIT = 2**31  # bytes in one variable
+_FAISS_MARK = b'{"index_crc32": '
 
 
 @dataclass(frozen=True)
@@ -46,18 +49,44 @@ class Export:
 
 
 def export(
-    catalogue: Catalogue, snapshot: Snapshot, path: Path, label: str | None, embeddings: bool
+    catalogue: Catalogue, snapshot: Snapshot, path: Path, label: str | None, embeddings: bool, overwrite: bool
 ) -> list[Path]:
     suffix = path.suffix.lower()
     if suffix not in _WRITERS:
         raise InputError(
             f"The name {path.name} must end in one of {', '.join(_WRITERS)}, which says its format."
         )
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    require_replaceable(path, _is_export, overwrite)
+    if _WRITERS[suffix] is _write_faiss:
+        require_replaceable(_beside(path), lambda file: head(file).startswith(_FAISS_MARK), overwrite)
     if embeddings and _WRITERS[suffix] is _write_faiss:
         raise InputError("A faiss binary index holds no embeddings. Export them to .npz or .parquet.")
     return [path, *(_WRITERS[suffix](_gathered(catalogue, snapshot, label, embeddings), path) or ())]
+
+
+def _is_export(path: Path) -> bool:
+    variables = {"format_version", "fingerprint", "bit_order", "object_rows"}
+    match path.suffix.lower():
+        case ".npz":
+            with np.load(path) as arrays:
+                return variables <= set(arrays)
+        case ".mat":
+            from scipy.io import whosmat
+
+            return variables <= {name for name, *_ in whosmat(path)}
+        case ".parquet":
+            import pyarrow.parquet as pq
+
+            with path.open("rb") as file:
+                return b"retrieval" in (pq.read_schema(file).metadata or {})
+        case ".csv":
+            return has_header(path, ("id", "name", "path", "code_first_bit_first"))
+        case _:  # A faiss index has no room for a mark, so the JSON beside it holds its checksum.
+            return head(_beside(path)).startswith(b"%b%d," % (_FAISS_MARK, zlib.crc32(path.read_bytes())))
+
+
+def _beside(index: Path) -> Path:
+    return index.with_name(f"{index.name}.json")
 
 
 def _gathered(catalogue: Catalogue, snapshot: Snapshot, label: str | None, embeddings: bool) -> Export:
@@ -199,14 +228,16 @@ def _write_faiss(table: Export, path: Path) -> list[Path]:
     codes = table.objects["codes"] if by_class else table.images["codes"]
     index = faiss.IndexBinaryFlat(8 * codes.shape[1])
     index.add(codes)
+    serialized = faiss.serialize_index_binary(index).data
     described = (
-        table.header
+        {"index_crc32": zlib.crc32(serialized)}
+        | table.header
         | {"codes": "category" if by_class else "semantic", "ids": table.ids.tolist()}
         | table.texts()
     )
-    beside = path.with_name(f"{path.name}.json")
+    beside = _beside(path)
     with replacing(path) as index_file, replacing(beside) as json_file:
-        index_file.write_bytes(faiss.serialize_index_binary(index).data)
+        index_file.write_bytes(serialized)
         json_file.write_text(json.dumps(described), encoding="utf-8")
     return [beside]
 

@@ -9,8 +9,9 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
+from retrieval.collection.paths import expanded, require_replaceable
 from retrieval.collection.results import Hit, hits_of
-from retrieval.collection.spreadsheet import csv_text, write_csv
+from retrieval.collection.spreadsheet import csv_text, has_header, write_csv
 from retrieval.errors import InputError
 from retrieval.search.searcher import Matches
 
@@ -180,12 +181,13 @@ class Lesson:
     def csv(self, kind: str) -> str:
         return csv_text(_HEADER, _lines(self.images(kind)))
 
-    def export(self, folder: str | Path) -> dict[str, int]:
+    def export(self, folder: str | Path, overwrite: bool = False) -> dict[str, int]:
         """Write a .csv file for each kind of `images`, and say how many images each lists."""
+        paths = export_paths(folder, overwrite)
         with self.reading():
             lists = {kind: self.images(kind) for kind in KINDS}
         for kind, hits in lists.items():
-            write_csv(Path(folder).expanduser() / f"{kind}.csv", _HEADER, _lines(hits))
+            write_csv(paths[kind], _HEADER, _lines(hits))
         return {kind: len(hits) for kind, hits in lists.items()}
 
     def delete(self) -> None:
@@ -198,6 +200,14 @@ class Lesson:
             rows = np.array([snapshot.row_of(number) for number in ids.tolist()], np.int64)
             matches = Matches(rows, scores, snapshot.searcher.telling_objects(snapshot.rows.take([]), rows))
             return hits_of(self._lessons.collection.catalogue, snapshot, matches)
+
+
+def export_paths(folder: str | Path, overwrite: bool) -> dict[str, Path]:
+    """Where each kind of list goes, if all of them may be written."""
+    paths = {kind: expanded(folder) / f"{kind}.csv" for kind in KINDS}
+    for path in paths.values():
+        require_replaceable(path, lambda file: has_header(file, _HEADER), overwrite)
+    return paths
 
 
 def _lines(hits: list[Hit]) -> list[tuple]:

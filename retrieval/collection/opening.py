@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from retrieval.collection.catalogue import FILE
-from retrieval.collection.photos import Collection, absolute
+from retrieval.collection.paths import absolute
+from retrieval.collection.photos import Collection
 from retrieval.collection.results import IndexReport
 from retrieval.collection.upkeep import photo_folders
 from retrieval.collection.vectors import read_vectors

@@ -11,6 +11,7 @@ import numpy as np
 from retrieval.collection import writer
 from retrieval.collection.catalogue import Catalogue
 from retrieval.collection.lessons import Lesson, Lessons
+from retrieval.collection.paths import absolute, expanded
 from retrieval.collection.querying import Query, id_at, id_named
 from retrieval.collection.results import Hit, IndexReport, Photo, Results, photos_at
 from retrieval.collection.snapshot import Snapshot, model_folder
@@ -198,11 +199,13 @@ class Collection:
         """The names of the saved feedback searches."""
         return self._lessons.names()
 
-    def export(self, path: Location, label: str | None = None, embeddings: bool = False) -> list[Path]:
+    def export(
+        self, path: Location, label: str | None = None, embeddings: bool = False, overwrite: bool = False
+    ) -> list[Path]:
         """Write .npz, .parquet, .csv, .mat or .faiss, and give the files. `label` keeps one class."""
         from retrieval.collection.exporting import export
 
-        return export(self.catalogue, self.snapshot(), absolute(path), label, embeddings)
+        return export(self.catalogue, self.snapshot(), absolute(path), label, embeddings, overwrite)
 
     def info(self, check: bool | None = None) -> dict[str, Any]:
         """Counts, size, skipped files and problems. `check` reads every byte: by default if quick."""
@@ -211,9 +214,5 @@ class Collection:
         return describe_collection(self, check)
 
 
-def absolute(path: Location) -> Path:
-    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100  (links keep their names)
-
-
 def _model_or_folder(model: "Model | Location") -> "Model | Path":
-    return Path(model).expanduser() if isinstance(model, str | os.PathLike) else model
+    return expanded(model) if isinstance(model, str | os.PathLike) else model

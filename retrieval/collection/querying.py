@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from retrieval.collection.catalogue import Catalogue
+from retrieval.collection.paths import absolute, expanded
 from retrieval.collection.results import Box, Hit, Results, found_in, hits_of
 from retrieval.collection.snapshot import Snapshot
 from retrieval.data.finding import fold, listing
@@ -90,7 +91,7 @@ class Query:
             return self._vector_rows(vector)
         if isinstance(image, str | os.PathLike):
             number = self._indexed(image)
-            image = Path(image).expanduser()
+            image = expanded(image)
         if number is not None and box is None:
             return self.snapshot.rows.take([self.snapshot.checked_row(number)])
         from retrieval.data.images import read_header
@@ -116,11 +117,11 @@ class Query:
     def _indexed(self, path: str | os.PathLike[str]) -> int | None:
         """An id whose stored encoding is that of this file as it is now."""
         catalogue, snapshot = self.collection.catalogue, self.snapshot
-        if snapshot.state.model is None or not os.path.lexists(Path(path).expanduser()):
+        if snapshot.state.model is None or not os.path.lexists(expanded(path)):
             return id_at(catalogue, snapshot, path) or id_named(catalogue, snapshot, path)
         from retrieval.data.images import content_digest
 
-        digest = bytes.fromhex(content_digest(Path(path).expanduser()))
+        digest = bytes.fromhex(content_digest(expanded(path)))
         with catalogue.transaction():  # The digest must be that of the snapshot's row.
             self.snapshot = self.collection.snapshot()
             twins = catalogue.select("SELECT id FROM images WHERE digest = ? AND present LIMIT 1", digest)
@@ -128,7 +129,7 @@ class Query:
 
 
 def id_at(catalogue: Catalogue, snapshot: Snapshot, path: str | os.PathLike[str]) -> int | None:
-    whole = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100
+    whole = absolute(path)
     for number, root in snapshot.folders.items():
         for inner, outer in ((whole, root), (whole.parent.resolve() / whole.name, root.resolve())):
             if inner.is_relative_to(outer) and (

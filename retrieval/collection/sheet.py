@@ -12,6 +12,7 @@ from typing import NamedTuple
 from jinja2 import Environment, StrictUndefined
 from PIL import Image
 
+from retrieval.collection.paths import expanded, head, require_replaceable
 from retrieval.collection.querying import checked_box
 from retrieval.collection.results import Box, Hit, Results
 from retrieval.collection.spreadsheet import as_unicode
@@ -20,6 +21,7 @@ from retrieval.errors import InputError
 from retrieval.files import replacing
 
 SIDE = 320
+_MARK = b'<meta name="generator" content="multilabel-retrieval">'
 
 
 class Thumbnail(NamedTuple):
@@ -33,12 +35,18 @@ class Asked(NamedTuple):
     boxes: list[tuple[str, Box]]
 
 
+def check_sheet_path(path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The contact sheet's name must end in .html, unlike {path}.")
+    require_replaceable(expanded(path), lambda file: _MARK in head(file), overwrite)
+
+
 def write_search_sheet(
     path: Path, hits: Results, image: str | None, box: str | None, terms: Sequence[str]
 ) -> None:
     boxes = [(f"{found.label} {found.probability:.2f}", found.box) for found in hits.objects]
     boxes += [] if box is None else [("", checked_box(box))]
-    asked = None if image is None else Asked(str(Path(image).expanduser()), boxes)
+    asked = None if image is None else Asked(str(expanded(image)), boxes)
     title = ", ".join([*([Path(image).name] if image else []), *terms])
     write_sheet(path, title, {label or "Results": group for label, group in hits.groups().items()}, asked)
 
@@ -50,8 +58,7 @@ def write_sheet(
     asked: Asked | None = None,
     labels: Mapping[int, bool] | None = None,
 ) -> None:
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The contact sheet's name must end in .html, unlike {path}.")
+    """To a path that `check_sheet_path` has passed."""
     pictures = list(
         {hit.path for hits in sections.values() for hit in hits} | ({asked.path} if asked else set())
     )
@@ -66,7 +73,7 @@ def write_sheet(
     page = template.render(
         title=title, sections=sections, asked=asked, labels=labels or {}, thumbnails=thumbnails
     )
-    with replacing(path.expanduser()) as temporary:
+    with replacing(expanded(path)) as temporary:
         temporary.write_text(as_unicode(page), encoding="utf-8")
 
 

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from retrieval.collection.paths import head
 from retrieval.files import replacing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -28,6 +29,11 @@ def csv_text(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
 def write_csv(path: Path, header: Sequence[str], lines: Iterable[Sequence[object]]) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(csv_text(header, lines).encode())
+
+
+def has_header(path: Path, header: Sequence[str]) -> bool:
+    """Whether a file starts with these columns, spelled as `write_csv` spells them."""
+    return head(path).startswith(csv_text(header, []).rstrip().encode())
 
 
 def _cell(value: object) -> object:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from retrieval.collection.catalogue import Catalogue
 from retrieval.collection.indexing import Update
+from retrieval.collection.paths import absolute
 from retrieval.collection.results import IndexReport
 from retrieval.collection.scanning import enter_scope, find_scope
 from retrieval.collection.snapshot import model_folder
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def photo_folders(folders: "Sequence[Location]") -> list[Path]:
-    paths = [existing(os.fspath(folder)) for folder in folders]
+    paths = [existing(absolute(folder)) for folder in folders]
     if file := next((path for path in paths if not path.is_dir()), None):
         raise InputError(f"{file} is a file. Give the folder that holds the photographs.")
     return paths

@@ -143,3 +143,34 @@ def test_awkward_files_give_the_expected_results(tmp_path, shared, model):
 def test_every_png_of_the_suite_is_indexed(tmp_path, shared, model):
     report = Collection.create(tmp_path / "collection", model).add(shared / "formats" / "pngsuite")
     assert (report.total, report.skipped) == (161, [])
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("search --id 1 --html a.html", "a.html"),
+        ("teach mine --yes 1 --html a.html", "a.html"),
+        ("teach mine --yes 1 --export .", "shortlist.csv"),
+        ("export a.csv", "a.csv"),
+    ],
+)
+def test_a_file_of_the_users_is_not_replaced_unasked(tmp_path, run, monkeypatch, command, name):
+    photos = Collection.from_vectors(tmp_path / "collection", np.eye(3))
+    monkeypatch.chdir(tmp_path)
+    arguments = *command.split(), "-c", photos.folder
+    Path(name).write_text("mine")
+    with pytest.raises(InputError, match="--overwrite"):
+        run(*arguments)
+    assert (Path(name).read_text(), photos.lessons()) == ("mine", [])
+    assert {path.name for path in tmp_path.iterdir()} == {"collection", name}
+    run(*arguments, "--overwrite")
+    run(*arguments)
+    assert Path(name).read_bytes() != b"mine"
+
+
+def test_a_name_may_start_with_a_tilde(tmp_path, run, photos, album, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copyfile(album / "02.jpg", "~x.jpg")
+    assert run("search", "~x.jpg", "-c", photos.folder, "--html", "~x.html", "--json")["hits"][0]["id"] == 3
+    with pytest.raises(InputError, match="~y"):
+        photos.search("~y.jpg")

@@ -2,9 +2,10 @@ import csv
 import json
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from scipy.io import loadmat
+from scipy.io import loadmat, savemat
 
 from retrieval import InputError
 from retrieval.models.ranking import load_ranking
@@ -71,3 +72,24 @@ def test_an_unknown_format_writes_nothing(photos, album):
     with pytest.raises(InputError, match="must end in one of"):
         photos.export(album / "00.jpg")
     assert (album / "00.jpg").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.mat", "a.parquet", "a.csv", "a.faiss", "a.faiss.json"])
+def test_only_an_earlier_export_is_replaced_unasked(tmp_path, forty, name):
+    if "faiss" in name:
+        pytest.importorskip("faiss")
+    path, target = tmp_path / name, tmp_path / name.removesuffix(".json")
+    assert forty.export(target, "ball") == forty.export(target)
+    savers = {
+        "a.npz": lambda: np.savez(path, codes=[1]),
+        "a.mat": lambda: savemat(path, {"codes": [1]}),
+        "a.parquet": lambda: pq.write_table(pa.table({"id": [1]}), path),
+    }
+    for save in (savers.get(name, lambda: path.write_text("id,name,path")), lambda: path.write_text("mine")):
+        save()
+        before = path.read_bytes()
+        with pytest.raises(InputError, match="--overwrite"):
+            forty.export(target)
+        assert path.read_bytes() == before
+    forty.export(target, overwrite=True)
+    assert path.read_bytes() != before

@@ -1,0 +1,38 @@
+"""Paths as users give them."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from retrieval.errors import InputError
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """Unlike Path.expanduser, it takes a name such as ~draft.jpg, which is nobody's home, as written."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(expanded(path)))  # noqa: PTH100  (links keep their names)
+
+
+def head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1024)
+
+
+def require_replaceable(path: Path, is_ours: Callable[[Path], bool], overwrite: bool) -> None:
+    """Only our own earlier output is written over unasked."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    if overwrite or not path.exists() or not path.stat().st_size:
+        return
+    try:
+        ours = is_ours(path)
+    except Exception:  # Each format's reader has its own errors for a foreign file.
+        ours = False
+    if not ours:
+        raise InputError(
+            f"{path} exists, and is not this command's earlier output. Choose another name, or pass "
+            "--overwrite."
+        )
