@@ -140,7 +140,9 @@ def id_at(catalogue: Catalogue, snapshot: Snapshot, path: str | os.PathLike[str]
 
 
 def id_named(catalogue: Catalogue, snapshot: Snapshot, name: str | os.PathLike[str]) -> int | None:
-    found = [n for folder in (0, *snapshot.folders) for n in _named(catalogue, folder, os.fspath(name))]
+    """A file that lies at `name` from here is not its namesake in an indexed folder."""
+    folders = () if os.path.isfile(expanded(name)) else snapshot.folders  # noqa: PTH113
+    found = [n for folder in (0, *folders) for n in _named(catalogue, folder, os.fspath(name))]
     if len(found) > 1:
         raise InputError(f"{len(found)} indexed folders hold a {name}. Give its whole path.")
     return found[0] if found else None

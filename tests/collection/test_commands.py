@@ -174,3 +174,16 @@ def test_a_name_may_start_with_a_tilde(tmp_path, run, photos, album, monkeypatch
     assert run("search", "~x.jpg", "-c", photos.folder, "--html", "~x.html", "--json")["hits"][0]["id"] == 3
     with pytest.raises(InputError, match="~y"):
         photos.search("~y.jpg")
+
+
+def test_a_local_file_is_not_taken_for_its_indexed_namesake(tmp_path, run, album, scenes, monkeypatch):
+    photos = Collection.from_vectors(tmp_path / "collection", np.eye(2), ["00.jpg", "01.jpg"], album)
+    monkeypatch.chdir(tmp_path)
+    shutil.copyfile(scenes[9], "00.jpg")
+    with pytest.raises(InputError, match="not in the collection"):
+        run("teach", "mine", "--yes", "00.jpg", "-c", photos.folder)
+    with pytest.raises(InputError, match="no model"):
+        photos.search("00.jpg")
+    assert photos.find("01.jpg") == 2
+    monkeypatch.chdir(album)
+    assert photos.find("00.jpg") == 1
