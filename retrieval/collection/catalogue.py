@@ -125,7 +125,7 @@ class Catalogue:
         for number, path, relative in self.select("SELECT id, path, from_collection FROM folders"):
             recorded = Path(os.fsdecode(path))
             beside = Path(os.path.normpath(home / os.fsdecode(relative)))
-            came_along = beside != recorded.resolve() and self._holds_its_images(number, beside)
+            came_along = beside != recorded.resolve() and self.holds_its_images(number, beside)
             found[number] = beside if came_along else recorded
         return found
 
@@ -137,7 +137,7 @@ class Catalogue:
             values = number, os.fsencode(path), os.fsencode(relative)
             return db.execute("REPLACE INTO folders VALUES (?, ?, ?) RETURNING id", values).fetchall()[0][0]
 
-    def _holds_its_images(self, number: int, path: Path) -> bool:
+    def holds_its_images(self, number: int, path: Path) -> bool:
         sample = self.select("SELECT name, size FROM images WHERE folder = ? AND present LIMIT 16", number)
         files = ((path / os.fsdecode(name), size) for name, size in sample)
         held = sum(os.path.isfile(file) and size in (None, file.stat().st_size) for file, size in files)  # noqa: PTH113

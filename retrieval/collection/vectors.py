@@ -17,6 +17,7 @@ from retrieval.errors import InputError
 from retrieval.search.rows import Rows
 
 NO_FOLDER = 0
+SAME_VECTOR = 0.9999  # a cosine that allows for rounding
 
 
 def checked_vectors(vectors: Any, dimensions: int | None = None) -> np.ndarray:
@@ -62,13 +63,19 @@ def add_vectors(folder: Path, vectors: Any, names: Any, photos: Path | None) -> 
 def _enter(catalogue: Catalogue, vectors: Any, names: Any, photos: Path | None) -> tuple[int, int]:
     snapshot = Snapshot(catalogue)
     vectors = checked_vectors(vectors, snapshot.rows.embeddings.shape[1] if len(snapshot.rows) else None)
-    numbers = range(snapshot.last_id, snapshot.last_id + len(vectors))
+    # Named by their ids, so that a number means one item wherever it is typed.
+    numbers = range(snapshot.last_id + 1, snapshot.last_id + 1 + len(vectors))
     names = checked_names(numbers if names is None else list(names), len(vectors))
     added = changed = 0
     with catalogue.committing() as (db, state):
-        folder = next((number for number, root in snapshot.folders.items() if root == photos), NO_FOLDER)
-        folder = catalogue.record_folder(None, photos) if photos and not folder else folder
-        known = dict(db.execute("SELECT name, id FROM images WHERE folder = ?", [folder]))
+        if photos is None:
+            folder = _folder_holding(catalogue, snapshot, names)
+        else:
+            folder = _folder_at(catalogue, snapshot, photos, names, vectors)
+            loose, placed = _ids_by_name(catalogue, NO_FOLDER), _ids_by_name(catalogue, folder)
+            found = ((folder, loose[name]) for name in names if name in loose and name not in placed)
+            db.executemany("UPDATE images SET folder = ? WHERE id = ?", found)
+        known = _ids_by_name(catalogue, folder)
         new = {name: snapshot.last_id + 1 + i for i, name in enumerate(n for n in names if n not in known)}
         ids = np.array([known.get(name) or new[name] for name in names], np.int64)
         for start in range(0, len(vectors), BLOCK):
@@ -87,6 +94,36 @@ def _enter(catalogue: Catalogue, vectors: Any, names: Any, photos: Path | None) 
             "UPDATE images SET present = 1 WHERE id = ?", ([known[n]] for n in names if n in known)
         )
     return added, changed
+
+
+def _ids_by_name(catalogue: Catalogue, folder: int) -> dict[bytes, int]:
+    return dict(catalogue.select("SELECT name, id FROM images WHERE folder = ?", folder))
+
+
+def _folder_holding(catalogue: Catalogue, snapshot: Snapshot, names: list[bytes]) -> int:
+    folders = NO_FOLDER, *snapshot.folders
+    holding = [number for number in folders if not _ids_by_name(catalogue, number).keys().isdisjoint(names)]
+    if len(holding) > 1:
+        raise InputError("These names are known in more than one folder of photographs. Give their folder.")
+    return holding[0] if holding else NO_FOLDER
+
+
+def _folder_at(
+    catalogue: Catalogue, snapshot: Snapshot, photos: Path, names: list[bytes], vectors: np.ndarray
+) -> int:
+    """The folder known at this place; else one whose items have left theirs for it; else a new one."""
+    for number, root in snapshot.folders.items():
+        if root.resolve() == photos.resolve():
+            return number
+    for number, root in snapshot.folders.items():
+        if not catalogue.holds_its_images(number, root):
+            known = _ids_by_name(catalogue, number)
+            # Names alone would not do: two cameras number their pictures alike.
+            for name, vector in zip(names, vectors, strict=True):
+                row = snapshot.row_of(known.get(name, -1))
+                if row >= 0 and snapshot.rows.embeddings[row] @ vector > SAME_VECTOR * np.linalg.norm(vector):
+                    return catalogue.record_folder(number, photos)
+    return catalogue.record_folder(None, photos)
 
 
 def read_vectors(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
