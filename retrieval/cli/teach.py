@@ -50,6 +50,7 @@ def teach(
     overwrite: Overwrite = False,
 ) -> None:
     """Teach a named search by examples. Every label is saved, and the search resumes by its name."""
+    from retrieval.collection.lessons import answers_from
     from retrieval.collection.photos import Collection
 
     photos = Collection.open(collection, device=device)
@@ -62,7 +63,8 @@ def teach(
     if (undo or export) and not (changes or ask or lesson.path.exists()):
         raise InputError(f"There is no search {name!r}. Saved: {', '.join(photos.lessons()) or 'none'}.")
     _check_outputs(export, html, overwrite)
-    answers, skipped = _answers(photos, {True: yes, False: no, None: unlabel}), _ids(photos, skip)
+    answers = answers_from({True: _ids(photos, yes), False: _ids(photos, no), None: _ids(photos, unlabel)})
+    skipped = _ids(photos, skip)
     if changes or undo:
         with lesson.changing() as search:
             if undo and not search.undo():
@@ -93,15 +95,6 @@ def _check_outputs(export: Path | None, html: Path | None, overwrite: bool) -> N
         export_paths(export, overwrite)
     if html is not None:
         check_sheet_path(html, overwrite)
-
-
-def _answers(photos: "Collection", given: dict[bool | None, Images]) -> dict[int, bool | None]:
-    answers: dict[int, bool | None] = {}
-    for answer, images in given.items():
-        for number in _ids(photos, images):
-            if answers.setdefault(number, answer) is not answer:
-                raise InputError(f"Image {number} is given two different answers.")
-    return answers
 
 
 def _ids(photos: "Collection", images: Images) -> list[int]:

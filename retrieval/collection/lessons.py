@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
+from retrieval.collection.counting import count_predicted
 from retrieval.collection.paths import expanded, require_replaceable
 from retrieval.collection.results import Hit, hits_of
 from retrieval.collection.spreadsheet import csv_text, has_header, write_csv
@@ -144,16 +145,22 @@ class Lesson:
                 return search.estimate(recall, confidence)
             return None
 
+    def count_predicted(self) -> tuple[int, bool]:
+        """How many unlabelled images are judged relevant, and whether that figure comes from a sample."""
+        with self.reading() as search:
+            return count_predicted(search)
+
     def suggest(self, k: int = 5) -> list[Hit]:
         """The images to ask about next."""
         with self.reading() as search:
             return self._hits(search, (search.audit_left() or [])[:k] or search.suggest(k))
 
     def resembling(self, image: str | Path | np.ndarray, k: int = 5) -> list[Hit]:
-        """Questions to start from: the unlabelled images that look most like any picture."""
-        labels = self.labels
-        hits = self._lessons.collection.search(image, k + len(labels), by="appearance")
-        return [hit for hit in hits if hit.id not in labels][:k]
+        """Questions to start from: the look-alikes of any picture, neither labelled nor skipped."""
+        with self.reading() as search:
+            asked = {*search.labels, *search.skipped}
+        hits = self._lessons.collection.search(image, k + len(asked), by="appearance")
+        return [hit for hit in hits if hit.id not in asked][:k]
 
     def rank(self, k: int = 20) -> list[Hit]:
         """The best results: those labelled relevant, then the rest by score. Above 0 is judged relevant."""
@@ -200,6 +207,16 @@ class Lesson:
             rows = np.array([snapshot.row_of(number) for number in ids.tolist()], np.int64)
             matches = Matches(rows, scores, snapshot.searcher.telling_objects(snapshot.rows.take([]), rows))
             return hits_of(self._lessons.collection.catalogue, snapshot, matches)
+
+
+def answers_from(groups: Mapping[bool | None, Iterable[int]]) -> dict[int, bool | None]:
+    """The answer for each id, from the ids for each answer."""
+    answers: dict[int, bool | None] = {}
+    for answer, ids in groups.items():
+        for number in ids:
+            if answers.setdefault(number, answer) is not answer:
+                raise InputError(f"Image {number} is given two different answers.")
+    return answers
 
 
 def export_paths(folder: str | Path, overwrite: bool) -> dict[str, Path]:

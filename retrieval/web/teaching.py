@@ -7,10 +7,9 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from retrieval.collection.lessons import Lesson
+from retrieval.collection.lessons import Lesson, answers_from
 from retrieval.collection.photos import Collection
 from retrieval.errors import InputError
-from retrieval.web.counting import count_predicted
 from retrieval.web.pictures import Pictures
 from retrieval.web.shapes import Audit, Count, Json, Labels, NewLesson, Skips, hit_json, photo_json
 
@@ -104,11 +103,10 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         relevant, the questions are the look-alikes of the upload `like`.
         """
         lesson = saved(name)
-        with lesson.reading() as search:
+        with lesson.reading():
             answer = state(lesson)
             if questions and like is not None and not (answer["confirmed"] or answer["audit_left"]):
-                alike = lesson.resembling(pictures.upload(like), questions + len(search.skipped))
-                asked = [hit for hit in alike if hit.id not in search.skipped][:questions]
+                asked = lesson.resembling(pictures.upload(like), questions)
             else:
                 asked = lesson.suggest(questions) if questions else []
             start = 0 if leading is None or listing != "best" else max(0, len(answer["confirmed"]) - leading)
@@ -123,10 +121,7 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
     @router.post("/lesson/labels")
     def label(name: str, labels: Labels) -> Json:
         """Give, change or take away labels, as one step."""
-        groups = {True: labels.relevant, False: labels.irrelevant, None: labels.unlabel}
-        answers = {number: answer for answer, ids in groups.items() for number in ids}
-        if len(answers) < sum(len(set(ids)) for ids in groups.values()):
-            raise InputError("An image is given two different answers.")
+        answers = answers_from({True: labels.relevant, False: labels.irrelevant, None: labels.unlabel})
         return change(name, lambda search: search.label(answers))
 
     @router.post("/lesson/skips")
@@ -153,9 +148,9 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
     def estimate(name: str, recall: float = 0.9, confidence: float = 0.9) -> Json:
         """How many more images the model judges relevant and, after an audit, how many are."""
         lesson = saved(name)
-        with lesson.reading() as search:
+        with lesson.reading():
             audited = lesson.estimate(recall, confidence)
-            predicted, sampled = count_predicted(search)
+            predicted, sampled = lesson.count_predicted()
             return {"predicted": predicted, "sampled": sampled, "estimate": audited and asdict(audited)}
 
     @router.get("/lesson/export")

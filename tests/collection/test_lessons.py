@@ -99,3 +99,22 @@ def test_any_name_stays_inside_the_collection(blobs):
     for name in (" ", "long" * 99):
         with pytest.raises(InputError, match="name"):
             blobs.teach(name)
+
+
+@pytest.mark.parametrize(("members", "is_sampled"), [(100, False), (3000, True)])
+def test_the_quick_count_agrees_with_scoring_everything(tmp_path, members, is_sampled):
+    vectors = np.random.default_rng(0).normal(size=(20_000, 8))
+    vectors[:members] += 5
+    lesson = Collection.from_vectors(tmp_path / "many", vectors).teach("mine")
+    lesson.label(dict.fromkeys(range(1, 41), True) | dict.fromkeys(range(5000, 5010), False))
+    exact = len(lesson.images("predicted"))
+    assert lesson.count_predicted() == (pytest.approx(exact, rel=0.05 * is_sampled), is_sampled)
+    assert exact > 0
+
+
+def test_look_alikes_leave_out_what_was_answered_or_skipped(blobs):
+    lesson = blobs.teach("blob")
+    first, second, *rest = (hit.id for hit in lesson.resembling("1", 5))
+    lesson.skip([first])
+    lesson.label({second: False})
+    assert [hit.id for hit in lesson.resembling("1", 3)] == rest

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from retrieval import Collection, FeedbackSearch
+from retrieval import Collection
 from retrieval.search.searcher import SEARCHES
-from retrieval.web.counting import count_predicted
 from retrieval.web.pictures import prune
 
 LESSON = {"name": "../a/b #1"}
@@ -120,17 +119,6 @@ def test_an_audit_of_everything_counts_exactly(client, lesson):
     assert post(client, "labels", relevant=[2, 3], irrelevant=list(range(4, 61))).json()["audit_left"] == 0
     assert client.get("/api/lesson/estimate", params=LESSON).json()["estimate"]["count"] == 3
     assert client.get("/api/lesson", params=LESSON).json()["questions"] == []
-
-
-@pytest.mark.parametrize(("members", "is_sampled"), [(100, False), (3000, True)])
-def test_the_quick_count_agrees_with_scoring_everything(members, is_sampled):
-    vectors = np.random.default_rng(0).normal(size=(20_000, 8))
-    vectors[:members] += 5
-    search = FeedbackSearch(vectors)
-    search.label(dict.fromkeys(range(40), True) | dict.fromkeys(range(5000, 5010), False))
-    exact = len(search.predicted())
-    assert count_predicted(search) == (pytest.approx(exact, rel=0.05 * is_sampled), is_sampled)
-    assert exact > 0
 
 
 def test_eight_clients_lose_no_label(client, lesson):
