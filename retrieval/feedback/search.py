@@ -181,15 +181,13 @@ class FeedbackSearch:
         """Resume a search. With `ids`, the collection may have gained, lost or reordered items since."""
         dimensions, options, steps = read_journal(Path(path))
         search = cls(vectors, ids=ids, regions=regions, device=device, **options)
+        search._steps = steps
+        # The ids of a Space are deliberate: its items may have been encoded anew, or all have left.
+        if isinstance(vectors, Space):
+            return search
         if dimensions != search.space.vectors.dimensions:
             raise InputError(f"{path} was taught on vectors of {dimensions} dimensions, unlike these.")
-        search._steps = steps
-        # The ids of a Space are deliberate: its labelled items may all have left.
-        if (
-            not isinstance(vectors, Space)
-            and search.labels
-            and (search.space.ids.find(search.labels) < 0).all()
-        ):
+        if search.labels and (search.space.ids.find(search.labels) < 0).all():
             raise InputError(
                 f"None of the items labelled in {path} is here. Pass the ids that it was taught with."
             )

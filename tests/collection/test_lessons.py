@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from retrieval import Collection, FeedbackSearch, InputError
+from retrieval.search.rows import Rows
 
 
 @pytest.fixture
@@ -118,3 +119,12 @@ def test_look_alikes_leave_out_what_was_answered_or_skipped(blobs):
     lesson.skip([first])
     lesson.label({second: False})
     assert [hit.id for hit in lesson.resembling("1", 3)] == rest
+
+
+def test_a_lesson_outlives_a_rebuild_with_wider_embeddings(photos, monkeypatch):
+    photos.teach("mine").label({2: True, 3: False})
+    wide = np.random.default_rng(0).normal(size=(6, photos.snapshot().rows.embeddings.shape[1] + 8))
+    monkeypatch.setattr(Rows, "encoded_by", lambda *_, **__: Rows.of_vectors(wide))
+    photos.rebuild()
+    lesson = photos.teach("mine")
+    assert (lesson.labels, lesson.rank(1)[0].id) == ({2: True, 3: False}, 2)
