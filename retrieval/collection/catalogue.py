@@ -52,6 +52,7 @@ class State:
     revision: int = 0  # counts commits
     generation: int = 0  # names the folder of arrays, which is new whenever rows are renumbered
     extents: dict[str, Extent] = field(default_factory=dict)
+    inodes: dict[str, int] = field(default_factory=dict)  # of each indexed folder, by its number
 
 
 def create_catalogue(folder: Path, state: State) -> None:

@@ -31,6 +31,21 @@ log = logging.getLogger(__name__)
 _FILE = "folder = ?, name = ?, size = ?, modified = ?, changed = ?, other_disk = ?"
 
 
+def survey(catalogue: Catalogue, scope: Scope) -> Scan:
+    """A scan, in which a folder that may only be unmounted has lost nothing."""
+    found = scan(catalogue, scope)
+    if found.stand_in:
+        log.warning(
+            "%s is not the folder that was indexed there, and may be unmounted. Its images are kept and "
+            "nothing is added. If it was replaced, --forget it and index it again.",
+            scope.root,
+        )
+    elif found.missing and not (found.unchanged or found.touched) and all(map(problem_with, found.new)):
+        log.warning("%s holds no pictures. Its images are kept, in case it is only unmounted.", scope.path)
+        found.out_of_reach, found.missing = found.out_of_reach + len(found.missing), []
+    return found
+
+
 class Update:
     """One pass over one folder, by a writer who holds the lock. It adds its counts to `report`."""
 
@@ -47,17 +62,14 @@ class Update:
         self.twins = Twins(catalogue, self.snapshot, scope, self.missing)
 
     def run(self, progress: bool) -> None:
-        found = scan(self.catalogue, self.scope)
+        found = survey(self.catalogue, self.scope)
         self.problems += found.problems
         self.report.unchanged += found.unchanged
         self.report.out_of_reach += found.out_of_reach
         self.missing |= {entry.id: entry for entry in found.missing}
-        if found.missing and not (found.unchanged or found.touched) and all(map(problem_with, found.new)):
-            log.warning(
-                "%s holds no pictures. Its images are kept, in case it is only unmounted.", self.scope.path
-            )
-            self.report.out_of_reach += len(found.missing)
-            self.missing.clear()
+        if not found.stand_in:
+            with self.catalogue.committing() as (_, state):
+                state.inodes[str(self.scope.number)] = self.scope.root.stat().st_ino
         files = sorted([*self._unrenamed(found.new), *self._rewritten(found, progress)])
         for chunk in chunks(self._not_bad_again(files), progress):
             self._enter(chunk)

@@ -1,6 +1,7 @@
 """Comparing a folder of photographs with the catalogue, by names and time stamps alone."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -66,6 +67,7 @@ class Scan:
     missing: list[Entry] = field(default_factory=list)
     out_of_reach: int = 0  # not seen, but under a folder that is unmounted or cannot be listed
     problems: list[Problem] = field(default_factory=list)
+    stand_in: bool = False  # see `is_stand_in`
 
 
 def find_scope(catalogue: Catalogue, path: Path) -> Scope | None:
@@ -87,7 +89,8 @@ def enter_scope(catalogue: Catalogue, path: Path) -> Scope:
         for number, root in folders.items():
             if (prefix := _prefix(root, path)) is not None:
                 # If it is away now, it may be a disk that is not mounted.
-                if not (root.is_dir() and any(root.iterdir())) or disk_holding(root) != disk_holding(path):
+                there = root.is_dir() and any(root.iterdir()) and not is_stand_in(catalogue, number, root)
+                if not there or disk_holding(root) != disk_holding(path):
                     db.execute("UPDATE images SET other_disk = 1 WHERE folder = ?", [number])
                 for table in ("images", "skipped"):
                     change = f"UPDATE {table} SET folder = ?, name = CAST(? || name AS BLOB) WHERE folder = ?"
@@ -105,6 +108,28 @@ def entries(catalogue: Catalogue, scope: Scope) -> Iterator[Entry]:
 
 
 def scan(catalogue: Catalogue, scope: Scope) -> Scan:
+    if is_stand_in(catalogue, scope.number, scope.root):
+        return Scan(out_of_reach=len(list(entries(catalogue, scope))), stand_in=True)
+    return _compared(catalogue, scope)
+
+
+def is_stand_in(catalogue: Catalogue, number: int, root: Path) -> bool:
+    """Whether another directory has taken an indexed folder's place, as a bare mount point does.
+
+    A restored copy is another directory too, but it holds most of the pictures, or as many others.
+    """
+    if catalogue.state().inodes.get(str(number)) in (None, root.stat().st_ino):
+        return False
+    whole = Scope(number, root, b"")
+    found = _compared(catalogue, whole)
+    if found.unchanged:  # Some file systems number their directories anew at each mounting.
+        return False
+    held = Counter(file.stamp.size for file in (*found.new, *dict(found.touched)))
+    known = Counter(entry.stamp[0] for entry in entries(catalogue, whole))
+    return held.total() < known.total() and 2 * (held & known).total() < known.total()
+
+
+def _compared(catalogue: Catalogue, scope: Scope) -> Scan:
     result, known = Scan(), {entry.name: entry for entry in entries(catalogue, scope)}
     paths = list_pictures(scope.path, result.problems)
     unlisted = tuple(problem.path + os.sep for problem in result.problems)

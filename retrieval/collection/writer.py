@@ -112,7 +112,8 @@ def start_again(catalogue: Catalogue, model: "Model | Path") -> None:
     _keep_model(catalogue.folder, model, fresh)
     with catalogue.committing() as (db, state):
         db.execute("UPDATE images SET present = 0")
-        vars(state).update(vars(replace(fresh, revision=state.revision, generation=state.generation + 1)))
+        fresh.revision, fresh.generation, fresh.inodes = state.revision, state.generation + 1, state.inodes
+        vars(state).update(vars(fresh))
     shutil.rmtree(catalogue.folder / "shards", ignore_errors=True)
     _sweep(catalogue)
 
