@@ -75,6 +75,11 @@ class Update:
             self._enter(chunk)
         self._finish()
 
+    def follow_edits(self, found: Scan, progress: bool) -> None:
+        """Enter the known files whose content has changed, and no others."""
+        for chunk in chunks(self._rewritten(found, progress), progress):
+            self._enter(chunk)
+
     def _rewritten(self, found: Scan, progress: bool) -> list[File]:
         """The touched files whose content is new. Their old entries step aside, and may turn up elsewhere."""
         known, rewritten = dict(found.touched), []

@@ -3,17 +3,18 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retrieval.collection.catalogue import Catalogue
-from retrieval.collection.indexing import Update
+from retrieval.collection.indexing import Update, survey
 from retrieval.collection.paths import absolute
 from retrieval.collection.results import IndexReport
-from retrieval.collection.scanning import enter_scope, find_scope
+from retrieval.collection.scanning import Scan, Scope, enter_scope, entries, find_scope
 from retrieval.collection.snapshot import model_folder
 from retrieval.collection.writer import start_again, tidy, writing
-from retrieval.data.finding import existing, list_pictures
+from retrieval.data.finding import existing
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
@@ -61,20 +62,32 @@ def rebuild(
     with writing(collection.folder) as catalogue:
         require_model(catalogue)
         known = catalogue.folders()
-        for number, root in known.items():
-            held = catalogue.select("SELECT 1 FROM images WHERE folder = ? AND present LIMIT 1", number)
-            if held and not (root.is_dir() and list_pictures(root)):
-                raise InputError(
-                    f"{root} is missing or empty, so a rebuild would lose its images. Mount it, index its "
-                    "new place first, or --forget it."
-                )
+        scopes = [Scope(number, root, b"") for number, root in known.items()]
+        scans = {scope: _within_reach(catalogue, scope) for scope in scopes}
         from retrieval.models.trained import Model
 
         model = model or model_folder(collection.folder, catalogue.state())
         # Loaded first, so that a model which cannot be costs no encodings.
         loaded = Model.load(model, collection.device) if isinstance(model, Path) else model
+        # Only the old encodings can tell a picture that was saved again from another of the same name.
+        with suppress(InputError):  # They may be the damage that is being repaired.
+            for scope, found in scans.items():
+                Update(catalogue, scope, lambda: collection.model, IndexReport()).follow_edits(
+                    found, progress
+                )
         start_again(catalogue, model)
         return update_locked(catalogue, lambda: loaded, [*known.values(), *paths], progress)
+
+
+def _within_reach(catalogue: Catalogue, scope: Scope) -> Scan:
+    there = scope.root.is_dir()
+    found = survey(catalogue, scope) if there else Scan(out_of_reach=len(list(entries(catalogue, scope))))
+    if found.out_of_reach:
+        raise InputError(
+            f"{scope.root}, or a disk or link within it, is missing or empty, so a rebuild would lose its "
+            f"images ({found.out_of_reach:,}). Mount it, index its new place first, or --forget that part."
+        )
+    return found
 
 
 def forget(folder: Path, paths: list[Path]) -> IndexReport:

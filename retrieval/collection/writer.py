@@ -111,6 +111,9 @@ def start_again(catalogue: Catalogue, model: "Model | Path") -> None:
     fresh = describe(model)
     _keep_model(catalogue.folder, model, fresh)
     with catalogue.committing() as (db, state):
+        # A folder that came along with the collection is known by its images, so note it while they last.
+        for number, root in catalogue.folders().items():
+            catalogue.record_folder(number, root)
         db.execute("UPDATE images SET present = 0")
         fresh.revision, fresh.generation, fresh.inodes = state.revision, state.generation + 1, state.inodes
         vars(state).update(vars(fresh))

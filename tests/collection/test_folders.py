@@ -2,6 +2,10 @@
 
 import shutil
 
+import pytest
+
+from retrieval import Collection, InputError
+
 
 def test_a_stray_picture_in_an_unmounted_folder_removes_nothing(tmp_path, photos, album, fill, ids_by_name):
     before, disk = ids_by_name(photos), album.rename(tmp_path / "disk")
@@ -21,3 +25,29 @@ def test_pictures_deleted_from_a_folder_that_is_there_are_removed(tmp_path, phot
         path.unlink()
     report = photos.add(fill(album, [20]))
     assert (report.removed, report.total) == (4, 1)
+
+
+def test_a_rebuild_keeps_the_id_of_a_resaved_picture_but_not_of_a_replaced_one(photos, album, scenes):
+    content = (album / "00.jpg").read_bytes()
+    (album / "00.jpg").write_bytes(content[:2] + b"\xff\xfe\x00\x07hello" + content[2:])
+    shutil.copyfile(scenes[7], album / "01.jpg")
+    assert photos.rebuild().total == 6
+    assert (photos.find(album / "00.jpg"), photos.find(album / "01.jpg")) == (1, 7)
+
+
+def test_a_rebuild_waits_for_a_linked_disk(tmp_path, photos, album, fill):
+    (album / "drive").symlink_to(fill(tmp_path / "drive", [10]))
+    photos.add()
+    (tmp_path / "drive").rename(tmp_path / "unplugged")
+    with pytest.raises(InputError, match="would lose its images"):
+        photos.rebuild()
+    assert len(photos) == 7
+    photos.forget(album / "drive")
+    assert photos.rebuild().total == 6
+
+
+def test_a_rebuilt_copy_keeps_to_its_own_photographs(tmp_path, tmp_path_factory, photos):
+    copy = shutil.copytree(tmp_path, tmp_path_factory.mktemp("drive") / "copy")
+    copied = Collection.open(copy / "collection")
+    assert (copied.rebuild().total, copied.add().total) == (6, 6)
+    assert copied.info()["folders"] == [{"path": str(copy / "album"), "found": True}]
