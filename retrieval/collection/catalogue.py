@@ -53,6 +53,8 @@ class State:
     generation: int = 0  # names the folder of arrays, which is new whenever rows are renumbered
     extents: dict[str, Extent] = field(default_factory=dict)
     inodes: dict[str, int] = field(default_factory=dict)  # of each indexed folder, by its number
+    # By the same numbers: subfolders that were forgotten (True), or indexed again since. The deepest decides.
+    forgotten: dict[str, dict[str, bool]] = field(default_factory=dict)
 
 
 def create_catalogue(folder: Path, state: State) -> None:

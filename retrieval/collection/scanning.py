@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from retrieval.collection.catalogue import Catalogue
+from retrieval.collection.catalogue import Catalogue, State
 from retrieval.data.dataset import Problem
 from retrieval.data.finding import list_pictures
 
@@ -79,15 +79,23 @@ def find_scope(catalogue: Catalogue, path: Path) -> Scope | None:
 
 def enter_scope(catalogue: Catalogue, path: Path) -> Scope:
     """The scope of a folder, entered if it is new. Indexed folders that lie within it become part of it."""
-    with catalogue.committing() as (db, _):
+    with catalogue.committing() as (db, state):
         folders = catalogue.folders()
         for number, root in folders.items():
             catalogue.record_folder(number, root)
         if scope := find_scope(catalogue, path):
+            marks = state.forgotten.get(str(scope.number), {})
+            if _is_forgotten(marks, scope.prefix):
+                marks[os.fsdecode(scope.prefix)] = False
             return scope
         outer = catalogue.record_folder(None, path)
+        marks = state.forgotten[str(outer)] = {}
         for number, root in folders.items():
+            own_marks = state.forgotten.get(str(number), {})
+            if own_marks and catalogue.holds_its_images(number, path):  # It was moved or copied here.
+                marks |= own_marks
             if (prefix := _prefix(root, path)) is not None:
+                marks |= {os.fsdecode(prefix) + start: mark for start, mark in own_marks.items()}
                 # If it is away now, it may be a disk that is not mounted.
                 there = root.is_dir() and any(root.iterdir()) and not is_stand_in(catalogue, number, root)
                 if not there or disk_holding(root) != disk_holding(path):
@@ -132,13 +140,15 @@ def is_stand_in(catalogue: Catalogue, number: int, root: Path) -> bool:
 def _compared(catalogue: Catalogue, scope: Scope) -> Scan:
     result, known = Scan(), {entry.name: entry for entry in entries(catalogue, scope)}
     paths = list_pictures(scope.path, result.problems)
+    marks = catalogue.state().forgotten.get(str(scope.number), {})
+    result.problems = [p for p in result.problems if not _is_forgotten(marks, scope.name_of(p.path) + b"/")]
     unlisted = tuple(problem.path + os.sep for problem in result.problems)
     inside = _prefix(catalogue.folder, scope.root)  # The collection's own folder may hold thumbnails.
     disk_of = cache(disk_holding)
     home = disk_of(scope.root)
     for path in paths:
         name = scope.name_of(path)
-        if inside and name.startswith(inside):
+        if (inside and name.startswith(inside)) or (marks and _is_forgotten(marks, name)):
             continue
         entry = known.pop(name, None)
         try:
@@ -170,6 +180,18 @@ def _compared(catalogue: Catalogue, scope: Scope) -> Scan:
         else:
             result.missing.append(entry)
     return result
+
+
+def mark_forgotten(state: State, scope: Scope) -> None:
+    """Scans pass over this subfolder from now on, until it is indexed by name."""
+    prefix, marks = os.fsdecode(scope.prefix), state.forgotten.get(str(scope.number), {})
+    outside = {start: mark for start, mark in marks.items() if not start.startswith(prefix)}
+    state.forgotten[str(scope.number)] = outside | {prefix: True}
+
+
+def _is_forgotten(marks: dict[str, bool], name: bytes) -> bool:
+    deepest = max(filter(os.fsdecode(name).startswith, marks), key=len, default="")
+    return marks.get(deepest, False)
 
 
 def disk_holding(folder: str | Path) -> int:

@@ -11,7 +11,7 @@ from retrieval.collection.catalogue import Catalogue
 from retrieval.collection.indexing import Update, survey
 from retrieval.collection.paths import absolute
 from retrieval.collection.results import IndexReport
-from retrieval.collection.scanning import Scan, Scope, enter_scope, entries, find_scope
+from retrieval.collection.scanning import Scan, Scope, enter_scope, entries, find_scope, mark_forgotten
 from retrieval.collection.snapshot import model_folder
 from retrieval.collection.writer import start_again, tidy, writing
 from retrieval.data.finding import existing
@@ -95,7 +95,7 @@ def forget(folder: Path, paths: list[Path]) -> IndexReport:
         raise InputError("Name the folder whose images are to be forgotten.")
     report = IndexReport()
     with writing(folder) as catalogue:
-        with catalogue.committing() as (db, _):
+        with catalogue.committing() as (db, state):
             for path in paths:
                 if (scope := find_scope(catalogue, path)) is None:
                     known = ", ".join(map(str, catalogue.folders().values())) or "none"
@@ -105,7 +105,9 @@ def forget(folder: Path, paths: list[Path]) -> IndexReport:
                     f"UPDATE images SET present = 0 WHERE {within} AND present", values
                 ).rowcount
                 db.execute(f"DELETE FROM skipped WHERE {within}", values)
-                if not scope.prefix:
+                if scope.prefix:
+                    mark_forgotten(state, scope)
+                else:
                     db.execute("DELETE FROM folders WHERE id = ?", [scope.number])
         report.total = tidy(catalogue)
     return report

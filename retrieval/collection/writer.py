@@ -115,7 +115,8 @@ def start_again(catalogue: Catalogue, model: "Model | Path") -> None:
         for number, root in catalogue.folders().items():
             catalogue.record_folder(number, root)
         db.execute("UPDATE images SET present = 0")
-        fresh.revision, fresh.generation, fresh.inodes = state.revision, state.generation + 1, state.inodes
+        fresh.revision, fresh.generation = state.revision, state.generation + 1
+        fresh.inodes, fresh.forgotten = state.inodes, state.forgotten
         vars(state).update(vars(fresh))
     shutil.rmtree(catalogue.folder / "shards", ignore_errors=True)
     _sweep(catalogue)

@@ -51,3 +51,16 @@ def test_a_rebuilt_copy_keeps_to_its_own_photographs(tmp_path, tmp_path_factory,
     copied = Collection.open(copy / "collection")
     assert (copied.rebuild().total, copied.add().total) == (6, 6)
     assert copied.info()["folders"] == [{"path": str(copy / "album"), "found": True}]
+
+
+def test_a_forgotten_subfolder_stays_out_until_it_is_named(tmp_path, photos, album, fill):
+    fill(fill(album / "private", [10]) / "shown", [11])
+    photos.add()
+    assert photos.forget(album / "private").removed == 2
+    fill(album / "private", [12])
+    assert [photos.add().total, photos.add(album).total, photos.rebuild().total] == [6, 6, 6]
+    assert [photos.add(album / "private" / "shown").total, photos.add().total] == [7, 7]
+    (tmp_path / "outer").mkdir()
+    moved = album.rename(tmp_path / "outer" / "moved")
+    assert [photos.add(moved).total, photos.add(moved.parent).total] == [7, 7]
+    assert [photos.add(moved / "private").total, photos.add().total] == [9, 9]
