@@ -11,7 +11,8 @@ from retrieval.models.losses.labels import softmax_label_loss
 def hash_centres(classes: int, bits: int) -> Tensor:
     """(classes, bits) of ±1: Hadamard rows and their negatives if there are enough, else random rows."""
     if bits & (bits - 1) == 0 and classes <= 2 * bits:
-        rows = torch.from_numpy(hadamard(bits)).float()
+        # Shuffled, since the first half of the rows repeat their first half of the columns.
+        rows = torch.from_numpy(hadamard(bits)).float()[torch.randperm(bits)]
         return torch.cat([rows, -rows])[:classes]
     draws = (torch.rand(50, classes, bits).argsort(-1) % 2 * 2 - 1).float()
     return min(draws, key=lambda draw: float((draw @ draw.T).triu(1).relu().pow(4).sum()))
