@@ -1,6 +1,7 @@
 """Where downloads and caches go, and how a file is written whole or not at all."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
         yield temporary
+        if path.is_file():
+            shutil.copymode(path, temporary)  # A private file stays private.
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
