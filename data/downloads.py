@@ -12,7 +12,7 @@ from filelock import FileLock
 from retrieval.data.loading import load_splits
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
-from retrieval.files import cache_folder
+from retrieval.files import cache_folder, expanded
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def voc_splits(
     year: int, root: str | Path | None = None, mirror: str | None = None, **options: Any
 ) -> Splits:
     """`load_splits` on a year of VOC: the copy at `root`, or else a downloaded one."""
-    folder = download_voc(year, mirror) if root is None else Path(str(root)).expanduser()
+    folder = download_voc(year, mirror) if root is None else expanded(str(root))
     inside = [path for path in (folder / f"VOC{year}", folder / f"VOCdevkit/VOC{year}") if path.is_dir()]
     return load_splits(inside[0] if inside else folder, format="voc", **options)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from retrieval.data.dataset import Problem
 from retrieval.errors import InputError
+from retrieval.files import absolute
 
 PICTURE_SUFFIXES = tuple(
     f".{suffix}"
@@ -94,7 +95,7 @@ def child(folder: Path, *names: str) -> Path | None:
 
 def existing(path: str | Path) -> Path:
     """The absolute form of a path that exists; otherwise an error that says what is there instead."""
-    whole = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100  (links keep their names)
+    whole = absolute(path)
     if whole.exists():
         return whole
     nearest = next(parent for parent in whole.parents if parent.exists())

@@ -9,7 +9,7 @@ from retrieval.data.dataset import Boxes, Dataset
 from retrieval.data.splits import Splits
 from retrieval.data.sprites import PAINTERS, draw_sprite, hsv
 from retrieval.errors import InputError
-from retrieval.files import cache_folder, replacing
+from retrieval.files import absolute, cache_folder, replacing
 
 CLASSES = list(PAINTERS)
 WIDTH, HEIGHT = 320, 240
@@ -34,7 +34,7 @@ def scene_splits(train: int = 400, query: int = 100, seed: int = 0, root: str | 
 
 def scene_dataset(count: int, seed: int = 0, root: str | Path | None = None, split: str = "train") -> Dataset:
     """The first `count` scenes of a split. A scene does not depend on `count`, and is written only once."""
-    base = cache_folder() / "scenes" if root is None else Path(str(root)).expanduser().absolute()
+    base = cache_folder() / "scenes" if root is None else absolute(str(root))
     folder = base / f"v{_VERSION}-seed{seed}"
     names = [f"{split}/{index:05d}.jpg" for index in range(count)]
     labels = np.zeros((count, len(CLASSES)), dtype=bool)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
+from retrieval.files import expanded
 from retrieval.models.batches import map_batches, stack_pixels
 from retrieval.models.cache import FeatureCache
 from retrieval.models.devices import choose_device
@@ -46,7 +47,7 @@ class Model:
     @classmethod
     def load(cls, folder: str | Path | None = None, device: str | None = None) -> "Model":
         """The model in a training run's folder, or the shipped one."""
-        folder, where = SHIPPED if folder is None else Path(str(folder)).expanduser(), choose_device(device)
+        folder, where = SHIPPED if folder is None else expanded(str(folder)), choose_device(device)
         description = read_description(folder)
         weights, ranking, training = read_arrays(folder, description, "network", "ranking", "training")
         try:

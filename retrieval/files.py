@@ -1,4 +1,4 @@
-"""Where downloads and caches go, and how a file is written whole or not at all."""
+"""Paths as users give them, where caches go, and how a file is written whole or not at all."""
 
 import os
 import shutil
@@ -13,6 +13,15 @@ from platformdirs import user_cache_path
 def cache_folder() -> Path:
     """The folder named by RETRIEVAL_CACHE, or else this product's part of the user's cache folder."""
     return Path(os.environ.get("RETRIEVAL_CACHE") or user_cache_path("multilabel-retrieval"))
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """Unlike Path.expanduser, it takes a name such as ~draft.jpg, which is nobody's home, as written."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(expanded(path)))  # noqa: PTH100  (links keep their names)
 
 
 @contextmanager

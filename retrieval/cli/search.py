@@ -38,8 +38,8 @@ def search(
     overwrite: Overwrite = False,
 ) -> None:
     """Search a collection by a picture, a box in it, or class names."""
-    from retrieval.collection.paths import expanded
     from retrieval.collection.photos import Collection
+    from retrieval.files import expanded
 
     photos = Collection.open(collection, device=device)
     hits = photos.search(

@@ -10,10 +10,11 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from retrieval.collection.counting import count_predicted
-from retrieval.collection.paths import expanded, require_replaceable
+from retrieval.collection.paths import require_replaceable
 from retrieval.collection.results import Hit, hits_of
 from retrieval.collection.spreadsheet import csv_text, has_header, write_csv
 from retrieval.errors import InputError
+from retrieval.files import expanded
 from retrieval.search.searcher import Matches
 
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from retrieval.collection.catalogue import FILE
-from retrieval.collection.paths import absolute
 from retrieval.collection.photos import Collection
 from retrieval.collection.results import IndexReport
 from retrieval.collection.upkeep import photo_folders
 from retrieval.collection.vectors import read_vectors
 from retrieval.errors import InputError
+from retrieval.files import absolute
 
 
 def open_for_indexing(

@@ -1,19 +1,9 @@
-"""Paths as users give them."""
+"""Telling our own earlier output from a user's file."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from retrieval.errors import InputError
-
-
-def expanded(path: str | os.PathLike[str]) -> Path:
-    """Unlike Path.expanduser, it takes a name such as ~draft.jpg, which is nobody's home, as written."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
-def absolute(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.abspath(expanded(path)))  # noqa: PTH100  (links keep their names)
 
 
 def head(path: Path) -> bytes:

@@ -11,11 +11,11 @@ import numpy as np
 from retrieval.collection import writer
 from retrieval.collection.catalogue import Catalogue
 from retrieval.collection.lessons import Lesson, Lessons
-from retrieval.collection.paths import absolute, expanded
 from retrieval.collection.querying import Query, id_at, id_named
 from retrieval.collection.results import Hit, IndexReport, Photo, Results, photos_at
 from retrieval.collection.snapshot import Snapshot, model_folder
 from retrieval.errors import InputError
+from retrieval.files import absolute, expanded
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from retrieval.collection.catalogue import Catalogue
-from retrieval.collection.paths import absolute, expanded
 from retrieval.collection.results import Box, Hit, Results, found_in, hits_of
 from retrieval.collection.snapshot import Snapshot
 from retrieval.data.finding import fold, listing
 from retrieval.errors import InputError
+from retrieval.files import absolute, expanded
 from retrieval.search.rows import Rows
 from retrieval.search.searcher import GROUPED, SEARCHES, Matches
 

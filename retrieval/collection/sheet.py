@@ -12,13 +12,13 @@ from typing import NamedTuple
 from jinja2 import Environment, StrictUndefined
 from PIL import Image
 
-from retrieval.collection.paths import expanded, head, require_replaceable
+from retrieval.collection.paths import head, require_replaceable
 from retrieval.collection.querying import checked_box
 from retrieval.collection.results import Box, Hit, Results
 from retrieval.collection.spreadsheet import as_unicode
 from retrieval.data.images import ImageError, read_header, read_image
 from retrieval.errors import InputError
-from retrieval.files import replacing
+from retrieval.files import expanded, replacing
 
 SIDE = 320
 _MARK = b'<meta name="generator" content="multilabel-retrieval">'

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from retrieval.collection.catalogue import Catalogue
 from retrieval.collection.indexing import Update, survey
-from retrieval.collection.paths import absolute
 from retrieval.collection.results import IndexReport
 from retrieval.collection.scanning import Scan, Scope, enter_scope, entries, find_scope, mark_forgotten
 from retrieval.collection.snapshot import model_folder
 from retrieval.collection.writer import start_again, tidy, writing
 from retrieval.data.finding import existing
 from retrieval.errors import InputError
+from retrieval.files import absolute
 
 if TYPE_CHECKING:
     from retrieval.collection.photos import Collection, Location
