@@ -53,9 +53,10 @@ def test_principal_axes_match_scikit_learn_and_itq_lowers_the_quantisation_error
 
 def test_semantic_codes_rank_shared_labels_first():
     labels = (torch.rand(300, 6) < 0.25).float()
-    probabilities, coder = (8 * labels - 4).sigmoid(), SemanticCoder(6, (12, 32), width=48)
-    coder.fit(probabilities, labels, probabilities, steps=150)
-    for values in coder(probabilities).split((12, 32), 1):
+    probabilities, coder = (8 * labels - 4).sigmoid(), SemanticCoder(6, (16, 32), width=96)
+    unseen = (6 * labels.repeat(5, 1) - 3 + 2 * torch.randn(1500, 6)).sigmoid()
+    coder.fit(probabilities, labels, unseen, steps=300)
+    for values in coder(probabilities).split((16, 32), 1):
         codes, truth = pack_codes(values.numpy()), labels.bool().numpy()
         assert score_hamming(codes, codes, truth, truth).map > 0.9
 
