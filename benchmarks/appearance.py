@@ -6,20 +6,15 @@ Each query searches the column of each of its groups, and an item is relevant if
 that group. The reference ranks the same column by cosine on the frozen map, averaged over the same boxes.
 """
 
-import argparse
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
-from comparison import ROWS, tuning_splits
-from hydra.utils import instantiate
+from comparison import read_arguments, row_config
 
-from retrieval.cli.hydra_apps import quote_paths
 from retrieval.evaluation.metrics import score_hamming, score_similarity
 from retrieval.models.cache import FeatureCache
 from retrieval.models.network.pooling import mean_weights
-from retrieval.settings import configure
 from retrieval.training import train
 
 GROUPS = {
@@ -71,24 +66,12 @@ def measure(model, splits):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--output", type=Path, default=Path("runs/appearance"))
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rows", nargs="+", default=["default", "paper"])
-    parser.add_argument("--tune", action="store_true", help="query with a quarter of the training images")
-    arguments = parser.parse_args()
-    common = [*quote_paths(arguments.overrides), "trainer.enable_progress_bar=false"]
-    splits = instantiate(configure("train", *common).data)
-    splits = tuning_splits(splits) if arguments.tune else splits
+    arguments, splits = read_arguments(__doc__, "runs/appearance", ["default", "paper"])
     print("| model | codes | cosine | centred cosine | codes / cosine |\n|---|---|---|---|---|")
     for name in arguments.rows:
         runs = []
         for seed in range(arguments.seeds):
-            output = str(arguments.output / name / f"seed{seed}")
-            cfg = configure(
-                "train", *ROWS.get(name, name).split(), *common, seed=seed, output=output, overwrite=True
-            )
+            cfg = row_config(name, seed, arguments.output / name / f"seed{seed}", arguments)
             runs.append(measure(train(cfg, grouped(splits.train)), splits))
         codes, cosine, centred = np.mean(runs, (0, 1))
         print(f"| {name} | {codes:.3f} | {cosine:.3f} | {centred:.3f} | {codes / cosine:.0%} |", flush=True)

@@ -90,25 +90,32 @@ def table(results):
     return "\n".join(lines)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def read_arguments(description, output, rows):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--output", type=Path, default=Path("runs/comparison"))
+    parser.add_argument("--output", type=Path, default=Path(output))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rows", nargs="+", default=list(ROWS), help="names of rows, or overrides in quotes")
+    parser.add_argument("--rows", nargs="+", default=rows, help="names of rows, or overrides in quotes")
     parser.add_argument("--tune", action="store_true", help="query with a quarter of the training images")
     arguments = parser.parse_args()
-    common = [*quote_paths(arguments.overrides), "trainer.enable_progress_bar=false"]
-    splits = instantiate(configure("train", *common).data)
-    splits = tuning_splits(splits) if arguments.tune else splits
+    arguments.overrides = [*quote_paths(arguments.overrides), "trainer.enable_progress_bar=false"]
+    splits = instantiate(configure("train", *arguments.overrides).data)
+    return arguments, tuning_splits(splits) if arguments.tune else splits
+
+
+def row_config(name, seed, folder, arguments):
+    overrides = *ROWS.get(name, name).split(), *arguments.overrides
+    return configure("train", *overrides, seed=seed, output=str(folder), overwrite=True)
+
+
+def main():
+    arguments, splits = read_arguments(__doc__, "runs/comparison", list(ROWS))
     output = arguments.output / "tuning" if arguments.tune else arguments.output
     results = {name: [] for name in arguments.rows}
     for seed in range(arguments.seeds):
         for name, runs in results.items():
             folder = output / name / f"seed{seed}"
-            cfg = configure(
-                "train", *ROWS.get(name, name).split(), *common, seed=seed, output=str(folder), overwrite=True
-            )
+            cfg = row_config(name, seed, folder, arguments)
             # A kept result counts only if it came from the same settings.
             settings, kept = repr((cfg.model, cfg.data)), folder / "metrics.json"
             if not kept.exists() or json.loads(kept.read_text())["settings"] != settings:
