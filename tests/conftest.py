@@ -4,6 +4,44 @@ from pathlib import Path
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") or (item.get_closest_marker("triton") and not INTERPRETED):
+        import torch
+
+        if not torch.cuda.is_available():
+            elsewhere = "; test_triton.py runs it in the interpreter" * bool(
+                item.get_closest_marker("triton")
+            )
+            pytest.skip(f"there is no GPU{elsewhere}")
+
+
+@pytest.fixture(scope="session")
+def triton_device():
+    """Where a test marked `triton` keeps its tensors."""
+    return "cpu" if INTERPRETED else "cuda"
+
+
+@pytest.fixture(scope="session")
+def compile_for_sm_90():
+    """Compile a kernel whose arguments have these types and then these constants, and give its PTX."""
+    triton = pytest.importorskip("triton")
+
+    def build(kernel, types, constants, warps=4):
+        kinds = types.split()
+        signature = dict(zip(kernel.arg_names, kinds + ["constexpr"] * len(constants), strict=True))
+        values = dict(zip(kernel.arg_names[len(kinds) :], constants, strict=True))
+        compiled = triton.compile(
+            triton.compiler.ASTSource(kernel, signature, values),
+            target=triton.backends.compiler.GPUTarget("cuda", 90, 32),
+            options={"num_warps": warps},
+        )
+        assert compiled.asm["cubin"]
+        return compiled.asm["ptx"]
+
+    return build
 
 
 @pytest.fixture(scope="session", autouse=True)

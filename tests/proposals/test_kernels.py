@@ -1,8 +1,5 @@
 """Both forms of every primitive against one plain reference."""
 
-import os
-import subprocess
-import sys
 from importlib import import_module
 from itertools import product
 
@@ -15,18 +12,15 @@ from torchvision.ops import box_iou
 
 from retrieval.models.proposals.kernels import FAR, INDEX_BITS, SLOTS, STEPS
 
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 GRID, CELL = 4, 4
 SIDE, NODES = GRID * CELL, GRID * GRID
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def call(request):
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.triton)])
+def call(request, triton_device):
     """Call a primitive by name, on NumPy arrays."""
-    if request.param == "gpu" and not (INTERPRETED or torch.cuda.is_available()):
-        pytest.skip("no GPU; test_triton_form_in_the_interpreter runs this instead")
     module = import_module(f"retrieval.models.proposals.kernels.{request.param}")
-    device = "cuda" if request.param == "gpu" and not INTERPRETED else "cpu"
+    device = triton_device if request.param == "gpu" else "cpu"
 
     def run(name, *arguments):
         moved = [
@@ -149,17 +143,6 @@ def test_select_matches_a_loop_over_torchvision_overlaps(call, random):
         assert found[image].tolist() == expected + [-1] * (22 - len(expected))
 
 
-@pytest.mark.skipif(INTERPRETED, reason="already in the interpreter")
-def test_triton_form_in_the_interpreter():
-    pytest.importorskip("triton")
-    # Triton reads the variable when it is imported, so this needs a process of its own.
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "gpu"]
-    run = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert "skipped" not in run.stdout
-
-
-@pytest.mark.skipif(INTERPRETED, reason="the interpreter cannot compile")
 @pytest.mark.parametrize(
     ("name", "types", "constants", "warps"),
     [
@@ -171,14 +154,6 @@ def test_triton_form_in_the_interpreter():
         ("_select", "*fp32 *fp32 *i64 i32 i32 fp32 fp32", [2048], 16),
     ],
 )
-def test_triton_form_compiles_for_sm_90(name, types, constants, warps):
-    triton = pytest.importorskip("triton")
+def test_triton_form_compiles_for_sm_90(name, types, constants, warps, compile_for_sm_90):
     kernel = getattr(import_module("retrieval.models.proposals.kernels.gpu"), name)
-    signature = dict(zip(kernel.arg_names, types.split() + ["constexpr"] * len(constants), strict=True))
-    source = triton.compiler.ASTSource(
-        kernel, signature, dict(zip(kernel.arg_names[-len(constants) :], constants, strict=True))
-    )
-    target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
-    compiled = triton.compile(source, target=target, options={"num_warps": warps})
-    assert ".target sm_90" in compiled.asm["ptx"]
-    assert compiled.asm["cubin"]
+    assert ".target sm_90" in compile_for_sm_90(kernel, types, constants, warps)

@@ -159,7 +159,7 @@ def test_no_stage_reads_a_value_back_or_copies_one_in(batch, method):
     }
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.cuda
 @pytest.mark.parametrize("method", METHODS)
 def test_cuda_never_waits_and_does_not_depend_on_the_batch(batch, method):
     proposer, pixels = Proposer(40, method), batch.cuda()
