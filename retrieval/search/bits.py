@@ -7,6 +7,8 @@ from numba import extending, int64
 
 from retrieval.errors import InputError
 
+ROW_BITS = 40  # a hit is one integer, distance << ROW_BITS | row, so that hits sort by distance and then row
+
 # Untyped, because callers do not pass an intrinsic's first parameter and mypy would ask for it.
 intrinsic: Any = extending.intrinsic
 
@@ -27,6 +29,11 @@ def as_words(codes: np.ndarray, word_bytes: int = 8) -> np.ndarray:
     padded = np.zeros((count, max(1, -(-width // word_bytes)) * word_bytes), np.uint8)
     padded[:, :width] = codes
     return padded.view(f"<u{word_bytes}")
+
+
+def split_hits(hits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """int32 distances and int64 rows."""
+    return (hits >> ROW_BITS).astype(np.int32), hits & (1 << ROW_BITS) - 1
 
 
 def checked_codes(codes: np.ndarray, bits: int, name: str = "codes") -> np.ndarray:

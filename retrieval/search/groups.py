@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from retrieval.search.bits import as_words
-from retrieval.search.scan import ROW_BITS
+from retrieval.search.bits import ROW_BITS, as_words
 
 LOW_HALF = 2**32 - 1
 MIN_CODES = 4096  # fewer are scanned in less time than a call takes

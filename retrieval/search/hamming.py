@@ -1,15 +1,25 @@
 """Exact nearest neighbours of binary codes."""
 
+import re
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from retrieval.errors import InputError
-from retrieval.search.bits import checked_codes, whole_number
+from retrieval.search.bits import checked_codes, split_hits, whole_number
+from retrieval.search.faiss_codes import FaissCodes, FaissGpuCodes
 from retrieval.search.groups import group_equal, nearest_members
 from retrieval.search.lanes import LANES, from_blocks, lane_words, to_blocks
-from retrieval.search.scan import ROW_BITS, nearest_rows
+from retrieval.search.scan import nearest_rows
 from retrieval.search.threads import default_threads, even_slices, run_together
 
-BACKENDS = ("numba", "faiss")
+if TYPE_CHECKING:
+    import torch
+
+    from retrieval.search.gpu_codes import GpuCodes
+
+BACKENDS = {"cpu": ("numba", "faiss"), "cuda": ("triton", "faiss")}
 BYTES_PER_THREAD = 2**23  # a shorter scan ends before a new thread has started
 MAX_SEGMENT = 2**24  # codes; bounds the memory that an `add` needs on top of the index
 
@@ -24,12 +34,17 @@ class HammingIndex:
     ([[1, 1]], [[1, 2]])
     """
 
-    def __init__(self, bits: int, backend: str = "numba", threads: int | None = None) -> None:
+    def __init__(
+        self,
+        bits: int,
+        backend: str | None = None,
+        threads: int | None = None,
+        device: "str | torch.device | None" = None,
+    ) -> None:
+        """With no `device` the codes stay on the CPU. The `backend` is numba there, and triton on CUDA."""
         self.bits = whole_number("bits", bits, least=1)
         self.threads = default_threads() if threads is None else whole_number("threads", threads, least=1)
-        if backend not in BACKENDS:
-            raise InputError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}.")
-        self._store = (_Segments if backend == "numba" else _Faiss)(-(-self.bits // 8))
+        self._store = _store(-(-self.bits // 8), backend, "cpu" if device is None else str(device))
 
     def __len__(self) -> int:
         return len(self._store)
@@ -45,6 +60,23 @@ class HammingIndex:
         if not k or not len(queries):
             return np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.int64)
         return self._store.search(queries, k, self.threads)
+
+
+def _store(width: int, backend: str | None, device: str) -> "_Segments | GpuCodes | FaissCodes":
+    if not (named := re.fullmatch(r"(cpu|cuda)(?::(\d+))?", device)):
+        raise InputError(f"{device!r} is not a device. Use cpu, cuda or cuda:N.")
+    kind, number = named.groups("0")
+    if backend not in (None, *BACKENDS[kind]):
+        raise InputError(f"On {kind}, backend must be one of {', '.join(BACKENDS[kind])}, not {backend!r}.")
+    if backend == "faiss":
+        return FaissCodes(width) if kind == "cpu" else FaissGpuCodes(width, int(number))
+    if kind == "cpu":
+        return _Segments()
+    if not find_spec("triton"):
+        raise InputError("Searching on a GPU needs Triton, which comes with torch's CUDA builds for Linux.")
+    from retrieval.search.gpu_codes import GpuCodes
+
+    return GpuCodes(width, device)
 
 
 def _merged(parts: list[np.ndarray], k: int) -> np.ndarray:
@@ -88,7 +120,7 @@ class _Segment:
 class _Segments:
     """Segments of falling size. Small ones merge as they grow, so many small adds stay cheap to search."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self) -> None:
         self.segments: list[_Segment] = []
 
     def __len__(self) -> int:
@@ -111,32 +143,4 @@ class _Segments:
             parts.append(segment.search(words, k, threads))
             parts[-1] += first_id
             first_id += segment.count
-        hits = _merged(parts, k)
-        return (hits >> ROW_BITS).astype(np.int32), hits & (1 << ROW_BITS) - 1
-
-
-class _Faiss:
-    """The same search by faiss's flat index."""
-
-    def __init__(self, width: int) -> None:
-        try:
-            import faiss
-        except ImportError as error:
-            raise InputError("backend='faiss' needs faiss: pip install faiss-cpu") from error
-        self.index = faiss.IndexBinaryFlat(8 * width)
-
-    def __len__(self) -> int:
-        return self.index.ntotal
-
-    def add(self, codes: np.ndarray) -> None:
-        self.index.add(np.ascontiguousarray(codes))
-
-    def search(self, queries: np.ndarray, k: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
-        import faiss
-
-        before = faiss.omp_get_max_threads()
-        faiss.omp_set_num_threads(threads)
-        try:
-            return self.index.search(np.ascontiguousarray(queries), k)
-        finally:
-            faiss.omp_set_num_threads(before)
+        return split_hits(_merged(parts, k))

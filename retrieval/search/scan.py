@@ -3,12 +3,11 @@
 import numpy as np
 from numba import njit
 
-from retrieval.search.bits import popcount
+from retrieval.search.bits import ROW_BITS, popcount
 from retrieval.search.lanes import LANES, any_closer
 
 TILE_BYTES = 16 * 1024  # of codes, which stay in the first-level cache while a batch of queries meets them
 BATCH_CANDIDATES = 2**17  # held by the queries of one batch together
-ROW_BITS = 40  # a hit is one integer, distance << ROW_BITS | row, so that hits sort by distance and then row
 
 
 def nearest_rows(blocks: np.ndarray, rows: slice, queries: np.ndarray, k: int, bits: int) -> np.ndarray:

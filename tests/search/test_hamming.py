@@ -13,20 +13,6 @@ from retrieval import HammingIndex, InputError
 from retrieval.search import hamming, scan
 
 
-def random_codes(rng, count, bits, distinct=None):
-    codes = np.packbits(rng.random((distinct or count, bits)) < 0.5, axis=1, bitorder="little")
-    return codes[(distinct * rng.random(count) ** 3).astype(int)] if distinct else codes
-
-
-def assert_exact(index, codes, queries, k):
-    every = np.bitwise_count(queries[:, None] ^ codes).sum(axis=2)
-    expected = np.argsort(every, axis=1, kind="stable")[:, :k]
-    distances, ids = index.search(queries, k)
-    assert (distances.dtype, ids.dtype) == (np.int32, np.int64)
-    np.testing.assert_array_equal(ids, expected)
-    np.testing.assert_array_equal(distances, np.take_along_axis(every, expected, axis=1))
-
-
 def filled(codes, bits, **options):
     index = HammingIndex(bits, **options)
     index.add(codes)
@@ -39,7 +25,7 @@ def test_docstring_example():
 
 @pytest.mark.parametrize("bits", [1, 12, 16, 32, 64, 100, 248, 256, 264, 1024])
 @pytest.mark.parametrize("distinct", [None, 1, 700])
-def test_matches_a_stable_sort(bits, distinct):
+def test_matches_a_stable_sort(random_codes, assert_exact, bits, distinct):
     rng = np.random.default_rng(bits)
     codes = random_codes(rng, 5000, bits, distinct)
     ones = np.packbits(np.ones((1, bits), bool), axis=1, bitorder="little")
@@ -58,7 +44,9 @@ def test_matches_a_stable_sort(bits, distinct):
     k=st.integers(1, 600),
     threads=st.integers(1, 5),
 )
-def test_any_adds_batches_and_threads_give_the_same(bits, sizes, distinct, queries, k, threads):
+def test_any_adds_batches_and_threads_give_the_same(
+    random_codes, assert_exact, bits, sizes, distinct, queries, k, threads
+):
     rng = np.random.default_rng(k)
     codes = random_codes(rng, sum(sizes), bits, distinct)
     with pytest.MonkeyPatch.context() as patch:
@@ -72,18 +60,18 @@ def test_any_adds_batches_and_threads_give_the_same(bits, sizes, distinct, queri
         assert_exact(index, codes, random_codes(rng, queries, bits), k)
 
 
-def test_codes_that_keep_getting_closer():
+def test_codes_that_keep_getting_closer(random_codes, assert_exact):
     codes = random_codes(np.random.default_rng(0), 20_000, 64)
     codes = codes[np.argsort(-np.bitwise_count(codes).sum(axis=1, dtype=int))]
     assert_exact(filled(codes, 64), codes, np.zeros((1, 8), np.uint8), 300)
 
 
 @pytest.mark.parametrize(("bits", "distinct"), [(12, None), (64, None), (64, 500), (100, None)])
-def test_faiss_gives_the_same(bits, distinct):
+def test_faiss_gives_the_same(random_codes, bits, distinct):
     pytest.importorskip("faiss")
     rng = np.random.default_rng(1)
     codes, queries = random_codes(rng, 20_000, bits, distinct), random_codes(rng, 40, bits)
-    ours, theirs = (filled(codes, bits, backend=name).search(queries, 100) for name in hamming.BACKENDS)
+    ours, theirs = (filled(codes, bits, backend=name).search(queries, 100) for name in ("numba", "faiss"))
     np.testing.assert_array_equal(ours, theirs)
 
 
@@ -94,7 +82,7 @@ def test_nothing_to_search_or_to_find():
     assert filled(codes, 64).search(codes[0], 0)[1].shape == (1, 0)
 
 
-def test_strided_codes_are_copied():
+def test_strided_codes_are_copied(random_codes, assert_exact):
     codes = np.asfortranarray(random_codes(np.random.default_rng(2), 600, 64))[::-2]
     index, kept = filled(codes, 64), codes.copy()
     codes[:] = 0
@@ -134,7 +122,7 @@ assert not {"torch", "faiss"} & set(sys.modules)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
-def test_threads_still_work_in_a_forked_child(monkeypatch):
+def test_threads_still_work_in_a_forked_child(random_codes, assert_exact, monkeypatch):
     monkeypatch.setattr(hamming, "BYTES_PER_THREAD", 1)
     codes = random_codes(np.random.default_rng(3), 2000, 64)
     arguments = filled(codes, 64, threads=4), codes, codes[:2], 10
