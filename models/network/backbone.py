@@ -1,6 +1,7 @@
 """A timm network, run once an image, that gives its last two feature maps."""
 
 import hashlib
+from functools import cached_property
 from typing import Any
 
 import timm
@@ -9,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from retrieval.errors import InputError
-from retrieval.models.devices import has_fast_bfloat16
+from retrieval.models.devices import has_fast_bfloat16, has_fast_int8
+from retrieval.models.network.int8 import has_int8_form, int8_form
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 
@@ -34,6 +36,7 @@ class Backbone(nn.Module):
         self.architecture, self.side, self.precision = architecture, side, precision
         self.body = _create(architecture, side, pretrained).to(memory_format=torch.channels_last)
         self.fine_width, self.coarse_width = (stage["num_chs"] for stage in self.body.feature_info[-2:])
+        self._has_int8_form = has_int8_form(self.body)
         self.pooled_width = self.body.head_hidden_size
         for name, key in (("mean", "mean"), ("deviation", "std")):
             values = 255 * torch.tensor(self.body.pretrained_cfg[key])[:, None, None]
@@ -49,9 +52,19 @@ class Backbone(nn.Module):
         return digest.hexdigest()[:16]
 
     @property
-    def uses_bfloat16(self) -> bool:
-        automatic = self.precision == "auto" and has_fast_bfloat16(self.mean.device)
-        return automatic or self.precision == "bfloat16"
+    def number_format(self) -> str:
+        """What it computes in, on its present device: int8, bfloat16 or float32."""
+        if self.precision != "auto":
+            return self.precision
+        frozen = not next(self.body.parameters()).requires_grad
+        if frozen and self._has_int8_form and has_fast_int8(self.mean.device):
+            return "int8"
+        return "bfloat16" if has_fast_bfloat16(self.mean.device) else "float32"
+
+    @cached_property
+    def _int8_body(self) -> Any:
+        """Made on first use, when the weights are final, and kept out of the module's state."""
+        return int8_form(self.body)
 
     def train(self, mode: bool = True) -> "Backbone":
         # Batches are too small for new batch-norm statistics, even when fine-tuning.
@@ -64,9 +77,11 @@ class Backbone(nn.Module):
         rounded to float16, as the cache holds them, so that the cache changes no result.
         """
         images = ((pixels - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.uses_bfloat16):
-            last, stages = self.body.forward_intermediates(images, indices=2)
-            pooled = self.body.forward_head(last, pre_logits=True).float()
+        number_format = self.number_format
+        body = self._int8_body if number_format == "int8" else self.body
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=number_format == "bfloat16"):
+            last, stages = body.forward_intermediates(images, indices=2)
+            pooled = body.forward_head(last, pre_logits=True).float()
         fine, coarse = (
             functional.layer_norm(stage.permute(0, 2, 3, 1).float(), stage.shape[1:2]) for stage in stages
         )
