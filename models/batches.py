@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import numpy as np
 import torch
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-from torch import Tensor
 
 Result = TypeVar("Result")
 
 # On a CPU, a few images at a time keep the activations in the core's cache.
-CPU_BATCH, GPU_BATCH = 4, 64
-CPU_WORKERS, GPU_WORKERS = 16, 4  # at most; on a GPU each holds a batch's activations
+CPU_BATCH = 4
+# For a GPU, batches shrink until every worker has one to decode.
+LEAST_GPU_BATCH, GPU_BATCH = 16, 128
+MOST_WORKERS = 16  # More would only wait for Python's lock.
 
 
 def map_batches(
@@ -26,10 +26,14 @@ def map_batches(
     Each worker thread takes a whole batch through every stage with its share of torch's threads, which
     wastes less than having all threads share each small operation. `progress` labels a progress bar.
     """
-    size, most = (CPU_BATCH, CPU_WORKERS) if device.type == "cpu" else (GPU_BATCH, GPU_WORKERS)
-    batches = [slice(start, min(start + size, count)) for start in range(0, count, size)]
     threads = torch.get_num_threads()
-    workers = max(1, min(threads, len(batches), most))
+    workers = min(threads, MOST_WORKERS)
+    size = CPU_BATCH
+    if device.type == "cuda":
+        workers = max(2, workers)  # One prepares a batch while another waits for the GPU.
+        size = min(GPU_BATCH, max(LEAST_GPU_BATCH, -(-count // workers)))
+    batches = [slice(start, min(start + size, count)) for start in range(0, count, size)]
+    workers = max(1, min(workers, len(batches)))
     work = torch.no_grad()(work)
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -48,7 +52,7 @@ def _in_threads(
 ) -> Iterator[Result]:
     def start_worker() -> None:
         torch.get_num_threads()  # A thread's first call would undo any earlier setting.
-        torch.set_num_threads(threads // workers)
+        torch.set_num_threads(max(1, threads // workers))
 
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers, initializer=start_worker)
@@ -62,8 +66,3 @@ def _in_threads(
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
-
-
-def stack_pixels(squares: list[np.ndarray], device: torch.device) -> Tensor:
-    """(side, side, 3) uint8 arrays give (batch, 3, side, side), channels last in memory."""
-    return torch.from_numpy(np.stack(squares)).to(device).permute(0, 3, 1, 2)

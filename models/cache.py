@@ -17,10 +17,10 @@ from torch.utils.data import get_worker_info
 
 from retrieval.data.images import ImageError, content_digest, read_square
 from retrieval.files import cache_folder, replacing
-from retrieval.models.batches import stack_pixels
 from retrieval.models.network.backbone import Backbone
 from retrieval.models.network.head import Features
 from retrieval.models.proposals.proposer import Proposer
+from retrieval.models.transfer import run_on, stack_pixels
 
 VERSION = 1  # Raise it when the reader's pixels, the backbone's outputs or the files' layout change.
 MAP_PARTS, PROPOSAL_PARTS = Features._fields[:3], Features._fields[3:]
@@ -41,7 +41,7 @@ class FeatureCache:
     ) -> None:
         self.backbone, self.proposer, self.reads = backbone, proposer, reads
         self._maps = _folder(
-            "maps", backbone.architecture, backbone.digest, backbone.side, backbone.uses_bfloat16
+            "maps", backbone.architecture, backbone.digest, backbone.side, backbone.number_format
         )
         self._proposals = _folder("proposals", proposer and proposer.fingerprint, backbone.side)
         self._at_hand: dict[str, dict[str, Tensor]] = {}
@@ -70,8 +70,9 @@ class FeatureCache:
         ):
             digests = [digest for digest in lacking if digest in squares]
             if stage is not None and digests:
-                pixels = stack_pixels([squares[digest] for digest in digests], self.backbone.mean.device)
-                for digest, *values in zip(digests, *(part.cpu() for part in stage(pixels)), strict=True):
+                device = self.backbone.mean.device
+                pixels = stack_pixels([squares[digest] for digest in digests], device)
+                for digest, *values in zip(digests, *run_on(device, stage, pixels), strict=True):
                     _store(_file(folder, digest), dict(zip(parts, values, strict=True)), sizes[digest])
         return results
 

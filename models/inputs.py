@@ -31,6 +31,8 @@ def square_of(picture: Picture, side: int, box: np.ndarray | None = None) -> tup
                 f"not {pixels.shape} {pixels.dtype}."
             )
         size = pixels.shape[1], pixels.shape[0]
+        if box is None and size == (side, side):
+            return pixels, (0, 0, side, side)
         frame = (0, 0, *size) if box is None else _inside(box, size)
     scaled = np.array(frame) * np.tile(pixels.shape[1::-1], 2) / np.tile(size, 2)
     (x0, y0), (x1, y1) = np.floor(scaled[:2]).astype(int), np.ceil(scaled[2:]).astype(int)

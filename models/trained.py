@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
 from retrieval.files import expanded
-from retrieval.models.batches import map_batches, stack_pixels
+from retrieval.models.batches import map_batches
 from retrieval.models.cache import FeatureCache
 from retrieval.models.devices import choose_device
 from retrieval.models.encoding import Encoding, pack_codes
@@ -20,6 +20,9 @@ from retrieval.models.network.head import Features, Outputs
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import Ranking, load_ranking
 from retrieval.models.stored import DESCRIPTION, SHIPPED, read_arrays, read_description, write_model
+from retrieval.models.transfer import run_on, stack_pixels
+
+Batch = tuple[Outputs | None, list[Frame], list[ImageError]]  # None if no picture could be read
 
 
 class Model:
@@ -123,12 +126,10 @@ class Model:
         if cache and boxes is None and all(isinstance(picture, str | Path) for picture in pictures):
             store = FeatureCache(self.network.backbone, self.network.proposer, self.network.head.reads)
 
-        def encode_batch(rows: slice) -> tuple[Outputs | None, list[Frame], list[ImageError]]:
+        def encode_batch(rows: slice) -> Batch:
             if store is None:
-                features, frames, errors = self._extract(pictures[rows], list(crops[rows]))
-            else:
-                features, frames, errors = self._recall(pictures[rows], store)
-            return features and Outputs(*(part.cpu() for part in self.network.head(features))), frames, errors
+                return self._from_pixels(pictures[rows], list(crops[rows]))
+            return self._from_cache(pictures[rows], store)
 
         parts = []
         label = "Encoding" if progress else None
@@ -147,9 +148,7 @@ class Model:
         """The default ranking, (queries, items): higher is closer."""
         return self.ranking.similarity(queries, ranking_codes)
 
-    def _extract(
-        self, pictures: Sequence[Picture], crops: Sequence[np.ndarray | None]
-    ) -> tuple[Features | None, list[Frame], list[ImageError]]:
+    def _from_pixels(self, pictures: Sequence[Picture], crops: Sequence[np.ndarray | None]) -> Batch:
         squares, frames, errors = [], [], []
         for picture, crop in zip(pictures, crops, strict=True):
             try:
@@ -159,16 +158,19 @@ class Model:
             else:
                 squares.append(square)
                 frames.append(frame)
-        return self.network.extract(stack_pixels(squares, self.device)) if squares else None, frames, errors
+        if not squares:
+            return None, frames, errors
+        return Outputs(*run_on(self.device, self.network, stack_pixels(squares, self.device))), frames, errors
 
-    def _recall(
-        self, paths: Sequence[str | Path], store: FeatureCache
-    ) -> tuple[Features | None, list[Frame], list[ImageError]]:
+    def _from_cache(self, paths: Sequence[str | Path], store: FeatureCache) -> Batch:
         results = store.fill(paths)
         known = [result for result in results if not isinstance(result, ImageError)]
-        features = store.read([image.digest for image in known]).to(self.device) if known else None
         errors = [result for result in results if isinstance(result, ImageError)]
-        return features, [(0, 0, *image.size) for image in known], errors
+        if not known:
+            return None, [], errors
+        features = store.read([image.digest for image in known])
+        outputs = run_on(self.device, lambda *parts: self.network.head(Features(*parts)), *features)
+        return Outputs(*outputs), [(0, 0, *image.size) for image in known], errors
 
     def _package(self, outputs: Outputs, frames: list[Frame], regions: bool) -> Encoding:
         lengths = self.network.head.shape.lengths

@@ -23,7 +23,7 @@ METHODS = ("learned", "heuristic", "grid")
 MOST_BOXES = 2000
 FEW_BOXES = 128  # up to here every n draws on the same candidates, so a shorter list starts a longer one
 REVISION = 1  # raise it with any change of code that moves boxes: caches and collections are keyed by it
-CUDA_GROUP = 32
+CUDA_GROUP = 128  # A group's few hundred launches then cost less than its share of the backbone.
 
 
 class Segments(NamedTuple):

@@ -1,0 +1,111 @@
+"""From pixels to codes on CUDA: on tensors that have a device and no values, and on a GPU if there is one."""
+
+from collections import Counter
+from contextlib import nullcontext
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from omegaconf import OmegaConf
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from retrieval import Model
+from retrieval.data.images import read_square
+from retrieval.data.scenes import scene_splits
+from retrieval.models.network.pipeline import Network
+from retrieval.models.proposals import stored, superpixels
+from retrieval.models.transfer import run_on, stack_pixels
+
+CUDA = torch.device("cuda", 0)
+
+
+class Launches(TorchDispatchMode):
+    """Counts operations by the devices that they touch. Numbers, which a launch carries along, touch none."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        result = operator(*arguments, **options or {})
+        if operator.namespace != "prim" and not operator.is_view:
+            tensors = [x for x in tree_leaves((arguments, result)) if isinstance(x, torch.Tensor) and x.ndim]
+            self.counts.update({tensor.device.type for tensor in tensors})
+        return result
+
+
+def with_fake_weights(module):
+    for part in module.modules():
+        for values in (part._parameters, part._buffers):
+            values |= {name: value.detach().to(CUDA) for name, value in values.items() if value is not None}
+    return module
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Triton kernels are noted instead of run."""
+    triton, names = pytest.importorskip("triton"), []
+
+    def note(kernel, *arguments, **_):
+        assert all(x.is_cuda and x.is_contiguous() for x in arguments if isinstance(x, torch.Tensor))
+        names.append(kernel.__name__)
+
+    monkeypatch.setattr(triton.runtime.JITFunction, "run", note)
+    monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
+    yield names
+    superpixels.far_ends.cache_clear()
+    superpixels._cells.cache_clear()
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this torch has no CUDA tensors to fake")
+@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
+@pytest.mark.parametrize("name", ["default", "default model.proposals.method=heuristic", "paper", "hyp2"])
+def test_the_whole_network_never_leaves_the_gpu(name, launched, quick_config, tmp_path, monkeypatch):
+    """Reading a value back, or branching on one, raises; a copy either way would count for the CPU."""
+    model, *options = name.split()
+    settings = OmegaConf.to_container(quick_config(tmp_path, *options, model=model).model)
+    network = Network(settings, classes=5).eval()
+    proposals = deepcopy(stored.read_weights(stored.SHIPPED).on(torch.device("cpu")))
+    monkeypatch.setattr(stored.Weights, "on", lambda *_: proposals)
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+        with_fake_weights(network), with_fake_weights(proposals)
+        pixels = torch.empty(4, 96, 96, 3, dtype=torch.uint8, device=CUDA).permute(0, 3, 1, 2)
+        superpixels.far_ends(CUDA)  # A table that the first batch uploads.
+        with Launches() as launches:
+            outputs = network(pixels)
+    assert all(part.is_cuda and len(part) == 4 for part in outputs)
+    assert set(launches.counts) == {"cuda"}
+    assert launches.counts["cuda"] < 1000
+    assert ("_shortest_paths" in launched) == (network.proposer is not None)
+
+
+@pytest.fixture(scope="module")
+def paths():
+    return list(scene_splits(48, 16).train.paths)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_gpu_encodes_as_the_cpu_does(tiny_model, paths, cache):
+    on_cpu = Model.load(tiny_model.folder, "cpu").encode(paths)
+    on_gpu = Model.load(tiny_model.folder, "cuda").encode(paths * 9, cache=cache)[-len(paths) :]
+    assert abs(on_gpu.probabilities - on_cpu.probabilities).mean() < 0.01
+    assert (on_gpu.embeddings * on_cpu.embeddings).sum(1).min() > 0.99
+    assert np.unpackbits(on_gpu.semantic_codes ^ on_cpu.semantic_codes).mean() < 0.05
+
+
+@pytest.mark.cuda
+def test_a_batch_waits_for_the_gpu_only_for_its_results(tiny_model, paths):
+    network = Model.load(tiny_model.folder, "cuda").network
+    pixels = stack_pixels([read_square(path, 96)[0] for path in paths], CUDA)
+    expected = [part.cpu() for part in network(pixels.to(CUDA))]
+    torch.cuda.set_sync_debug_mode("error")  # It lets an event be waited for.
+    try:
+        found = run_on(CUDA, network, pixels)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert pixels.is_pinned()
+    torch.testing.assert_close(found, expected)
