@@ -2,9 +2,9 @@
 
 import json
 import zlib
+from array import array
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,11 @@ from retrieval.collection.paths import head, require_replaceable
 from retrieval.collection.querying import class_numbers
 from retrieval.collection.results import path_in
 from retrieval.collection.snapshot import Snapshot
-from retrieval.collection.spreadsheet import as_unicode, has_header, write_csv
+from retrieval.collection.spreadsheet import as_unicode, has_header
 from retrieval.errors import InputError
 from retrieval.files import replacing
 
 FORMAT_VERSION = 1
-MATLAB_LIMIT = 2**31  # bytes in one variable
 _FAISS_MARK = b'{"index_crc32": '
 
 
@@ -46,6 +45,18 @@ class Export:
     def object_ends(self) -> np.ndarray:
         """(images + 1,): image i has the objects from the i-th value to the next."""
         return self.objects["rows"].searchsorted(np.arange(len(self.ids) + 1))
+
+    def part(self, start: int, stop: int) -> "Export":
+        rows, held = slice(start, stop), slice(*self.objects["rows"].searchsorted([start, stop]))
+        objects = {name: values[held] for name, values in self.objects.items()}
+        return replace(
+            self,
+            ids=self.ids[rows],
+            names=self.names[rows],
+            paths=self.paths[rows],
+            images={name: values[rows] for name, values in self.images.items()},
+            objects=objects | {"rows": objects["rows"] - start},
+        )
 
 
 def export(
@@ -91,15 +102,19 @@ def _beside(index: Path) -> Path:
 
 def _gathered(catalogue: Catalogue, snapshot: Snapshot, label: str | None, embeddings: bool) -> Export:
     state, stored = snapshot.state, snapshot.rows
-    if label is None:
-        rows, column = np.flatnonzero(snapshot.live), None
-        objects, places = stored.objects_of(rows)
-    else:
+    rows: Any
+    objects: Any
+    if label is not None:
         (number,) = class_numbers(label, state.classes)
         objects, rows, *_ = snapshot.searcher.column(number)
         places, column = np.arange(len(rows)), state.classes[number]
+    elif snapshot.count == len(stored):  # The mapped arrays serve as they are.
+        rows, objects, places, column = slice(None), slice(None), stored.owners, None
+    else:
+        rows, column = np.flatnonzero(snapshot.live), None
+        objects, places = stored.objects_of(rows)
     names, paths = _names_and_paths(catalogue, snapshot.ids[rows])
-    images = {"codes": stored.semantic_codes[rows].reshape(len(rows), -(-state.bits // 8))}
+    images = {"codes": stored.semantic_codes[rows].reshape(len(names), -(-state.bits // 8))}
     images |= {"ranking_codes": stored.ranking_codes[rows]} if stored.ranking_codes.shape[1] else {}
     images |= {"embeddings": stored.embeddings[rows]} if embeddings else {}
     return Export(
@@ -123,7 +138,7 @@ def _gathered(catalogue: Catalogue, snapshot: Snapshot, label: str | None, embed
             "classes": stored.labels[objects],
             "probabilities": stored.probabilities[objects],
             "boxes": stored.boxes[objects],
-            "codes": stored.category_codes[objects].reshape(len(objects), -(-state.category_bits // 8)),
+            "codes": stored.category_codes[objects].reshape(len(places), -(-state.category_bits // 8)),
         },
         ranking=lambda: snapshot.ranking.arrays() if state.model else {},
     )
@@ -131,13 +146,17 @@ def _gathered(catalogue: Catalogue, snapshot: Snapshot, label: str | None, embed
 
 def _names_and_paths(catalogue: Catalogue, ids: np.ndarray) -> tuple[list[str], list[str]]:
     """One pass over the catalogue, which for many images is far quicker than looking each one up."""
-    with catalogue.transaction():
-        stored = catalogue.select("SELECT id, folder, name FROM images ORDER BY id")
+    stored_ids, names, paths = array("q"), [], []
+    with catalogue.transaction() as db:
         starts = {number: as_unicode(path_in(root, "")) for number, root in catalogue.folders().items()}
-    places = np.fromiter((record[0] for record in stored), np.int64, len(stored)).searchsorted(ids)
-    chosen = [stored[place] for place in places.tolist()]
-    names = [record[2].decode(errors="backslashreplace") for record in chosen]
-    return names, [starts.get(record[1], "") + name for record, name in zip(chosen, names, strict=True)]
+        for number, folder, stored in db.execute("SELECT id, folder, name FROM images ORDER BY id"):
+            stored_ids.append(number)
+            names.append(name := stored.decode("utf-8", "backslashreplace"))
+            paths.append(starts.get(folder, "") + name)
+    if np.array_equal(stored_ids, ids):
+        return names, paths
+    places = np.searchsorted(stored_ids, ids).tolist()
+    return [names[place] for place in places], [paths[place] for place in places]
 
 
 def _write_npz(table: Export, path: Path) -> None:
@@ -147,74 +166,21 @@ def _write_npz(table: Export, path: Path) -> None:
 
 
 def _write_mat(table: Export, path: Path) -> None:
-    from scipy.io import savemat
+    from retrieval.collection.matlab import write_mat
 
-    # Arrays of objects become cell arrays, whose names are not padded with spaces.
-    arrays = table.arrays() | {name: np.array(values, object) for name, values in table.texts().items()}
-    if any(getattr(values, "nbytes", 0) >= MATLAB_LIMIT for values in arrays.values()):
-        raise InputError("A .mat variable holds less than 2 GB. Leave the embeddings out, or export to .npz.")
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        savemat(file, arrays, oned_as="column")
+    write_mat(path, table.arrays(), table.texts())
 
 
 def _write_parquet(table: Export, path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    from retrieval.collection.export_tables import write_parquet
 
-    def column(values: np.ndarray) -> Any:
-        if values.dtype == np.uint8:
-            return pa.Array.from_buffers(
-                pa.binary(values.shape[1]), len(values), [None, pa.py_buffer(values)]
-            )
-        return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-
-    found = {
-        "class": pa.array(table.header["classes"], pa.string()).take(table.objects["classes"]),
-        "probability": pa.array(table.objects["probabilities"]),
-        "box": column(table.objects["boxes"]),
-    }
-    found |= {"code": column(table.objects["codes"])} if table.header["category_bits"] else {}
-    objects = pa.StructArray.from_arrays(list(found.values()), list(found))
-    columns = {
-        "id": table.ids,
-        "name": pa.array(table.names, pa.string()),
-        "path": pa.array(table.paths, pa.string()),
-        **{name.removesuffix("s"): column(values) for name, values in table.images.items()},
-        "objects": pa.LargeListArray.from_arrays(table.object_ends(), objects),
-    }
-    header = table.header | {f"ranking_{name}": values.tolist() for name, values in table.ranking().items()}
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        pq.write_table(pa.table(columns, metadata={"retrieval": json.dumps(header)}), file)
+    write_parquet(table, path)
 
 
 def _write_csv(table: Export, path: Path) -> None:
-    """Codes are spelled as bits, the first bit first. The "b" keeps a spreadsheet from reading a number."""
+    from retrieval.collection.export_tables import write_csv
 
-    def spelled(codes: np.ndarray, bits: int) -> list[str]:
-        text = (np.unpackbits(codes, axis=1, count=bits, bitorder="little") + ord("0")).tobytes().decode()
-        return [f"b{text[row * bits : (row + 1) * bits]}" if bits else "" for row in range(len(codes))]
-
-    objects, header, spans = table.objects, table.header, list(pairwise(table.object_ends().tolist()))
-    found = {
-        "classes": [header["classes"][label] for label in objects["classes"].tolist()],
-        "probabilities": [f"{value:.4f}" for value in objects["probabilities"].tolist()],
-        "boxes": ["{:.0f} {:.0f} {:.0f} {:.0f}".format(*box) for box in objects["boxes"].tolist()],
-    }
-    if header["category_bits"]:
-        found["category_codes"] = spelled(objects["codes"], header["category_bits"])
-    columns = {
-        "id": table.ids.tolist(),
-        "name": table.names,
-        "path": table.paths,
-        "code_first_bit_first": spelled(table.images["codes"], header["bits"]),
-        **{name: ["|".join(values[start:end]) for start, end in spans] for name, values in found.items()},
-    }
-    if "embeddings" in table.images:
-        columns |= {
-            f"embedding_{n}": values.round(7).tolist()
-            for n, values in enumerate(table.images["embeddings"].T.astype(float))
-        }
-    write_csv(path, list(columns), zip(*columns.values(), strict=True))
+    write_csv(table, path)
 
 
 def _write_faiss(table: Export, path: Path) -> list[Path]:

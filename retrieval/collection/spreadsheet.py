@@ -16,8 +16,12 @@ def as_unicode(text: str) -> str:
     return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def csv_text(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+def as_text(cell: str) -> str:
     """Text that could pass for a formula gets an apostrophe in front, as does text that starts with one."""
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+
+def csv_text(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     text.write("\ufeff")  # Without it Excel does not read the file as UTF-8.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -37,4 +41,4 @@ def has_header(path: Path, header: Sequence[str]) -> bool:
 
 
 def _cell(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+    return as_text(value) if isinstance(value, str) else value

@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.io import loadmat, savemat
 
-from retrieval import InputError
+from retrieval import Collection, InputError
+from retrieval.collection import export_tables
 from retrieval.models.ranking import load_ranking
 
 
@@ -44,10 +45,32 @@ def test_npz_and_mat_hold_the_models_arrays(tmp_path, forty, model, found):
         np.testing.assert_allclose(ranking.similarity(found, arrays["ranking_codes"]), expected, rtol=1e-5)
 
 
-def test_parquet_and_csv_have_a_row_for_each_image(tmp_path, forty, model, found):
+def test_mat_names_read_back_as_scipy_would_have_written_them(tmp_path):
+    names = ["a" * length for length in range(1, 18)] + ["夕方 🪁.jpg", "é ", "=1"]
+    own = Collection.from_vectors(tmp_path / "own", np.eye(len(names)), names).export(tmp_path / "a.mat")[0]
+    savemat(tmp_path / "b.mat", {"names": np.array(names, object)}, oned_as="column")
+    read, expected = (loadmat(path)["names"] for path in (own, tmp_path / "b.mat"))
+    assert (read.shape, read.tolist()) == (expected.shape, expected.tolist())
+
+
+@pytest.mark.parametrize("suffix", ["npz", "mat", "parquet", "csv"])
+def test_an_empty_collection_is_exported(tmp_path, model, suffix):
+    path = Collection.create(tmp_path / "empty", model).export(tmp_path / f"a.{suffix}")[0]
+    readers = {
+        "npz": lambda: np.load(path)["names"],
+        "mat": lambda: loadmat(path)["names"],
+        "parquet": lambda: pq.read_table(path),
+        "csv": lambda: path.read_text("utf-8").splitlines()[1:],
+    }
+    assert len(readers[suffix]()) == 0
+
+
+def test_parquet_and_csv_have_a_row_for_each_image(tmp_path, forty, model, found, monkeypatch):
+    monkeypatch.setattr(export_tables, "BLOCK", 16)
     table = pq.read_table(forty.export(tmp_path / "a.parquet")[0])
     assert json.loads(table.schema.metadata[b"retrieval"])["classes"] == model.classes
-    lines = csv.DictReader(forty.export(tmp_path / "a.csv")[0].read_text("utf-8-sig").splitlines())
+    path = forty.export(tmp_path / "a.csv", embeddings=True)[0]
+    lines = csv.DictReader(path.read_text("utf-8-sig").splitlines())
     for row, (record, line) in enumerate(zip(table.to_pylist(), lines, strict=True)):
         photo, code = forty.get(row + 1), found.semantic_codes[row].tobytes()
         assert record["path"] == line["path"] == photo.path
@@ -55,6 +78,10 @@ def test_parquet_and_csv_have_a_row_for_each_image(tmp_path, forty, model, found
         assert int(line["code_first_bit_first"][:0:-1], 2) == int.from_bytes(code, "little")
         names = [entry.label for entry in photo.objects]
         assert ([entry["class"] for entry in record["objects"]], line["classes"]) == (names, "|".join(names))
+        assert line["probabilities"] == "|".join(f"{entry['probability']:.4f}" for entry in record["objects"])
+        boxes = (" ".join(str(round(corner)) for corner in entry["box"]) for entry in record["objects"])
+        assert line["boxes"] == "|".join(boxes)
+        assert float(line["embedding_3"]) == pytest.approx(found.embeddings[row, 3], abs=1e-4)
         for entry in record["objects"]:
             assert entry["code"] == found.category_codes[row, model.classes.index(entry["class"])].tobytes()
 
