@@ -5,27 +5,13 @@ Either kind gives a query one table of 256 scores for each byte of a code; an it
 
 from collections.abc import Mapping
 
-import numba
 import numpy as np
 
 from retrieval.errors import InputError
 from retrieval.models.encoding import Encoding
-from retrieval.search.threads import default_threads, even_slices, run_together
 
 CENTROIDS = 256
 QUERY_BLOCK = 64
-ITEMS_PER_THREAD = 200_000
-
-
-@numba.njit(nogil=True, cache=True)
-def _sum_tables(tables: np.ndarray, codes: np.ndarray, scores: np.ndarray, start: int, stop: int) -> None:
-    for query in range(len(tables)):
-        table, row, part = tables[query], scores[query, start:stop], codes[start:stop]
-        for item in range(len(part)):
-            total = np.float32(0)
-            for byte in range(part.shape[1]):
-                total += table[byte, part[item, byte]]
-            row[item] = total
 
 
 class Ranking:
@@ -45,6 +31,8 @@ class Ranking:
 
     def similarity(self, queries: Encoding, codes: np.ndarray) -> np.ndarray:
         """(queries, items) float32; higher is closer."""
+        from retrieval.models.table_sums import score_tables
+
         codes, width = np.ascontiguousarray(codes), queries.ranking_codes.shape[1]
         if codes.dtype != np.uint8 or codes.ndim != 2 or codes.shape[1] != width:
             raise InputError(
@@ -55,12 +43,6 @@ class Ranking:
             block = slice(start, start + QUERY_BLOCK)
             score_tables(self.tables(queries[block]), codes, scores[block])
         return scores
-
-
-def score_tables(tables: np.ndarray, codes: np.ndarray, scores: np.ndarray) -> None:
-    """Fill (queries, items) `scores` from (queries, bytes, 256) tables and (items, bytes) codes."""
-    parts = even_slices(len(codes), min(default_threads(), scores.size // ITEMS_PER_THREAD))
-    run_together(lambda part: _sum_tables(tables, codes, scores, part.start, part.stop), parts)
 
 
 class SharedLabelRanking(Ranking):

@@ -21,7 +21,8 @@ Sheet = Annotated[Path | None, typer.Option("--html", help="Write a contact shee
 
 def say(line: str = "", aside: bool = False) -> None:
     """Names come from files, and must not be able to steer the terminal."""
-    typer.echo("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), err=aside)
+    shown = line if line.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    typer.echo(shown, err=aside)
 
 
 def print_json(content: Any) -> None:

@@ -132,23 +132,15 @@ def _records(
 ) -> list[tuple[int, str, str, tuple[int, int] | None, str | None]]:
     """The id, path, name, size and digest at each row."""
     query = """SELECT images.id, folder, name, width, height, digest
-               FROM json_each(?) AS asked CROSS JOIN images ON images.id = asked.value"""
+               FROM json_each(?) AS asked CROSS JOIN images ON images.id = asked.value ORDER BY asked.key"""
     with catalogue.transaction():
-        stored = {row[0]: row[1:] for row in catalogue.select(query, json.dumps(snapshot.ids[rows].tolist()))}
+        stored = catalogue.select(query, json.dumps(snapshot.ids[rows].tolist()))
         # A writer may have moved an image into a folder that the snapshot does not know.
         is_current = catalogue.revision() == snapshot.state.revision
         folders = snapshot.folders if is_current else catalogue.folders()
+    roots = {folder: os.fspath(folders[folder]) for folder in {row[1] for row in stored} if folder in folders}
     records = []
-    for number in snapshot.ids[rows].tolist():
-        folder, name, width, height, digest = stored[number]
-        name = os.fsdecode(name)
-        records.append(
-            (
-                number,
-                path_in(folders.get(folder), name),
-                name,
-                width and (width, height),
-                digest and digest.hex(),
-            )
-        )
+    for number, folder, name, width, height, digest in stored:
+        name, size = os.fsdecode(name), width and (width, height)
+        records.append((number, path_in(roots.get(folder), name), name, size, digest and digest.hex()))
     return records

@@ -14,9 +14,10 @@ def lowest(values: np.ndarray, k: int) -> np.ndarray:
     if len(values) < 4 * SAMPLED * k:
         return np.flatnonzero(values <= np.partition(values, k - 1)[k - 1])
     # A sample's k-th value is a sure bound. A far lower one nearly always lets k through as well.
-    sample = np.sort(values[::SAMPLED], kind="stable" if values.itemsize < 4 else None)
-    near = np.flatnonzero(values <= sample[min(k - 1, 2 * k // SAMPLED + 8)])
-    near = near if len(near) >= k else np.flatnonzero(values <= sample[k - 1])
+    for place in (min(k - 1, 2 * k // SAMPLED + 8), k - 1):
+        near = np.flatnonzero(values <= np.partition(values[::SAMPLED], place)[place])
+        if len(near) >= k:
+            break
     return near[values[near] <= np.partition(values[near], k - 1)[k - 1]]
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from retrieval.models.trained import Model
 
 SKETCH_BITS = 256
+UNIT_BLOCK = 256  # vectors whose float64 copies stay in the cache
 IMAGE_FIELDS = ("embeddings", "sketches", "semantic_codes", "ranking_codes")
 OBJECT_FIELDS = ("owners", "labels", "probabilities", "boxes", "category_codes", "regions")
 
@@ -112,7 +113,11 @@ class Rows:
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
-    vectors = np.asarray(vectors, np.float64)
+    vectors = np.asarray(vectors)
+    if vectors.ndim > 1 and len(vectors) > UNIT_BLOCK:
+        starts = range(0, len(vectors), UNIT_BLOCK)
+        return np.concatenate([unit(vectors[start : start + UNIT_BLOCK]) for start in starts])
+    vectors = vectors.astype(np.float64, copy=False)
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32)
 

@@ -7,15 +7,14 @@ from functools import cache
 from itertools import pairwise
 from typing import TypeVar
 
-import numba
-
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
 def default_threads() -> int:
     """The cores that this process may use, or NUMBA_NUM_THREADS."""
-    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, int(os.environ.get("NUMBA_NUM_THREADS") or cores or 1))
 
 
 def even_slices(count: int, parts: int) -> list[slice]:

@@ -60,7 +60,7 @@ def stamp(path: str | Path) -> str:
     """Differs between files, and changes with the file. It keys our cache and the browser's."""
     version: tuple[int, ...] = ()
     with suppress(OSError, ValueError):
-        status = Path(path).stat()
+        status = os.stat(path)  # noqa: PTH116  (a Path costs more than the call)
         version = status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return hashlib.sha256(ascii((os.fspath(path), version)).encode()).hexdigest()[:20]
 

@@ -176,6 +176,8 @@ def test_the_shortlist_keeps_the_exact_best(forty, model, monkeypatch, filtered)
     exact = likeness.most_alike(rows, query, discount, 20, among)
     monkeypatch.setattr(likeness, "EXACT_UP_TO", 0)
     np.testing.assert_array_equal(likeness.most_alike(rows, query, discount, 20, among), exact)
+    plain, compiled = (likeness.estimated_gaps(rows, query, discount, compiled) for compiled in (False, True))
+    np.testing.assert_array_equal(plain, compiled)
 
 
 @pytest.mark.parametrize("seed", range(12))
