@@ -124,13 +124,21 @@ class Catalogue:
 
     def folders(self) -> dict[int, Path]:
         """Where each indexed folder is now: it may have been moved or copied along with the collection."""
-        found, home = {}, self.folder.resolve()
+        return {number: path for number, path, _ in self._located()}
+
+    def settle_folders(self) -> None:
+        """Note where the folders are, if they or the collection have moved since it was last noted."""
+        for number, path, moved in self._located():
+            if moved:
+                self.record_folder(number, path)
+
+    def _located(self) -> Iterator[tuple[int, Path, bool]]:
+        home = str(self.folder.resolve())
         for number, path, relative in self.select("SELECT id, path, from_collection FROM folders"):
-            recorded = Path(os.fsdecode(path))
-            beside = Path(os.path.normpath(home / os.fsdecode(relative)))
-            came_along = beside != recorded.resolve() and self.holds_its_images(number, beside)
-            found[number] = beside if came_along else recorded
-        return found
+            recorded, beside = os.fsdecode(path), os.path.normpath(os.path.join(home, os.fsdecode(relative)))  # noqa: PTH118
+            moved = beside != recorded and beside != os.path.realpath(recorded)
+            came_along = moved and self.holds_its_images(number, Path(beside))
+            yield number, Path(beside if came_along else recorded), moved
 
     def record_folder(self, number: int | None, path: Path) -> int:
         """Note where a folder is, or with no number enter a new one."""

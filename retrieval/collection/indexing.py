@@ -61,8 +61,8 @@ class Update:
         self.filled: set[bytes] = set()  # and those files' names
         self.twins = Twins(catalogue, self.snapshot, scope, self.missing)
 
-    def run(self, progress: bool) -> None:
-        found = survey(self.catalogue, self.scope)
+    def run(self, progress: bool, found: Scan | None = None) -> None:
+        found = found or survey(self.catalogue, self.scope)
         self.problems += found.problems
         self.report.unchanged += found.unchanged
         self.report.out_of_reach += found.out_of_reach

@@ -130,8 +130,8 @@ class Query:
 
 def id_at(catalogue: Catalogue, snapshot: Snapshot, path: str | os.PathLike[str]) -> int | None:
     whole = absolute(path)
-    for number, root in snapshot.folders.items():
-        for inner, outer in ((whole, root), (whole.parent.resolve() / whole.name, root.resolve())):
+    for inner, place in ((whole, Path), (whole.parent.resolve() / whole.name, Path.resolve)):
+        for number, outer in zip(snapshot.folders, map(place, snapshot.folders.values()), strict=True):
             if inner.is_relative_to(outer) and (
                 found := _named(catalogue, number, inner.relative_to(outer).as_posix())
             ):

@@ -71,7 +71,9 @@ class Scan:
 
 
 def find_scope(catalogue: Catalogue, path: Path) -> Scope | None:
-    for number, root in catalogue.folders().items():
+    folders = catalogue.folders()
+    # An indexed folder needs no search through the links of all the others.
+    for number, root in [item for item in folders.items() if item[1] == path] or folders.items():
         if (prefix := _prefix(path, root)) is not None:
             return Scope(number, root, prefix)
     return None
@@ -80,15 +82,13 @@ def find_scope(catalogue: Catalogue, path: Path) -> Scope | None:
 def enter_scope(catalogue: Catalogue, path: Path) -> Scope:
     """The scope of a folder, entered if it is new. Indexed folders that lie within it become part of it."""
     with catalogue.committing() as (db, state):
-        folders = catalogue.folders()
-        for number, root in folders.items():
-            catalogue.record_folder(number, root)
+        catalogue.settle_folders()
         if scope := find_scope(catalogue, path):
             marks = state.forgotten.get(str(scope.number), {})
             if _is_forgotten(marks, scope.prefix):
                 marks[os.fsdecode(scope.prefix)] = False
             return scope
-        outer = catalogue.record_folder(None, path)
+        folders, outer = catalogue.folders(), catalogue.record_folder(None, path)
         marks = state.forgotten[str(outer)] = {}
         for number, root in folders.items():
             own_marks = state.forgotten.get(str(number), {})
@@ -200,9 +200,10 @@ def disk_holding(folder: str | Path) -> int:
 
 def _prefix(path: Path, root: Path) -> bytes | None:
     """What the names under `path` start with within `root`; None if a scan of `root` would not reach them."""
-    for inner, outer in ((path, root), (path.resolve(), root.resolve())):
-        if inner.is_relative_to(outer):
-            parts = inner.relative_to(outer).parts
+    for form in (os.fspath, os.path.realpath):
+        inner, outer = (os.path.join(form(place), "") for place in (path, root))  # noqa: PTH118
+        if os.path.normcase(inner).startswith(os.path.normcase(outer)):
+            parts = Path(inner[len(outer) :]).parts
             if not any(part.startswith(".") for part in parts):
                 return b"".join(os.fsencode(part) + b"/" for part in parts)
     return None

@@ -42,10 +42,17 @@ def update_locked(
 ) -> IndexReport:
     """Update from these folders, or with none from all that are known."""
     require_model(catalogue)
-    report = IndexReport()
-    for path in dict.fromkeys(paths or catalogue.folders().values()):
-        if path.is_dir():
-            Update(catalogue, enter_scope(catalogue, path), model, report).run(progress)
+    catalogue.settle_folders()
+    report, known = IndexReport(), _scopes(catalogue)
+    for path in filter(Path.is_dir, dict.fromkeys(paths or known)):
+        scope = known.get(path) or enter_scope(catalogue, path)
+        found = survey(catalogue, scope)
+        # A pass reads every id and commits, which would make many unchanged folders slow.
+        if path in known and _is_as_entered(catalogue, scope, found):
+            report.unchanged += found.unchanged
+        else:
+            Update(catalogue, scope, model, report).run(progress, found)
+            known = _scopes(catalogue)
     for number, root in catalogue.folders().items():
         if not os.path.isdir(root):  # noqa: PTH112
             count = catalogue.select("SELECT count(*) FROM images WHERE folder = ? AND present", number)[0][0]
@@ -55,15 +62,27 @@ def update_locked(
     return report
 
 
+def _scopes(catalogue: Catalogue) -> dict[Path, Scope]:
+    return {root: Scope(number, root, b"") for number, root in catalogue.folders().items()}
+
+
+def _is_as_entered(catalogue: Catalogue, scope: Scope, found: Scan) -> bool:
+    return (
+        found == Scan(found.unchanged)
+        and catalogue.state().inodes.get(str(scope.number)) == scope.root.stat().st_ino
+        and not catalogue.select("SELECT 1 FROM skipped WHERE folder = ? LIMIT 1", scope.number)
+        and not (catalogue.folder / "shards").exists()
+    )
+
+
 def rebuild(
     collection: "Collection", folders: "Sequence[Location]", model: "Model | Path | None", progress: bool
 ) -> IndexReport:
     paths = photo_folders(folders)
     with writing(collection.folder) as catalogue:
         require_model(catalogue)
-        known = catalogue.folders()
-        scopes = [Scope(number, root, b"") for number, root in known.items()]
-        scans = {scope: _within_reach(catalogue, scope) for scope in scopes}
+        known = _scopes(catalogue)
+        scans = {scope: _within_reach(catalogue, scope) for scope in known.values()}
         from retrieval.models.trained import Model
 
         model = model or model_folder(collection.folder, catalogue.state())
@@ -72,11 +91,11 @@ def rebuild(
         # Only the old encodings can tell a picture that was saved again from another of the same name.
         with suppress(InputError):  # They may be the damage that is being repaired.
             for scope, found in scans.items():
-                Update(catalogue, scope, lambda: collection.model, IndexReport()).follow_edits(
-                    found, progress
-                )
+                if found.touched:
+                    edits = Update(catalogue, scope, lambda: collection.model, IndexReport())
+                    edits.follow_edits(found, progress)
         start_again(catalogue, model)
-        return update_locked(catalogue, lambda: loaded, [*known.values(), *paths], progress)
+        return update_locked(catalogue, lambda: loaded, [*known, *paths], progress)
 
 
 def _within_reach(catalogue: Catalogue, scope: Scope) -> Scan:

@@ -112,8 +112,7 @@ def start_again(catalogue: Catalogue, model: "Model | Path") -> None:
     _keep_model(catalogue.folder, model, fresh)
     with catalogue.committing() as (db, state):
         # A folder that came along with the collection is known by its images, so note it while they last.
-        for number, root in catalogue.folders().items():
-            catalogue.record_folder(number, root)
+        catalogue.settle_folders()
         db.execute("UPDATE images SET present = 0")
         fresh.revision, fresh.generation = state.revision, state.generation + 1
         fresh.inodes, fresh.forgotten = state.inodes, state.forgotten

@@ -64,3 +64,14 @@ def test_a_forgotten_subfolder_stays_out_until_it_is_named(tmp_path, photos, alb
     moved = album.rename(tmp_path / "outer" / "moved")
     assert [photos.add(moved).total, photos.add(moved.parent).total] == [7, 7]
     assert [photos.add(moved / "private").total, photos.add().total] == [9, 9]
+
+
+def test_unchanged_folders_cost_no_commit(tmp_path, photos, fill):
+    folders = [fill(tmp_path / f"day {number}", [number]) for number in range(10, 16)]
+    photos.add(*folders)
+    revision = photos.catalogue.revision()
+    assert (photos.add().unchanged, photos.catalogue.revision()) == (12, revision)
+    (folders[2] / "12.jpg").rename(folders[4] / "12.jpg")
+    fill(folders[2], [20])
+    report = photos.add()
+    assert (report.unchanged, report.total, photos.find(folders[4] / "12.jpg")) == (11, 13, 9)
