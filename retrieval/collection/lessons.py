@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 KINDS = ("confirmed", "predicted", "rejected", "shortlist")
 LONGEST_FILE_NAME = 240
+AT_HAND = 8  # lessons that keep their kernel values, which may take 100 MB each
 _HEADER = ("id", "name", "path", "score")
 
 
@@ -37,6 +39,8 @@ class Lessons:
         self._lock, self._depth = threading.RLock(), 0
         self._open: dict[str, Lesson] = {}
         self._space: tuple[Snapshot, Space] | None = None
+        self._latest: Space | None = None
+        self._learning: dict[Lesson, None] = {}  # least recently used first
 
     def names(self) -> list[str]:
         return sorted(unquote(path.stem) for path in self.folder.glob("[!.]*.json"))
@@ -55,11 +59,25 @@ class Lessons:
         with self._lock:
             if self._space is None or not self._depth:
                 self._space = self._refreshed()
+                self._release(self._space[1])
             self._depth += 1
             try:
                 yield self._space
             finally:
                 self._depth -= 1
+
+    def note_learning(self, lesson: "Lesson") -> None:
+        self._learning.pop(lesson, None)
+        self._learning[lesson] = None
+
+    def _release(self, space: "Space") -> None:
+        """Let go of older lessons, and of those on an earlier Space. Their files hold all that matters."""
+        for lesson in list(self._learning)[:-AT_HAND]:
+            del self._learning[lesson]
+            lesson.release()
+        for lesson in list(self._open.values()) if space is not self._latest else ():
+            lesson.release()
+        self._latest = space
 
     def _refreshed(self) -> "tuple[Snapshot, Space]":
         from retrieval.feedback.space import Space
@@ -85,11 +103,20 @@ class Lesson:
     @contextmanager
     def reading(self) -> Iterator["FeedbackSearch"]:
         """The FeedbackSearch, up to date, for several questions about one moment. Do not change it."""
+        with self._loaded() as search:
+            self._lessons.note_learning(self)
+            yield search
+
+    def release(self) -> None:
+        self._search = None
+
+    @contextmanager
+    def _loaded(self) -> Iterator["FeedbackSearch"]:
         from retrieval.feedback.search import FeedbackSearch
 
         with self._lessons.holding() as (_, space):
             saved = self.path.read_bytes() if self.path.exists() else None
-            if self._search is None or self._search.space is not space or saved != self._saved:
+            if self._search is None or saved != self._saved:
                 self._search = (
                     FeedbackSearch(space) if saved is None else FeedbackSearch.load(self.path, space)
                 )
@@ -108,14 +135,16 @@ class Lesson:
                 search.save(self.path)
                 self._saved = self.path.read_bytes()
             except BaseException:
-                self._search = None
+                self.release()
                 raise
 
     @property
     def labels(self) -> dict[int, bool]:
         """The answers for images that are in the collection, oldest first."""
-        with self._lessons.holding() as (snapshot, _), self.reading() as search:
-            return {int(n): answer for n, answer in search.labels.items() if snapshot.row_of(int(n)) >= 0}
+        with self._lessons.holding() as (snapshot, _), self._loaded() as search:
+            labels = search.labels
+            numbers = list(map(int, labels))
+            return dict(compress(zip(numbers, labels.values(), strict=True), snapshot.rows_of(numbers) >= 0))
 
     def label(self, answers: Mapping[int, bool | None]) -> None:
         """True for relevant, False for not, None to take a label away. One call is one step to undo."""
@@ -205,7 +234,7 @@ class Lesson:
         ids = np.asarray(ids, np.int64)
         scores = search.scores(ids) if len(ids) and self.labels else np.zeros(len(ids))
         with self._lessons.holding() as (snapshot, _):
-            rows = np.array([snapshot.row_of(number) for number in ids.tolist()], np.int64)
+            rows = snapshot.rows_of(ids)
             matches = Matches(rows, scores, snapshot.searcher.telling_objects(snapshot.rows.take([]), rows))
             return hits_of(self._lessons.collection.catalogue, snapshot, matches)
 

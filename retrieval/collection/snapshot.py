@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from retrieval.collection.arrays import mapped
 from retrieval.collection.catalogue import Catalogue, State
@@ -59,6 +60,11 @@ class Snapshot:
         """The row of an id, or -1."""
         rows = self._last_rows if even_if_gone else self._live_rows
         return int(rows[number]) if 0 <= number < len(rows) else -1
+
+    def rows_of(self, numbers: ArrayLike) -> np.ndarray:
+        """The row of each id, or -1."""
+        asked = np.asarray(numbers, np.int64)
+        return np.where((asked >= 0) & (asked <= self.last_id), self._live_rows.take(asked, mode="clip"), -1)
 
     def checked_row(self, number: int) -> int:
         if not isinstance(number, int | np.integer) or (row := self.row_of(number)) < 0:

@@ -80,11 +80,12 @@ def _enter(catalogue: Catalogue, vectors: Any, names: Any, photos: Path | None) 
         ids = np.array([known.get(name) or new[name] for name in names], np.int64)
         for start in range(0, len(vectors), BLOCK):
             rows, some = Rows.of_vectors(vectors[start : start + BLOCK]), ids[start : start + BLOCK]
-            before = np.array([snapshot.row_of(number) for number in some.tolist()])
+            before = snapshot.rows_of(some)
             differs, held = np.ones(len(some), bool), before >= 0
             if held.any():
                 differs[held] = (snapshot.rows.embeddings[before[held]] != rows.embeddings[held]).any(1)
-            add_rows(catalogue.folder, state, some[differs], rows.take(np.flatnonzero(differs)))
+            rows = rows if differs.all() else rows.take(np.flatnonzero(differs))
+            add_rows(catalogue.folder, state, some[differs], rows)
             added, changed = added + int(differs.sum()), changed + int((differs & held).sum())
         db.executemany(
             "INSERT INTO images (name, id, folder) VALUES (?, ?, ?)",

@@ -1,10 +1,13 @@
 import csv
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from retrieval import Collection, FeedbackSearch, InputError
+from retrieval.collection.lessons import AT_HAND
 from retrieval.search.rows import Rows
 
 
@@ -128,3 +131,34 @@ def test_a_lesson_outlives_a_rebuild_with_wider_embeddings(photos, monkeypatch):
     photos.rebuild()
     lesson = photos.teach("mine")
     assert (lesson.labels, lesson.rank(1)[0].id) == ({2: True, 3: False}, 2)
+
+
+def test_an_audit_ends_when_the_images_are_encoded_anew(photos, monkeypatch):
+    lesson = photos.teach("mine")
+    lesson.label({1: True})
+    lesson.label({lesson.audit(3)[0]: False})
+    assert Collection.open(photos.folder).teach("mine").estimate().audited == 1
+    other = np.random.default_rng(0).normal(size=photos.snapshot().rows.embeddings.shape)
+    monkeypatch.setattr(Rows, "encoded_by", lambda *_, **__: Rows.of_vectors(other))
+    photos.rebuild()
+    for again in (lesson, Collection.open(photos.folder).teach("mine")):
+        with again.reading() as search:
+            assert (again.estimate(), search.audit_left(), len(again.labels)) == (None, None, 2)
+    lesson.label({lesson.audit(3)[0]: False})
+    assert lesson.estimate().audited == 1
+
+
+def test_few_lessons_stay_in_memory_and_none_keeps_earlier_images(blobs):
+    def taught(name):
+        blobs.teach(name).label({1: True, 90: False})
+        with blobs.teach(name).reading() as search:
+            return weakref.ref(search), blobs.teach(name).rank(5)
+
+    searches, rankings = zip(*(taught(str(name)) for name in range(2 * AT_HAND)), strict=True)
+    gc.collect()
+    assert [search() is not None for search in searches] == [False] * AT_HAND + [True] * AT_HAND
+    assert blobs.teach("0").rank(5) == rankings[0]
+    blobs.add_vectors(np.ones((1, 8)))
+    blobs.teach("0").rank(5)
+    gc.collect()
+    assert not any(search() for search in searches)
