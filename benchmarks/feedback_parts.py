@@ -3,12 +3,12 @@
 python benchmarks/feedback_parts.py
 """
 
-import time
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from feedback_scale import photographs
+from measuring import median_seconds
 from sklearn.svm import SVC
 
 from retrieval.feedback.e2lsh import E2LSH
@@ -20,12 +20,7 @@ SAMPLES, ITEMS, QUERIES, NEIGHBOURS = 350, 50_000, 48, 100
 
 
 def milliseconds(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return 1e3 * float(np.median(times))
+    return 1e3 * median_seconds(work, repeats, seconds=0)
 
 
 def compare_svms(vectors: np.ndarray, truth: np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from retrieval.feedback.frame import Frame
 from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.regions import RegionModel, Regions
 from retrieval.feedback.vectors import Vectors
-from retrieval.files import replacing
+from retrieval.files import expanded, replacing
+from retrieval.models.devices import choose_device
 
 FORMAT, VERSION = "retrieval-concept", 1
 
@@ -32,7 +34,7 @@ class Concept:
 
     def score(self, vectors: Any, regions: Any = None) -> np.ndarray:
         """(n,) float32, above zero where the item is judged relevant."""
-        items = Vectors(vectors, self.points.device, self.points.shape[1])
+        items = Vectors(vectors, self.points.device, len(self.frame.centre))
         scores = items.map(self.score_block)
         if self.regions is not None and regions is not None:
             scores = self.regions.blend(
@@ -41,7 +43,13 @@ class Concept:
         return scores.cpu().numpy()
 
     def score_block(self, vectors: Tensor) -> Tensor:
-        return self.kernel(self.frame(vectors), self.points) @ self.coefficients + self.bias
+        points, coefficients = self._support
+        return self.kernel(self.frame(vectors), points) @ coefficients + self.bias
+
+    @cached_property
+    def _support(self) -> tuple[Tensor, Tensor]:
+        used = self.coefficients.nonzero()[:, 0]
+        return self.points[used], self.coefficients[used]
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file. It holds the vectors of the items that were learned from."""
@@ -54,13 +62,17 @@ class Concept:
         }
         tensors = {name: x.cpu().contiguous() for name, x in values.items() if isinstance(x, Tensor)}
         plain = {name: x for name, x in values.items() if isinstance(x, int | float | str)}
-        with replacing(Path(path)) as temporary:
-            temporary.write_bytes(save(tensors, {FORMAT: json.dumps({"version": VERSION, **plain})}))
+        try:
+            with replacing(expanded(path)) as temporary:
+                temporary.write_bytes(save(tensors, {FORMAT: json.dumps({"version": VERSION, **plain})}))
+        except OSError as error:
+            raise InputError(f"Cannot save the concept to {path}: {error.strerror}.") from error
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device = "cpu") -> "Concept":
+        device = choose_device(device)
         try:
-            with safe_open(path, "pt") as file:
+            with safe_open(expanded(path), "pt") as file:
                 values = json.loads(file.metadata()[FORMAT])
                 values |= {name: file.get_tensor(name).to(device, copy=True) for name in file.keys()}  # noqa: SIM118
             if values["version"] == VERSION:

@@ -28,6 +28,12 @@ def width_for(distance: float, recall: float, projections: int, tables: int) -> 
     return distance * brentq(lambda width: collision_chance(1, width) - needed, 1e-9, 1e12)
 
 
+def _distinct(rows: Tensor, count: int) -> Tensor:
+    if 32 * len(rows) < count:
+        return rows.unique()
+    return rows.new_zeros(count, dtype=torch.bool).index_fill_(0, rows, True).nonzero()[:, 0]
+
+
 class E2LSH(NeighbourIndex):
     """L `tables`, each keyed by K `projections` of the form floor((a·x + c) / width).
 
@@ -84,7 +90,7 @@ class E2LSH(NeighbourIndex):
         bucket = torch.repeat_interleave(sizes)
         places = torch.arange(len(bucket), device=keys.device) + (starts + sizes - sizes.cumsum(0))[bucket]
         members = items[places].split(sizes.view(len(queries), -1).sum(1).tolist())
-        return [np.unique(some.cpu().numpy()) for some in members]
+        return [_distinct(some, len(self)).cpu().numpy() for some in members]
 
     def _reach(self, sample: Tensor, neighbours: int) -> float:
         place = min(len(sample) - 1, math.ceil(neighbours * len(sample) / len(self)))

@@ -1,6 +1,6 @@
 """The coordinates in which the SVM sees vectors, fitted to a sample of the collection without labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from retrieval.feedback.kernels import squared_norms
 # is the same whichever batch computed it, and a resumed or undone search equals the original.
 GRID = 2.0**11
 MAIN_AXES = 60
-COMPACT = 256  # dimensions
+COMPACT, WIDE = 256, 4096  # dimensions
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Frame:
     centre: Tensor  # (d,)
     scale: float
     softness: float | None = None  # None leaves lengths alone
-    basis: Tensor | None = None  # (d, d), with columns no longer than 1
+    basis: Tensor | None = None  # (d, at most d), with columns no longer than 1
 
     def __call__(self, vectors: Tensor) -> Tensor:
         points = (vectors - self.centre).div_(self.scale)
@@ -30,38 +30,64 @@ class Frame:
         points = _into_ball(points, self.softness)
         return points if self.basis is None else _into_ball(points @ self.basis, self.softness / 4)
 
+    def to(self, device: torch.device) -> "Frame":
+        basis = None if self.basis is None else self.basis.to(device)
+        return replace(self, centre=self.centre.to(device), basis=basis)
+
     @classmethod
-    def fit(cls, sample: Tensor, normalize: bool, reweigh: bool) -> "Frame":
-        """With many dimensions, `normalize` gives nearly unit length; with few, length still counts."""
-        if not normalize:
+    def fit(cls, sample: Tensor, normalize: bool, reweigh: bool, movable: bool) -> "Frame":
+        """With many dimensions, `normalize` gives nearly unit length; with few, length still counts.
+
+        If the kernel is `movable`, the same about any origin, then the points are centred in any case:
+        far from the origin, float32 would lose their distances.
+        """
+        if not (normalize or movable):
             return cls(torch.zeros_like(sample[0]), 1.0)
         centre = sample.clamp(*sample.quantile(sample.new_tensor([0.01, 0.99]), dim=0)).mean(0)
+        if not normalize:
+            return cls(centre, 1.0)
         lengths = (sample - centre).double().norm(dim=1)
         scale = lengths.median().item() or lengths.max().item() or 1.0
         directions = _into_ball((sample - centre) / scale, 1e-6)
-        covariance = (directions.T @ directions).double()
+        covariance = _moments(directions)
         covariance /= covariance.trace().clamp(min=1e-12)
         # The sum of squared variances is one over the number of dimensions that the points really use.
         softness = max(4 * covariance.square().sum().item(), 1e-3)
-        return cls(centre, scale, softness, _basis(covariance, len(sample)) if reweigh else None)
+        return cls(centre, scale, softness, _basis(directions) if reweigh else None)
 
 
 def _into_ball(points: Tensor, softness: float) -> Tensor:
-    factors = (squared_norms(points) + softness).rsqrt_().mul_(GRID)
+    # A GPU orders a sum by the batch's shape. In float64 the order does not reach the result.
+    norms = points.square().sum(1, dtype=torch.float64).float() if points.is_cuda else squared_norms(points)
+    factors = (norms + softness).rsqrt_().mul_(GRID)
     return points.mul_(factors[:, None]).round_().div_(GRID)
 
 
-def _basis(covariance: Tensor, count: int) -> Tensor | None:
+def main_axes(points: Tensor) -> tuple[Tensor, Tensor]:
+    """The rising sums of squares along the points' axes, and those axes as columns, in float64."""
+    squares, axes = torch.linalg.eigh(_moments(points))
+    squares = squares.clamp(min=0)
+    if len(axes) < points.shape[1]:
+        axes = points.double().T @ (axes * (squares + 1e-6 * squares[-1] + 1e-30).rsqrt())
+    return squares, axes
+
+
+def _moments(points: Tensor) -> Tensor:
+    """(d, d), or for very long vectors the (n, n) matrix that has the same eigenvalues."""
+    return (points @ points.T if points.shape[1] > max(WIDE, len(points)) else points.T @ points).double()
+
+
+def _basis(directions: Tensor) -> Tensor | None:
     """Half of the variance stays as it is. The other half goes evenly to the main axes.
 
     In long vectors the other axes are mostly noise, and fade. Many labels can still use them.
     """
-    variances, axes = torch.linalg.eigh(covariance)
-    variances, main = variances.clamp(min=0), min(MAIN_AXES, len(variances) // 4, count // 8)
+    (count, dimensions), (squares, axes) = directions.shape, main_axes(directions)
+    variances, main = squares / squares.sum().clamp(min=1e-12), min(MAIN_AXES, dimensions // 4, count // 8)
     if not main or not variances[-1]:
         return None
     knee = variances[-1 - main].clamp(min=1e-3 * variances[-1])
-    fading = min(2.0, max(0.0, 2 * (len(variances) / COMPACT - 1)))
+    fading = min(2.0, max(0.0, 2 * (dimensions / COMPACT - 1)))
     emphasis = (variances / (variances + knee)) ** fading / (variances + knee)
     gains = (1 + emphasis / (emphasis @ variances)).sqrt()
     return (axes * (gains / gains.max()) * GRID).round().float() / GRID

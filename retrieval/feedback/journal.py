@@ -67,7 +67,7 @@ def write_journal(path: Path, dimensions: int, settings: Settings, steps: list[S
         raise InputError(f"Cannot save the search to {path}: {error.strerror}.") from error
 
 
-def read_journal(path: Path) -> tuple[int, dict[str, Any], list[Step]]:
+def read_journal(path: Path) -> tuple[int, Settings, list[Step]]:
     """The vectors' dimensions, the settings and the steps."""
     try:
         content = json.loads(path.read_bytes())
@@ -75,7 +75,7 @@ def read_journal(path: Path) -> tuple[int, dict[str, Any], list[Step]]:
             raise ValueError(f"its format is not {FORMAT}")
         if content.get("version") == VERSION:
             saved = msgspec.convert(content, _Saved)
-            return saved.dimensions, saved.settings, saved.steps
+            return saved.dimensions, Settings.of(**saved.settings), saved.steps
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, msgspec.ValidationError) as error:

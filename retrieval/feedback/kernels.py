@@ -1,11 +1,13 @@
 """Kernels between two sets of vectors."""
 
 from dataclasses import dataclass
+from numbers import Real
 
 import torch
 from torch import Tensor
 
 from retrieval.errors import InputError
+from retrieval.feedback.transfers import block_on
 
 KERNELS = ("gaussian", "linear", "chi2")
 CHI2_BLOCK = 2**20  # elements of the (left, right, d) array held at once
@@ -26,7 +28,7 @@ def chi2_distances(left: Tensor, right: Tensor) -> Tensor:
     if any(len(side) and side.min() < 0 for side in (left, right)):
         raise InputError("The chi2 kernel is for histograms, but a value is negative. Use kernel='gaussian'.")
     tiny = torch.finfo(left.dtype).tiny
-    blocks = left[:, None].split(max(1, CHI2_BLOCK // max(1, right.numel())))
+    blocks = left[:, None].split(max(1, block_on(left.device, CHI2_BLOCK) // max(1, right.numel())))
     return torch.cat([(x - right).square_().div_((x + right).clamp_(min=tiny)).sum(2) for x in blocks])
 
 
@@ -61,6 +63,6 @@ class Kernel:
 
 
 def positive_number(name: str, value: float) -> float:
-    if isinstance(value, bool | str) or not 0 < value < float("inf"):
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value < float("inf"):
         raise InputError(f"{name} must be a positive number, not {value!r}.")
     return float(value)

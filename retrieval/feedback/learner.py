@@ -16,13 +16,15 @@ from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
 from retrieval.feedback.svm import fit_gram
 from retrieval.feedback.tables import KernelRows, Pool, Training
+from retrieval.feedback.transfers import moved
 from retrieval.feedback.vectors import absent
 
 COSTS = {"default": 1.0, "paper": 10.0, "exhaustive": 10.0, "random": 10.0}
 LANDMARK_WEIGHT = 0.15
 BALANCE = 0.5  # the power of the classes' ratio by which the rarer one is weighted up
 MOST_LABELS = 1024  # beyond this many, the SVM learns from the most telling
-QUICK = {"cpu": 3e7, "cuda": 1e9}  # values read in an exact round that takes about 10 ms
+# Values read in an exact round of about 10 ms on a CPU. A GPU has the same limit, to give the same results.
+QUICK = 3e7
 ANCHORS = 24  # positives whose neighbours join the bounded pool
 MISSED, SEEDS = 0.15, 8
 
@@ -31,7 +33,7 @@ MISSED, SEEDS = 0.15, 8
 class Scored:
     concept: Concept
     rows: np.ndarray | None  # the pool, rising; None for every item
-    scores: Tensor
+    scores: Tensor  # a pool's are on the host, and every item's on the device
 
 
 class Learner:
@@ -60,6 +62,13 @@ class Learner:
     def score_all(self, concept: Concept) -> Scored:
         return Scored(concept, None, self._with_regions(concept, self.space.vectors.map(concept.score_block)))
 
+    def score_some(self, concept: Concept, rows: np.ndarray) -> Tensor:
+        vectors = self.space.vectors
+        blocks = np.split(rows, range(vectors.block, len(rows), vectors.block))
+        return self._with_regions(
+            concept, torch.cat([concept.score_block(vectors.take(x)) for x in blocks]), rows
+        )
+
     def fit(self, rows: np.ndarray, relevant: np.ndarray) -> Concept:
         landmarks = self.view.landmarks if self.default else rows[:0]
         unlabelled = absent(landmarks, rows)
@@ -72,22 +81,25 @@ class Learner:
         positive = np.append(np.zeros(len(landmarks), bool), relevant)
         kept_start = self.training.become(np.append(landmarks, rows))
         gram, points = self.training.gram, self.training.points
+        device, start = points.device, self.start[:kept_start]
         signs, costs = gram.new_tensor(positive * 2 - 1), gram.new_tensor(weights)
         for_, against = weights[positive].sum(), weights[~positive].sum()
         if not for_ or not against:  # with one class, likeness to it is all there is to rank by
             self.start = torch.zeros_like(signs)
             coefficients = signs * costs / costs.sum()
             bias = -(gram @ coefficients)[costs > 0].min().item() / 2 if for_ else -1.0
-            return Concept(self.view.frame, self.kernel, points, coefficients.float(), bias)
+            return Concept(self.view.frame, self.kernel, points, moved(coefficients.float(), device), bias)
         costs *= self.settings.cost or COSTS[self.settings.strategy]
         if self.default:
             costs *= (against / for_) ** (BALANCE * signs)
-        start = torch.nn.functional.pad(self.start[:kept_start], (0, len(signs) - kept_start))
+        start = torch.nn.functional.pad(start, (0, len(signs) - len(start)))
         self.start, bias = fit_gram(gram, signs, costs, start, squared=self.default)
-        by_regions = (
-            fit_regions(self.regions.take(self.training.rows), signs, costs) if self.regions else None
-        )
-        return Concept(self.view.frame, self.kernel, points, self.start.float(), bias, by_regions)
+        by_regions = None
+        if self.regions:
+            regions = self.regions.take(self.training.rows)
+            by_regions = fit_regions(regions, moved(signs, device), moved(costs, device))
+        coefficients = moved(self.start.float(), device)
+        return Concept(self.view.frame, self.kernel, points, coefficients, bias, by_regions)
 
     def _most_telling(self, rows: np.ndarray, relevant: np.ndarray) -> np.ndarray:
         """An even spread of each class, and the labels that an SVM fitted to those explains worst."""
@@ -110,8 +122,7 @@ class Learner:
             return self.settings.pool
         vectors = self.space.vectors
         read = vectors.dimensions + 350 + (self.regions.vectors.dimensions if self.regions else 0)
-        quick = QUICK.get(vectors.device.type, QUICK["cpu"])
-        return len(vectors) > max(4 * self.settings.pool_size, quick / read)
+        return len(vectors) > max(4 * self.settings.pool_size, QUICK / read)
 
     def _papers_pool(self, positives: np.ndarray) -> np.ndarray:
         """The union of the positives' E2LSH neighbours."""
@@ -140,7 +151,7 @@ class Learner:
         self.neighbours |= zip(new, near, strict=True)
         pool = _union([best, view.sample_rows[: size // 8], *(self.neighbours[row] for row in anchors)])
         outputs = table.outputs(pool, self.training, concept.coefficients)
-        top = pool[outputs.topk(min(size // 8, len(pool))).indices.cpu().numpy()]
+        top = pool[outputs.topk(min(size // 8, len(pool))).indices.numpy()]
         missed = top[absent(top, best) & absent(top, rows)]
         if len(missed) < MISSED * len(top):
             return pool, outputs

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from retrieval.errors import InputError
+from retrieval.feedback.transfers import moved
 from retrieval.feedback.vectors import Vectors
 from retrieval.search.bits import whole_number
 
@@ -43,7 +43,7 @@ class NeighbourIndex(ABC):
             for point, rows in zip(some, self.candidates(some, k), strict=True):
                 distances, order = (self.vectors.take(rows) - point).norm(dim=1).sort(stable=True)
                 count = k if self.radius is None else min(k, int((distances <= self.radius).sum()))
-                found.append(Neighbours(distances[:count], torch.as_tensor(rows).to(order)[order[:count]]))
+                found.append(Neighbours(distances[:count], moved(rows, order.device)[order[:count]]))
         return found
 
     @abstractmethod

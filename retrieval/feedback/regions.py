@@ -10,6 +10,7 @@ from torch import Tensor
 from retrieval.errors import InputError
 from retrieval.feedback.dual import best_bias
 from retrieval.feedback.svm import fit_gram
+from retrieval.feedback.transfers import block_on
 from retrieval.feedback.vectors import Vectors
 
 WITNESS_STEPS = 2
@@ -35,7 +36,10 @@ class Regions:
 
 
 def _flattened(regions: Any, count: int) -> tuple[Any, tuple[int, ...]]:
-    regions = regions if isinstance(regions, Tensor) else np.asarray(regions)
+    try:
+        regions = regions if isinstance(regions, Tensor) else np.asarray(regions)
+    except ValueError as error:
+        raise InputError("Every item needs the same number of regions: pad with rows of zeros.") from error
     if regions.ndim != 3 or len(regions) != count:
         raise InputError(f"regions must have the shape ({count}, regions, d), not {tuple(regions.shape)}.")
     return regions.reshape(count, regions.shape[1] * regions.shape[2]), tuple(regions.shape[1:])
@@ -54,8 +58,9 @@ class RegionModel:
         """The whole-item `scores` of these rows, moved toward those of their best regions."""
         if regions.shape[1] != len(self.centre):
             raise InputError(f"Regions need {len(self.centre)} dimensions here, not {regions.shape[1]}.")
-        parts = [self.outputs(regions.take(some)) for some in np.split(rows, range(BLOCK, len(rows), BLOCK))]
-        best = torch.cat(parts) + self.bias
+        block = block_on(self.centre.device, BLOCK)
+        parts = [self.outputs(regions.take(some)) for some in np.split(rows, range(block, len(rows), block))]
+        best = torch.cat(parts).to(scores.device) + self.bias
         return torch.where(best.isfinite(), scores.lerp(best, self.share), scores)
 
     def outputs(self, regions: Tensor) -> Tensor:
@@ -102,5 +107,5 @@ def _fit_direction(points: Tensor, real: Tensor, signs: Tensor, costs: Tensor) -
             (witnesses @ witnesses.T).double(), signs, costs, coefficients, squared=True
         )
         direction = coefficients.float() @ witnesses
-        witnesses = points[torch.arange(len(points)), _scores(points, real, direction).argmax(1)]
+        witnesses = points.take_along_dim(_scores(points, real, direction).argmax(1)[:, None, None], 1)[:, 0]
     return direction

@@ -1,6 +1,7 @@
 """Find any category in a collection of vectors from a few relevant and irrelevant examples."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,12 @@ from retrieval.errors import InputError
 from retrieval.feedback.audit import Estimate, draw_audit, estimate_count, strata_edges
 from retrieval.feedback.concept import Concept
 from retrieval.feedback.journal import Audit, Id, Label, Skip, Step, read_journal, replay, write_journal
+from retrieval.feedback.kernels import positive_number
 from retrieval.feedback.learner import Learner
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
 from retrieval.feedback.state import State
+from retrieval.files import expanded
 from retrieval.search.bits import whole_number
 
 Device = str | torch.device | None
@@ -107,8 +110,7 @@ class FeedbackSearch:
         state = self._taught()
         if ids is None:
             return state.complete.scores.cpu().numpy().copy()
-        rows, regions = self.space.ids.rows(ids), self.space.regions
-        return state.quick.concept.score(self.space.vectors.take(rows), regions and regions.take(rows))
+        return state.learner.score_some(state.quick.concept, self.space.ids.rows(ids)).cpu().numpy()
 
     def predicted(self) -> np.ndarray:
         """The unlabelled ids that the model judges relevant, best first."""
@@ -129,7 +131,7 @@ class FeedbackSearch:
         ranking = self._now().unlabelled_ranking()
         random = np.random.default_rng([self.settings.seed, 2, len(self._steps)])
         ids = self._ids(ranking[draw_audit(len(ranking), clicks, random)])
-        step = Audit(ids.tolist(), self.space.ids.digest(), clicks)
+        step = Audit(ids.tolist(), self.space.digest(), clicks)
         self._record(step)
         self._audited = step, ranking
         return ids
@@ -143,7 +145,7 @@ class FeedbackSearch:
 
     def estimate(self, recall: float = 0.9, confidence: float = 0.9) -> Estimate:
         """How many items are relevant, and how far down the ranking a share `recall` of them lies."""
-        if not (0 < recall <= 1 and 0 < confidence < 1):
+        if positive_number("recall", recall) > 1 or positive_number("confidence", confidence) >= 1:
             raise InputError(f"recall and confidence lie between 0 and 1, unlike {recall} and {confidence}.")
         state, latest = self._now(), self._latest_audit()
         found = len(state.positives)
@@ -163,8 +165,7 @@ class FeedbackSearch:
         answers[state.labelled], audited[self.space.ids.rows(step.ids)] = state.relevant, True
         if not (answers[audited] >= 0).any():
             raise InputError("No item of the audit has a label yet. Label the ids that audit() gave.")
-        rows = state.rank(len(self))
-        rows = rows[strata[rows] >= 0]
+        rows = state.reordered(drawn_from, edges)
         random = np.random.default_rng([self.settings.seed, 3])
         return estimate_count(
             edges, strata[rows], audited[rows], answers[rows], found, recall, confidence, random
@@ -172,22 +173,22 @@ class FeedbackSearch:
 
     def save(self, path: str | Path) -> None:
         """Write the settings and every step, but no vectors, as JSON: whole or not at all."""
-        write_journal(Path(path), self.space.vectors.dimensions, self.settings, self._steps)
+        write_journal(expanded(path), self.space.vectors.dimensions, self.settings, self._steps)
 
     @classmethod
     def load(
         cls, path: str | Path, vectors: Any, *, ids: Any = None, regions: Any = None, device: Device = None
     ) -> "FeedbackSearch":
         """Resume a search. With `ids`, the collection may have gained, lost or reordered items since."""
-        dimensions, options, steps = read_journal(Path(path))
-        search = cls(vectors, ids=ids, regions=regions, device=device, **options)
+        dimensions, settings, steps = read_journal(expanded(path))
+        search = cls(vectors, ids=ids, regions=regions, device=device, **asdict(settings))
         search._steps = steps
         # The ids of a Space are deliberate: its items may have been encoded anew, or all have left.
         if isinstance(vectors, Space):
             return search
         if dimensions != search.space.vectors.dimensions:
             raise InputError(f"{path} was taught on vectors of {dimensions} dimensions, unlike these.")
-        if search.labels and (search.space.ids.find(search.labels) < 0).all():
+        if search.labels and (search.space.ids.present(search.labels) < 0).all():
             raise InputError(
                 f"None of the items labelled in {path} is here. Pass the ids that it was taught with."
             )
@@ -210,7 +211,7 @@ class FeedbackSearch:
 
     def _latest_audit(self) -> tuple[int, Audit] | None:
         audits = [(place, step) for place, step in enumerate(self._steps) if isinstance(step, Audit)]
-        return audits[-1] if audits and audits[-1][1].collection == self.space.ids.digest() else None
+        return audits[-1] if audits and audits[-1][1].collection == self.space.digest() else None
 
     def _ids(self, rows: np.ndarray) -> np.ndarray:
         return self.space.ids.values[rows]

@@ -40,9 +40,16 @@ class Settings:
                 setattr(self, name, positive_number(name, getattr(self, name)))
         if self.normalize not in (True, False) or self.pool not in (True, False, None):
             raise InputError("normalize must be True or False, and pool True, False or None.")
+        # Plain values, as NumPy's could not be saved.
+        self.strategy, self.kernel, self.normalize = (
+            str(self.strategy),
+            str(self.kernel),
+            bool(self.normalize),
+        )
+        self.pool = None if self.pool is None else bool(self.pool)
 
     @classmethod
-    def of(cls, **options: Any) -> "Settings":
+    def of(cls, /, **options: Any) -> "Settings":
         known = [field.name for field in fields(cls)]
         if unknown := sorted(set(options) - set(known)):
             raise InputError(f"There is no option {unknown[0]!r}. The options are {', '.join(known)}.")

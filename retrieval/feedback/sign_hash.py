@@ -1,6 +1,7 @@
 """Learned sign hashing: iterative quantisation (Gong and Lazebnik), with exact re-ranking."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from retrieval.feedback import sign_scan
+from retrieval.feedback.frame import main_axes
 from retrieval.feedback.neighbours import NeighbourIndex
 from retrieval.feedback.sign_scan import BITS, empty_tiles, places_of
+from retrieval.feedback.transfers import moved
 from retrieval.search.bits import whole_number
 
 ROTATION_STEPS = 12
@@ -21,32 +24,34 @@ SAMPLED = 2**13  # codes that set the limit of a scan
 
 @dataclass(frozen=True)
 class _Codes:
-    tiles: np.ndarray  # the signs
-    levels: np.ndarray  # (n, BITS / 2) uint8
-    sample: np.ndarray  # the tiles of SAMPLED random items
+    tiles: Tensor  # the signs
+    levels: Tensor  # (n, BITS / 2) uint8
+    sample: np.ndarray  # the tiles of SAMPLED random items, on the host
 
 
 class SignHash(NeighbourIndex):
     """Each item keeps the signs of 256 learned projections, and their values in four bits: 160 bytes.
 
     A search scans the signs, narrows its shortlist by the levels, and measures `rerank` times as many
-    items as it returns. The projections are learned on the vectors times a (d, d) `basis`, if one is
-    given. Codes are scanned on the CPU; all else runs on the vectors' device.
+    items as it returns. The projections are learned on the vectors times a `basis`, if one is given.
+    The codes lie, and are scanned, on the vectors' device.
     """
 
     def __init__(self, vectors: Any, rerank: int = 2, seed: int = 0, basis: Tensor | None = None) -> None:
         super().__init__(vectors)
         self.rerank = whole_number("rerank", rerank, least=1)
-        sample = self.vectors.take(self.vectors.sample_rows())
-        self.centre = sample.mean(0)
-        basis = torch.eye(sample.shape[1], device=sample.device) if basis is None else basis
-        sample = (sample - self.centre) @ basis
+        # Learning is chaotic, so it runs on the host, and every device gets the same planes.
+        sample, device = self.vectors.take(self.vectors.sample_rows()).cpu(), self.vectors.device
+        centre, basis = sample.mean(0), None if basis is None else basis.cpu()
+        sample = sample - centre if basis is None else (sample - centre) @ basis
         # Planes through the centre tell only direction. A constant coordinate moves them off it.
         scale = sample.double().norm(dim=1).median().item() or 1.0
         height = 2 / sample.shape[1] ** 0.5
         rotation = _learn_rotation(pad(sample / scale, (0, 1), value=height), seed)
-        self.projection, self.offsets = basis @ rotation[:-1] / scale, height * rotation[-1]
-        self._codes = _Codes(empty_tiles(0), np.zeros((0, BITS // 2), np.uint8), empty_tiles(0))
+        projection = (rotation[:-1] if basis is None else basis @ rotation[:-1]) / scale
+        self.centre, self.projection = moved(centre, device), moved(projection, device)
+        self.offsets, tiles = moved(height * rotation[-1], device), empty_tiles(0, device)
+        self._codes = _Codes(tiles, tiles.new_empty(0, BITS // 2, dtype=torch.uint8), np.zeros(0))
         self._hash_new_items()
 
     def project(self, vectors: Tensor) -> Tensor:
@@ -62,20 +67,16 @@ class SignHash(NeighbourIndex):
         count, queries = len(codes.levels), sign_scan.pack_queries(values, graded)
         sampled, wanted = min(count, SAMPLED), np.minimum(ks, count)
         places = wanted * SHORTLIST * sampled // count + 2
-        found: dict[int, np.ndarray] = {}
-        left = np.arange(len(ks))
-        while len(left):
+        scan = import_module("retrieval.feedback.sign_scan_gpu") if codes.tiles.is_cuda else sign_scan
+        best: dict[int, np.ndarray] = {}
+        while left := [query for query in range(len(ks)) if query not in best]:
             limits = sign_scan.limits_for(codes.sample, sampled, queries[left], places[left])
-            for query, rows in zip(
-                left.tolist(), sign_scan.rows_within(codes.tiles, queries[left], limits), strict=True
-            ):
-                found[query] = rows[: rows.searchsorted(count)]
-            left, places = left[[len(found[query]) < wanted[query] for query in left.tolist()]], 4 * places
-        best = []
-        for query, k in enumerate(wanted):
-            sums = sign_scan.weigh_levels(codes.levels.take(found[query], 0), values[query])
-            best.append(found[query][np.sort(np.argpartition(-sums, k - 1)[:k])])
-        return best
+            found = scan.shortlists(codes.tiles, codes.levels, queries[left], limits, values[left])
+            for query, (rows, sums), k in zip(left, found, wanted[left], strict=True):
+                if len(rows) >= k:
+                    best[query] = rows[np.sort(np.argpartition(-sums, k - 1)[:k])]
+            places *= 4
+        return [best[query] for query in range(len(ks))]
 
     def candidates(self, queries: Tensor, k: int) -> list[np.ndarray]:
         return self.best(self.project(queries), [k * self.rerank + 32] * len(queries), graded=len(queries))
@@ -84,28 +85,28 @@ class SignHash(NeighbourIndex):
         old, count = self._codes, len(self._codes.levels)
         if count == len(self):
             return old
-        tiles, levels = empty_tiles(len(self)), np.empty((len(self), BITS // 2), np.uint8)
+        device = self.vectors.device
+        tiles, levels = empty_tiles(len(self), device), old.levels.new_empty(len(self), BITS // 2)
         tiles[: len(old.tiles)], levels[:count] = old.tiles, old.levels
         for block in self.vectors.blocks(count):
-            rows = np.arange(count, count + len(block))
-            new = self.project(block).mul_(LEVELS_PER_UNIT).add_(8).clamp_(0, 15).byte().cpu().numpy()
-            tiles[places_of(rows)] = sign_scan.pack_words(new >= 8)
-            levels[rows] = new[:, : BITS // 2] | new[:, BITS // 2 :] << 4
-            count += len(block)
+            new = self.project(block).mul_(LEVELS_PER_UNIT).add_(8).clamp_(0, 15).byte()
+            tiles[places_of(torch.arange(count, count + len(new), device=device))] = sign_scan.pack_signs(new)
+            levels[count : count + len(new)] = new[:, : BITS // 2] | new[:, BITS // 2 :] << 4
+            count += len(new)
         rows = np.random.default_rng(0).choice(count, min(count, SAMPLED), replace=False)
-        sample = empty_tiles(len(rows))
-        sample[places_of(np.arange(len(rows)))] = tiles[places_of(rows)]
-        self._codes = _Codes(tiles, levels, sample)
+        sample = empty_tiles(len(rows), torch.device("cpu"))
+        sample[places_of(torch.arange(len(rows)))] = tiles[places_of(moved(rows, device))].cpu()
+        self._codes = _Codes(tiles, levels, sample.numpy().view(np.uint64))
         return self._codes
 
 
 def _learn_rotation(points: Tensor, seed: int) -> Tensor:
     """(d, 256): the main axes, turned so that the points lie near the corners of a cube."""
     points = normalize(points)
-    axes = torch.linalg.eigh((points.T @ points).double()).eigenvectors[:, -BITS:].float()
+    axes = main_axes(points)[1][:, -BITS:].float()
     points = points @ axes
     random = torch.randn(BITS, axes.shape[1], generator=torch.Generator().manual_seed(seed))
-    rotation = torch.linalg.qr(random).Q.T.to(points)
+    rotation = torch.linalg.qr(random).Q.T
     # With few dimensions, learning would pile the many planes onto the same few gaps.
     for _ in range(ROTATION_STEPS if 4 * len(rotation) > BITS else 0):
         left, _, right = torch.linalg.svd(points.T @ (points @ rotation).sign(), full_matrices=False)

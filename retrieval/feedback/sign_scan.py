@@ -1,4 +1,4 @@
-"""Scans of 256-bit codes, and of the 4-bit levels that refine them. CPU only.
+"""Scans of 256-bit codes, and of the 4-bit levels that refine them, on the CPU.
 
 A tile holds 64 codes as (8, 4, 8) uint64: eight codes at a time, word by word. So a scan reads
 straight through memory and vectorises across codes.
@@ -7,30 +7,36 @@ straight through memory and vectorises across codes.
 from typing import Any
 
 import numpy as np
+import torch
 from llvmlite import ir
-from numba import int64, njit
+from numba import int64, njit, void
 from numba.core import cgutils
-from numba.extending import intrinsic
+from torch import Tensor
 
-from retrieval.search.bits import popcount
+from retrieval.search.bits import emit_prefetch, intrinsic, popcount
 from retrieval.search.threads import default_threads, even_slices, run_together
 
 BITS, WORDS, TILE, LANES = 256, 4, 64, 8
 TILES_PER_THREAD = 2**14  # a shorter scan ends before a second thread has started
+ROWS_AHEAD = 16  # of a shortlist, whose levels are on their way from memory
+
+Shortlist = tuple[np.ndarray, np.ndarray]
 
 
-def empty_tiles(count: int) -> np.ndarray:
-    return np.zeros((-(-count // TILE), TILE // LANES, WORDS, LANES), np.uint64)
+def empty_tiles(count: int, device: torch.device) -> Tensor:
+    return torch.zeros(-(-count // TILE), TILE // LANES, WORDS, LANES, dtype=torch.int64, device=device)
 
 
-def places_of(rows: np.ndarray) -> tuple:
+def places_of(rows: Tensor) -> tuple:
     """The index that picks the (len(rows), 4) words of these codes out of tiles."""
     return rows // TILE, rows % TILE // LANES, slice(None), rows % LANES
 
 
-def pack_words(bits: np.ndarray) -> np.ndarray:
-    """(..., 256) bool as (..., 4) uint64."""
-    return np.packbits(bits, axis=-1, bitorder="little").view(np.uint64)
+def pack_signs(levels: Tensor) -> Tensor:
+    """(n, 256) uint8 levels as (n, 4) int64 words, with a bit set for each level of 8 or more."""
+    # The product gathers one bit from each of eight bytes into the top byte.
+    eights = (levels.view(torch.int64) >> 3 & 0x0101010101010101) * 0x0102040810204080
+    return (eights >> 56).byte().view(torch.int64)
 
 
 def pack_queries(weights: np.ndarray, graded: int) -> np.ndarray:
@@ -43,15 +49,30 @@ def pack_queries(weights: np.ndarray, graded: int) -> np.ndarray:
     steps = 0.4 * np.sqrt(np.square(sizes).mean(1, keepdims=True)) + 1e-30
     levels = np.rint(sizes / steps).clip(max=7).astype(np.uint8)
     levels[graded:] = 1
-    return pack_words(np.stack([weights > 0, levels & 1 > 0, levels & 2 > 0, levels & 4 > 0], 1))
+    planes = np.stack([weights > 0, levels & 1 > 0, levels & 2 > 0, levels & 4 > 0], 1)
+    return np.packbits(planes, axis=2, bitorder="little").view(np.uint64)
 
 
-def rows_within(tiles: np.ndarray, queries: np.ndarray, limits: np.ndarray) -> list[np.ndarray]:
-    """For each query, the rising rows of the codes that cost no more than its limit."""
-    masks = np.empty((len(queries), len(tiles)), np.int64)
-    parts = even_slices(len(tiles), min(default_threads(), len(tiles) // TILES_PER_THREAD))
-    run_together(lambda part: _mark(tiles, part.start, part.stop, queries, limits, masks), parts)
-    return [_marked_rows(mask) for mask in masks]
+def shortlists(
+    tiles: Tensor, levels: Tensor, queries: np.ndarray, limits: np.ndarray, weights: np.ndarray
+) -> list[Shortlist]:
+    """For each query, the rising rows whose codes cost no more than its limit, and their weighted levels."""
+    words, pairs = tiles.numpy().view(np.uint64), levels.numpy()
+
+    def scan(part: slice) -> list[Shortlist]:
+        masks = np.empty((len(queries), part.stop - part.start), np.int64)
+        _mark(words[part], queries, limits, masks)
+        found = [_marked_rows(mask) + part.start * TILE for mask in masks]
+        found = [rows[: rows.searchsorted(len(pairs))] for rows in found]
+        return [(rows, _weigh(pairs, rows, x)) for rows, x in zip(found, weights, strict=True)]
+
+    parts = run_together(
+        scan, even_slices(len(words), min(default_threads(), len(words) // TILES_PER_THREAD))
+    )
+    return [
+        (np.concatenate([rows for rows, _ in pieces]), np.concatenate([sums for _, sums in pieces]))
+        for pieces in zip(*parts, strict=True)
+    ]
 
 
 def _tile_test(planes: int) -> Any:
@@ -80,6 +101,8 @@ def _tile_test(planes: int) -> Any:
         def query_word(row: int, column: int) -> Any:
             return spread(builder.load(builder.gep(query, [word(row * WORDS + column)])))
 
+        with builder.if_then(cgutils.is_null(builder, arguments[3])):  # later queries find it in cache
+            emit_prefetch(builder, tile, TILE * BITS // 8)
         mask = word(0)
         for start in range(0, TILE, LANES):
             wrong = []
@@ -124,11 +147,9 @@ def limits_for(tiles: np.ndarray, count: int, queries: np.ndarray, places: np.nd
 
 
 @njit(cache=True, nogil=True)
-def _mark(
-    tiles: np.ndarray, start: int, stop: int, queries: np.ndarray, limits: np.ndarray, masks: np.ndarray
-) -> None:
+def _mark(tiles: np.ndarray, queries: np.ndarray, limits: np.ndarray, masks: np.ndarray) -> None:
     graded = np.array([query[2:].any() or (~query[1]).any() for query in queries])
-    for tile in range(start, stop):
+    for tile in range(len(tiles)):
         for number in range(len(queries)):
             if graded[number]:
                 masks[number, tile] = _graded_test(tiles, tile, queries, number, limits[number])
@@ -150,14 +171,25 @@ def _marked_rows(masks: np.ndarray) -> np.ndarray:
     return rows
 
 
+@intrinsic
+def _prefetch_levels(_context: Any, levels: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        start = context.make_array(levels)(context, builder, arguments[0]).data
+        offset = builder.mul(arguments[1], arguments[1].type(BITS // 2))
+        emit_prefetch(builder, builder.gep(start, [offset]), BITS // 2, ahead=0)
+
+    return void(levels, int64), generate
+
+
 @njit(cache=True, nogil=True, fastmath=True)
-def weigh_levels(levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weighted sums of (n, 128) bytes, whose low halves are the first 128 levels."""
-    sums = np.empty(len(levels), np.float32)
-    for row in range(len(levels)):
+def _weigh(levels: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted sums of these rows of (n, 128) bytes, whose low halves are the first 128 levels."""
+    sums = np.empty(len(rows), np.float32)
+    for number, row in enumerate(rows):
+        _prefetch_levels(levels, rows[min(number + ROWS_AHEAD, len(rows) - 1)])
         total = np.float32(0)
         for place in range(BITS // 2):
             low, high = np.int32(levels[row, place] & 15), np.int32(levels[row, place] >> 4)
             total += weights[place] * np.float32(low) + weights[place + BITS // 2] * np.float32(high)
-        sums[row] = total
+        sums[number] = total
     return sums

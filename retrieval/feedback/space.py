@@ -1,5 +1,6 @@
 """A collection's vectors, and all that is worked out from them once and shared by its searches."""
 
+import hashlib
 from functools import cached_property
 from typing import Any
 
@@ -14,11 +15,13 @@ from retrieval.feedback.kernels import Kernel, squared_distances, squared_norms
 from retrieval.feedback.regions import Regions
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.sign_hash import SignHash
+from retrieval.feedback.transfers import moved
 from retrieval.feedback.vectors import Ids, Vectors
 from retrieval.models.devices import choose_device
 
 LANDMARKS = 160
 SHARPNESS = 2.0
+DIGESTED = 256  # vectors
 
 
 class Space:
@@ -34,6 +37,7 @@ class Space:
         self.ids = Ids(ids, len(self.vectors))
         self.regions = None if regions is None else Regions(regions, len(self.vectors), self.vectors.device)
         self._views: dict[tuple[str, bool, bool], View] = {}
+        self._digest: str | None = None
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -44,11 +48,20 @@ class Space:
         joined = self.ids.joined(ids, count)
         if (regions is None) != (self.regions is None):
             raise InputError("Either every item has regions or none has.")
+        if not count:
+            return joined.values[:0]
         if self.regions is not None:
             self.regions.add(regions, count)
         self.vectors.add(vectors)
-        self.ids, self._views = joined, {}
+        self.ids, self._views, self._digest = joined, {}, None
         return joined.values[len(self) - count :].copy()
+
+    def digest(self) -> str:
+        """Changes with the ids or their order, and when the items are encoded anew."""
+        if self._digest is None:
+            some = self.vectors.take(np.arange(0, len(self), -(-len(self) // DIGESTED))).cpu().numpy()
+            self._digest = hashlib.sha256(self.ids.as_bytes() + some.tobytes()).hexdigest()[:16]
+        return self._digest
 
     def view(self, settings: Settings) -> "View":
         normalize = settings.normalize and settings.kernel != "chi2"
@@ -59,13 +72,16 @@ class Space:
 
 
 class View:
-    """The collection in one frame, under one kind of kernel. Each part is built when first used."""
+    """The collection in one frame, under one kind of kernel. Each part is built when first used.
+
+    Statistics are fitted on the host, to a small sample, so that every device gets the same ones.
+    """
 
     def __init__(self, vectors: Vectors, kernel: str, normalize: bool, reweigh: bool) -> None:
         self.vectors, self.sample_rows = vectors, vectors.sample_rows()
-        sample = vectors.take(self.sample_rows)
-        self.frame = Frame.fit(sample, normalize, reweigh)
-        self.sample = self.frame(sample)
+        sample = vectors.take(self.sample_rows).cpu()
+        frame = Frame.fit(sample, normalize, reweigh, movable=kernel == "gaussian")
+        self.frame, self.sample = frame.to(vectors.device), frame(sample)
         self.kernel = Kernel(kernel).fitted(self.sample, SHARPNESS)
         self._e2lsh: dict[tuple, E2LSH] = {}
 
@@ -79,7 +95,7 @@ class View:
 
     @cached_property
     def norms(self) -> Tensor:
-        return Vectors(self.points).map(squared_norms)
+        return torch.cat([squared_norms(x) for x in self.points.split(self.vectors.block)])
 
     @cached_property
     def landmarks(self) -> np.ndarray:
@@ -102,11 +118,12 @@ class View:
     @cached_property
     def decoder(self) -> Tensor:
         """(256, d): an item's hash projections times this are the least-squares guess at its point."""
-        projected = self.sign_hash.project(self.vectors.take(self.sample_rows))
+        projected = self.sign_hash.project(self.vectors.take(self.sample_rows)).cpu()
         projected -= projected.mean(0)
         moments = (projected.T @ projected).double()
         moments.diagonal().add_(0.02 * len(projected) / len(moments))  # for the levels' rounding
-        return torch.linalg.solve(moments, (projected.T @ self.sample).double()).float()
+        decoder = torch.linalg.solve(moments, (projected.T @ self.sample).double())
+        return moved(decoder.float(), self.vectors.device)
 
     def e2lsh(self, settings: Settings) -> E2LSH:
         names = "projections", "tables", "radius", "probes", "neighbours"

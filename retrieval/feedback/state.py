@@ -1,6 +1,7 @@
 """A search after some steps: what it would ask next and how it ranks. Items are rows here."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +14,7 @@ SHORTLIST = 8  # candidates for each place in a diverse batch
 MOST_DIVERSE = 512
 RUN = 5
 FURTHER_OUT = -0.4  # in margins
+RUNS_IN_STRATUM = 2048
 
 
 class State:
@@ -20,7 +22,7 @@ class State:
         self.learner, self.count = learner, len(learner.space)
         labels, skipped = replay(steps)
         # A label outlives its item, which may come back, but plays no part meanwhile.
-        rows, passed = learner.space.ids.find(labels), learner.space.ids.find(skipped)
+        rows, passed = learner.space.ids.present(labels), learner.space.ids.present(skipped)
         self.labelled, self.relevant = rows[rows >= 0], np.array([*labels.values()], bool)[rows >= 0]
         self.positives, self.negatives = self.labelled[self.relevant], self.labelled[~self.relevant]
         self.asked = np.append(self.labelled, passed[passed >= 0])
@@ -72,6 +74,21 @@ class State:
 
     def unlabelled_ranking(self) -> np.ndarray:
         return self.rank(self.count)[len(self.positives) : self.count - len(self.negatives)]
+
+    def reordered(self, ranking: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        """The rows of an earlier ranking, cut into strata at `edges`, in their present order.
+
+        Where scoring everything is slow, each short run of a large stratum moves with its first item.
+        That keeps the mix of strata at each depth, which is all that an audit needs.
+        """
+        if not self.learner.default or self.quick.rows is None:
+            rows = self.rank(self.count)
+            return rows[np.isin(rows, ranking, kind="table")]
+        starts = np.concatenate([np.arange(a, b, -((a - b) // RUNS_IN_STRATUM)) for a, b in pairwise(edges)])
+        scores = self.learner.score_some(self.quick.concept, ranking[starts]).cpu().numpy()
+        order = (-scores).argsort(kind="stable")
+        sizes = np.diff(starts, append=len(ranking))[order]
+        return ranking[np.repeat(starts[order] + sizes - sizes.cumsum(), sizes) + np.arange(len(ranking))]
 
     def _explore(self, k: int) -> np.ndarray:
         """Show each part of the collection in turn."""

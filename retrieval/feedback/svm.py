@@ -7,9 +7,11 @@ from torch import Tensor
 from retrieval.errors import InputError
 from retrieval.feedback.dual import best_bias, solve_dual
 from retrieval.feedback.kernels import Kernel, positive_number
+from retrieval.feedback.transfers import moved
 from retrieval.feedback.vectors import BLOCK, Vectors
 
 UNBOUNDED = 1e4  # times the cost: the squared hinge has no upper bound, and never nears this one
+HOST_SAMPLES = 1200  # a smaller problem is solved on the host: a few transfers, not hundreds of launches
 
 
 def fit_gram(
@@ -19,6 +21,10 @@ def fit_gram(
 
     A sample's loss is cost × hinge, or cost × hinge² / 2 if `squared`. One of no cost is left out.
     """
+    if gram.is_cuda and len(gram) <= HOST_SAMPLES:
+        start = None if start is None else start.cpu()
+        coefficients, bias = fit_gram(gram.cpu(), signs.cpu(), costs.cpu(), start, squared)
+        return moved(coefficients, gram.device), bias
     if not costs.all():
         kept = costs.nonzero()[:, 0]
         start = None if start is None else start[kept]

@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from retrieval.feedback.kernels import Kernel, squared_norms
 from retrieval.feedback.space import View
+from retrieval.feedback.transfers import block_on, moved
 
 BLOCK = 2**15  # items whose new kernel values stay in the processor's cache
 ROOM = 384  # training items that a table has room for at first
@@ -17,12 +19,15 @@ def _common_start(old: np.ndarray, new: np.ndarray) -> int:
 
 
 class Training:
-    """The items that the SVM learns from: their rows, points and Gram matrix."""
+    """The items that the SVM learns from: their rows, points and Gram matrix.
+
+    The matrix stays on the host, where the dual is solved. Only its new columns come from the device.
+    """
 
     def __init__(self, view: View, kernel: Kernel) -> None:
         self.view, self.kernel = view, kernel
-        self.rows, self.points = np.zeros(0, np.int64), view.sample[:0]
-        self.gram = self.points.new_zeros(0, 0, dtype=torch.float64)
+        self.rows, self.points = np.zeros(0, np.int64), view.take(np.zeros(0, np.int64))
+        self.gram = torch.zeros(0, 0, dtype=torch.float64)
 
     def become(self, rows: np.ndarray) -> int:
         """Hold these rows. Returns how many at their start were held already."""
@@ -31,7 +36,7 @@ class Training:
         gram = self.gram.new_empty(len(rows), len(rows))
         # Points off the frame's grid need float64 for the matrix to be positive semi-definite.
         exact = points if self.view.frame.softness is not None else points.double()
-        new = self.kernel(exact, exact[kept:])
+        new = self.kernel(exact, exact[kept:]).cpu()
         gram[:kept, :kept], gram[:, kept:], gram[kept:] = self.gram[:kept, :kept], new, new.T
         self.rows, self.points, self.gram = rows, points, gram
         return kept
@@ -48,10 +53,12 @@ class KernelRows:
         kept, count = _common_start(self.rows, training.rows), len(training.rows)
         self.rows = self.rows[:kept]
         if count > len(self.values):
-            old, self.values = self.values, self.values.new_empty(count * 3 // 2, len(self.points))
-            self.values[:kept] = old[:kept]
-        for start in range(0, len(self.points) if kept < count else 0, BLOCK):
-            part = slice(start, start + BLOCK)
+            values = self.values.new_empty(count * 3 // 2, len(self.points))
+            values[:kept] = self.values[:kept]
+            self.values = values
+        block = block_on(self.points.device, BLOCK)
+        for start in range(0, len(self.points) if kept < count else 0, block):
+            part = slice(start, start + block)
             new = training.kernel(self.points[part], training.points[kept:], self.norms[part])
             self.values[kept:count, part] = new.T
         self.rows = training.rows
@@ -67,12 +74,13 @@ class Pool:
 
     def __init__(self, view: View) -> None:
         self.view, self.items = view, np.zeros(0, np.int64)  # the row in each slot, or -1
-        self.table = KernelRows(view.sample[:0], view.sample.new_zeros(0))
+        points = view.take(self.items)
+        self.table = KernelRows(points, points.new_zeros(0))
 
     def outputs(self, rows: np.ndarray, training: Training, coefficients: Tensor) -> Tensor:
-        """The SVM's output, before its bias, for these rising rows."""
+        """The SVM's output, before its bias, for these rising rows. They are few, so it goes to the host."""
         if not len(rows):
-            return coefficients[:0]
+            return coefficients[:0].cpu()
         if len(rows) > len(self.items):
             self._grow(-(-len(rows) * 9 // 8 // 256) * 256 + 256)
         table = self.table
@@ -84,18 +92,20 @@ class Pool:
         new = np.flatnonzero(slots < 0)
         slots[new] = np.flatnonzero(~stays)[: len(new)]
         points = self.view.take(rows[new])
-        norms, taken = squared_norms(points), torch.as_tensor(slots[new], device=points.device)
+        norms, taken = squared_norms(points), moved(slots[new], points.device)
         values = training.kernel(points, training.points, norms)
-        self.items[slots[new]] = rows[new]
+        self.items[slots[new]] = -1  # until they are whole, in case the round is interrupted
         table.points.index_copy_(0, taken, points)
         table.norms[taken] = norms
         table.values[: len(coefficients)].scatter_(1, taken.expand(len(coefficients), -1), values.T)
-        return table.outputs(training, coefficients)[slots]
+        self.items[slots[new]] = rows[new]
+        return table.outputs(training, coefficients).cpu()[slots]
 
     def _grow(self, size: int) -> None:
         more, table = size - len(self.items), self.table
-        self.items = np.pad(self.items, (0, more), constant_values=-1)
-        table.points = torch.nn.functional.pad(table.points, (0, 0, 0, more))
-        table.norms, table.values = (
-            torch.nn.functional.pad(x, (0, more)) for x in (table.norms, table.values)
+        self.items, table.points, table.norms, table.values = (
+            np.pad(self.items, (0, more), constant_values=-1),
+            pad(table.points, (0, 0, 0, more)),
+            pad(table.norms, (0, more)),
+            pad(table.values, (0, more)),
         )

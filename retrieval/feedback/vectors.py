@@ -1,7 +1,6 @@
 """The user's vectors, read where they lie, and the ids that name them."""
 
-import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,19 @@ import torch
 from torch import Tensor
 
 from retrieval.errors import InputError
+from retrieval.feedback.transfers import block_on, moved
 
 BLOCK = 4096  # rows converted at once
 SAMPLE = 4096  # rows from which statistics of a collection are taken
 LARGEST = 1e15  # squares of values must add up within float32
+MIXED_IDS = "Ids must be all whole numbers or all strings."
 
 
 class Vectors:
-    """(n, d) real arrays, memory maps or tensors, end to end. They are never copied whole or written to."""
+    """(n, d) real arrays, memory maps or tensors, end to end. They are never written to.
+
+    Only small additions are copied, so that many of them make few parts.
+    """
 
     def __init__(
         self, vectors: Any, device: str | torch.device | None = None, dimensions: int | None = None
@@ -25,29 +29,36 @@ class Vectors:
         self.device = torch.device(device or (vectors.device if isinstance(vectors, Tensor) else "cpu"))
         self.parts: list[np.ndarray | Tensor] = [_checked(vectors, dimensions)]
         self.dimensions = int(self.parts[0].shape[1])
+        self.block = _block(self.device, self.dimensions)
 
     def __len__(self) -> int:
         return sum(len(part) for part in self.parts)
 
     def add(self, vectors: Any) -> None:
-        self.parts = [*self.parts, _checked(vectors, self.dimensions)]
+        parts, new = self.parts, _checked(vectors, self.dimensions)
+        if len(new) < BLOCK and len(parts[-1]) < BLOCK:
+            parts, new = parts[:-1], torch.cat([self._tensor(parts[-1]), self._tensor(new)])
+        elif len(new) < BLOCK:
+            new = self._tensor(new).clone()
+        self.parts = [*parts, new]
 
     def take(self, rows: np.ndarray) -> Tensor:
         """(len(rows), d) float32."""
         if len(self.parts) == 1:
-            return self._tensor(self.parts[0][rows])
-        taken, start = torch.empty(len(rows), self.dimensions, device=self.device), 0
-        for part in self.parts:
-            here = np.flatnonzero((rows >= start) & (rows < start + len(part)))
-            taken[here] = self._tensor(part[rows[here] - start])
-            start += len(part)
+            return self._gather(self.parts[0], rows)
+        taken = torch.empty(len(rows), self.dimensions, dtype=torch.float32, device=self.device)
+        starts = np.cumsum([0, *map(len, self.parts)])
+        owners = starts.searchsorted(rows, "right") - 1
+        for owner in np.unique(owners):
+            here = np.flatnonzero(owners == owner)
+            taken[moved(here, self.device)] = self._gather(self.parts[owner], rows[here] - starts[owner])
         return taken
 
     def blocks(self, start: int = 0) -> Iterator[Tensor]:
-        """Every row from `start` on, a few thousand at a time."""
+        """Every row from `start` on, a block at a time."""
         for part in self.parts:
-            for first in range(max(start, 0), len(part), BLOCK):
-                yield self._tensor(part[first : first + BLOCK])
+            for first in range(max(start, 0), len(part), self.block):
+                yield self._tensor(part[first : first + self.block])
             start -= len(part)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -66,10 +77,15 @@ class Vectors:
         """The same random rows for every collection of this length, in random order."""
         return np.random.default_rng(0).choice(len(self), min(len(self), SAMPLE), replace=False)
 
+    def _gather(self, part: np.ndarray | Tensor, rows: np.ndarray) -> Tensor:
+        return self._tensor(part[moved(rows, part.device)] if isinstance(part, Tensor) else part[rows])
+
     def _tensor(self, values: np.ndarray | Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        if isinstance(values, np.ndarray):  # torch wants its arrays writable and in this machine's byte order
-            values = torch.from_numpy(np.require(values, values.dtype.newbyteorder("="), ["C", "W"]))
-        return values.to(self.device, dtype)
+        return moved(values, self.device).to(dtype)
+
+
+def _block(device: torch.device, dimensions: int) -> int:
+    return max(BLOCK, block_on(device, BLOCK) // -(-dimensions // 512))
 
 
 def _checked(vectors: Any, dimensions: int | None) -> np.ndarray | Tensor:
@@ -84,8 +100,9 @@ def _checked(vectors: Any, dimensions: int | None) -> np.ndarray | Tensor:
         )
     if dimensions not in (None, array.shape[1]):
         raise InputError(f"These vectors have {array.shape[1]} dimensions, but {dimensions} are expected.")
-    for start in range(0, len(array), BLOCK):
-        block = array[start : start + BLOCK]
+    step = _block(array.device, array.shape[1]) if isinstance(array, Tensor) else BLOCK
+    for start in range(0, len(array), step):
+        block = array[start : start + step]
         if not -LARGEST < float(block.min()) <= float(block.max()) < LARGEST:
             row = next(row for row, x in enumerate(block) if not float(abs(x).max()) < LARGEST)
             raise InputError(
@@ -115,7 +132,7 @@ class Ids:
             raise InputError("These items have names, so the new ones need them too: pass ids=.")
         more = Ids(np.arange(count) + self.values.max() + 1 if ids is None else ids, count).values
         if count and more.dtype.kind != self.values.dtype.kind:
-            raise InputError("Ids must be all whole numbers or all strings.")
+            raise InputError(MIXED_IDS)
         return Ids(np.concatenate([self.values, more]) if count else self.values, len(self.values) + count)
 
     def find(self, ids: Any) -> np.ndarray:
@@ -128,14 +145,25 @@ class Ids:
             self._sorted[places] == wanted, places if self._order is None else self._order[places], -1
         )
 
+    def present(self, ids: Iterable[int | str]) -> np.ndarray:
+        """Like `find`, for a saved search's ids, which may be of both kinds."""
+        ids, named = list(ids), self.values.dtype.kind == "U"
+        places = [place for place, item in enumerate(ids) if isinstance(item, str) == named]
+        rows = np.full(len(ids), -1)
+        rows[places] = self.find([ids[place] for place in places])
+        return rows
+
     def rows(self, ids: Any) -> np.ndarray:
         rows = self.find(ids)
         if (rows < 0).any():
             raise InputError(f"No item has the id {id_array(ids)[rows < 0][0].item()!r}.")
         return rows
 
-    def digest(self) -> str:
-        return hashlib.sha256(self.values.tobytes()).hexdigest()[:16]
+    def as_bytes(self) -> bytes:
+        """The same for the same ids, however wide their array's strings are."""
+        return (
+            ascii(self.values.tolist()).encode() if self.values.dtype.kind == "U" else self.values.tobytes()
+        )
 
 
 def id_array(ids: Any) -> np.ndarray:
@@ -148,6 +176,10 @@ def id_array(ids: Any) -> np.ndarray:
         raise InputError(
             f"Ids must be a flat list of whole numbers or strings, not {array.shape} {array.dtype}."
         )
+    if array.dtype.kind == "U" and isinstance(ids, list) and not all(isinstance(x, str) for x in ids):
+        raise InputError(MIXED_IDS)
+    if array.dtype.kind == "u" and array.max(initial=0) >= 2**63:
+        raise InputError(f"The id {array.max()} is not below 2**63. Pass such ids as strings.")
     return array if array.dtype.kind == "U" else array.astype(np.int64, copy=False)
 
 

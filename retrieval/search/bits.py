@@ -3,11 +3,15 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import extending, int64
+from numba.core import cgutils
 
 from retrieval.errors import InputError
 
 ROW_BITS = 40  # a hit is one integer, distance << ROW_BITS | row, so that hits sort by distance and then row
+CACHE_LINE = 64
+PREFETCH_AHEAD = 4096  # bytes
 
 # Untyped, because callers do not pass an intrinsic's first parameter and mypy would ask for it.
 intrinsic: Any = extending.intrinsic
@@ -21,6 +25,16 @@ def popcount(_context: Any, word: Any) -> Any:
         return context.cast(builder, builder.ctpop(arguments[0]), word, int64)
 
     return int64(word), generate
+
+
+def emit_prefetch(builder: Any, address: Any, size: int, ahead: int = PREFETCH_AHEAD) -> None:
+    """Ask for the `size` bytes that lie `ahead` of an address. Asking past an array's end is harmless."""
+    flag, start = ir.IntType(32), builder.bitcast(address, cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [start.type, flag, flag, flag])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    read, second_level, data = flag(0), flag(2), flag(1)
+    for offset in range(ahead, ahead + size, CACHE_LINE):
+        builder.call(prefetch, [builder.gep(start, [flag(offset)]), read, second_level, data])
 
 
 def as_words(codes: np.ndarray, word_bytes: int = 8) -> np.ndarray:

@@ -11,11 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from retrieval.search.bits import as_words, intrinsic
+from retrieval.search.bits import CACHE_LINE, as_words, emit_prefetch, intrinsic
 
 LANES = 256
-CACHE_LINE = 64
-PREFETCH_AHEAD = 4096  # bytes
 
 
 def lane_words(codes: np.ndarray) -> np.ndarray:
@@ -37,16 +35,6 @@ def from_blocks(blocks: np.ndarray, count: int, width: int) -> np.ndarray:
     """The (count, width) codes that `to_blocks` was given."""
     words = np.ascontiguousarray(blocks.transpose(0, 2, 1)).reshape(-1, blocks.shape[1])
     return words.view(np.uint8)[:count, :width]
-
-
-def _prefetch(builder: Any, address: Any, size: int) -> None:
-    """Ask for the `size` bytes that lie PREFETCH_AHEAD on. Asking past the end of an array is harmless."""
-    flag, start = ir.IntType(32), builder.bitcast(address, cgutils.voidptr_t)
-    kind = ir.FunctionType(ir.VoidType(), [start.type, flag, flag, flag])
-    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    read, second_level, data = flag(0), flag(2), flag(1)
-    for offset in range(PREFETCH_AHEAD, PREFETCH_AHEAD + size, CACHE_LINE):
-        builder.call(prefetch, [builder.gep(start, [flag(offset)]), read, second_level, data])
 
 
 @intrinsic
@@ -80,7 +68,7 @@ def any_closer(
             address = builder.gep(rows, [loop.index])
             # The first query of a batch reads from memory, in an order that hardware prefetching misses.
             with builder.if_then(cgutils.is_null(builder, values[3])):
-                _prefetch(builder, address, LANES * word.width // 8)
+                emit_prefetch(builder, address, LANES * word.width // 8)
             row = builder.load(address, align=1)
             differing = builder.xor(row, spread(builder.load(builder.gep(query_words, [loop.index]))))
             builder.store(builder.add(builder.load(total), builder.call(count_bits, [differing])), total)

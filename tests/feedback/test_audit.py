@@ -68,3 +68,29 @@ def test_an_audit_of_all_that_is_left_is_exact(clusters, teach):
     search = teach(FeedbackSearch(vectors), truth, rounds=1)
     search.label({item: truth[item] for item in search.audit()})
     assert search.estimate().low == search.estimate().high == truth.sum()
+
+
+def test_an_audit_lapses_with_new_vectors_but_not_with_wider_strings(clusters, tmp_path):
+    (vectors, _), ids = clusters(100), np.arange(100).astype("U2")
+    search = FeedbackSearch(vectors, ids=ids)
+    asked = search.audit(5).tolist()
+    search.save(tmp_path / "search.json")
+    assert FeedbackSearch.load(tmp_path / "search.json", vectors, ids=ids.astype("U9")).audit_left() == asked
+    assert FeedbackSearch.load(tmp_path / "search.json", vectors[:, ::-1], ids=ids).audit_left() is None
+
+
+def test_a_large_collection_is_estimated_from_a_sample_of_its_scores(clusters, teach, monkeypatch):
+    vectors, truth = clusters(12_000, parts=1)
+    search = teach(FeedbackSearch(vectors, pool=True), truth, rounds=1)
+    search.label({item: truth[item] for item in search.audit(100)})
+    with monkeypatch.context() as patch:
+        patch.setattr("retrieval.feedback.state.RUNS_IN_STRATUM", 128)
+        patch.delattr("retrieval.feedback.learner.Learner.score_all")
+        rough = search.estimate()
+    monkeypatch.setattr(
+        "retrieval.feedback.state.State.reordered",
+        lambda _, rows, edges: rows[(-search.scores(rows)).argsort()],
+    )
+    full = search.estimate()
+    assert (rough.low, rough.count, rough.high) == (full.low, full.count, full.high)
+    assert rough.cutoff == pytest.approx(full.cutoff, rel=0.15)

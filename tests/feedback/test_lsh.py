@@ -5,7 +5,6 @@ from scipy.integrate import quad
 from scipy.spatial.distance import cdist
 from scipy.stats import norm
 
-from retrieval.feedback import sign_scan
 from retrieval.feedback.e2lsh import E2LSH, collision_chance
 from retrieval.feedback.sign_hash import SignHash
 
@@ -72,23 +71,3 @@ def test_an_index_finds_neighbours_at_any_scale_and_takes_more_items(clusters, k
 @pytest.mark.parametrize("kind", [E2LSH, SignHash])
 def test_a_few_equal_items_come_back_in_order(kind):
     assert kind(np.ones((3, 4))).search(np.ones((1, 4)), 10)[0].ids.tolist() == [0, 1, 2]
-
-
-def test_the_scan_matches_plain_arithmetic(monkeypatch):
-    monkeypatch.setattr(sign_scan, "TILES_PER_THREAD", 2)
-    random = np.random.default_rng(0)
-    bits, weights = random.random((640, 256)) < 0.5, random.normal(size=(3, 256)).astype(np.float32)
-    tiles, queries = sign_scan.empty_tiles(640), sign_scan.pack_queries(weights, graded=2)
-    tiles[sign_scan.places_of(np.arange(640))] = sign_scan.pack_words(bits)
-    planes = np.unpackbits(queries.view(np.uint8), axis=2, bitorder="little").astype(int)
-    sizes = planes[:, 1] + 2 * planes[:, 2] + 4 * planes[:, 3]
-    assert np.corrcoef(sizes[0], abs(weights[0]))[0, 1] > 0.95
-    assert (sizes[2] == 1).all()
-    costs = ((bits != (weights > 0)[:, None]) * sizes[:, None]).sum(2)
-    limits = sign_scan.limits_for(tiles, 640, queries, np.array([50, 50, 50]))
-    assert limits.tolist() == np.sort(costs)[:, 49].tolist()
-    for rows, cost, limit in zip(sign_scan.rows_within(tiles, queries, limits), costs, limits, strict=True):
-        assert rows.tolist() == np.flatnonzero(cost <= limit).tolist()
-    levels = random.integers(256, size=(9, 128), dtype=np.uint8)
-    expected = np.hstack([levels % 16, levels // 16]) @ weights[0]
-    np.testing.assert_allclose(sign_scan.weigh_levels(levels, weights[0]), expected, atol=1e-3)

@@ -7,6 +7,7 @@ from sklearn.metrics import average_precision_score
 from retrieval import FeedbackSearch, InputError
 from retrieval.feedback import concept
 from retrieval.feedback.concept import Concept
+from retrieval.feedback.space import Space
 
 
 @pytest.mark.parametrize("options", [{}, {"pool": True, "pool_size": 256}, {"strategy": "paper"}])
@@ -85,3 +86,26 @@ def test_a_wrong_concept_is_refused(tmp_path, monkeypatch):
     search.save(path)
     with pytest.raises(InputError, match="not a saved concept"):
         Concept.load(path)
+
+
+def test_numpy_options_are_saved_and_a_tilde_is_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    search = FeedbackSearch(np.eye(3), np.int8(1), np.str_("default"), normalize=np.True_, pool=np.False_)
+    search.label({1: True})
+    search.save("~/search.json")
+    search.concept().save("~/concept")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["concept", "search.json"]
+    assert FeedbackSearch.load("~/search.json", np.eye(3)).settings == search.settings
+    assert Concept.load("~/concept").score(np.eye(3)).argmax() == 1
+    with pytest.raises(InputError, match="Cannot save"):
+        search.concept().save("~/search.json/concept")
+
+
+def test_labels_by_number_do_not_become_labels_by_name(tmp_path):
+    search, path = FeedbackSearch(np.eye(3)), tmp_path / "search.json"
+    search.label({1: True})
+    search.save(path)
+    named = FeedbackSearch.load(path, Space(np.eye(3), ids=["0", "1", "2"]))
+    named.label({"2": True, "0": False})
+    assert named.rank().tolist() == ["2", "1", "0"]
+    assert named.labels == {1: True, "2": True, "0": False}

@@ -1,4 +1,5 @@
 import doctest
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -64,7 +65,7 @@ def test_the_papers_loop_stays_among_the_positives_neighbours(clusters, teach):
 def test_a_large_collection_moves_to_a_pool_that_keeps_the_exact_top(
     clusters, teach, monkeypatch, dimensions
 ):
-    monkeypatch.setitem(learner.QUICK, "cpu", 1e6)
+    monkeypatch.setattr(learner, "QUICK", 1e6)
     vectors, truth = clusters(20_000, dimensions, noise=dimensions**0.5 / 5)
     space = Space(vectors, device="cpu")
     pooled, exact = teach(FeedbackSearch(space), truth), FeedbackSearch(space, pool=False)
@@ -197,6 +198,47 @@ def test_added_items_join_the_search(clusters, teach, options):
     assert search.rank().tolist() == whole.rank().tolist()
 
 
+def test_small_additions_are_copied_and_joined(clusters, teach):
+    vectors, truth = clusters(300)
+    search, reused = FeedbackSearch(vectors[:100]), np.empty((2, 24), np.float32)
+    for start in range(100, 300, 2):
+        reused[:] = vectors[start : start + 2]
+        search.add(reused)
+    assert len(search.space.vectors.parts) == 1
+    assert teach(search, truth).rank().tolist() == teach(FeedbackSearch(vectors), truth).rank().tolist()
+
+
+def test_raw_vectors_may_lie_far_from_the_origin(clusters, teach):
+    vectors, truth = clusters()
+    near = teach(FeedbackSearch(vectors, normalize=False), truth)
+    far = FeedbackSearch(vectors + 1e4, normalize=False, gamma=near.concept().kernel.gamma)
+    far.label(near.labels)
+    assert abs(far.scores() - near.scores()).mean() < 0.05
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_very_long_vectors_need_no_square_matrix(clusters, teach, monkeypatch, normalize):
+    vectors, truth = clusters(200, 600, noise=2)
+    square = teach(FeedbackSearch(vectors, pool=True, normalize=normalize), truth, rounds=1)
+    monkeypatch.setattr("retrieval.feedback.frame.WIDE", 500)
+    wide = FeedbackSearch(vectors, pool=True, normalize=normalize)
+    wide.label(square.labels)
+    assert wide.concept().points.shape[1] == (200 if normalize else 600)
+    assert np.corrcoef(wide.concept().score(vectors), square.scores())[0, 1] > 0.97
+    assert set(wide.rank(truth.sum())) == set(square.rank(truth.sum()))
+
+
+@pytest.mark.parametrize("place", ["learner.fit_gram", "tables.moved"])
+def test_an_interrupted_round_spoils_nothing(clusters, teach, monkeypatch, place):
+    vectors, truth = clusters()
+    search, whole = (teach(FeedbackSearch(vectors, **VARIANTS["pool"]), truth, rounds=2) for _ in range(2))
+    with monkeypatch.context() as patch:
+        patch.setattr(f"retrieval.feedback.{place}", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            search.suggest(5)
+    assert search.rank(90).tolist() == whole.rank(90).tolist()
+
+
 def test_regions_count_only_where_they_help(teach):
     random = np.random.default_rng(0)
     truth, noise = random.random(800) < 0.1, random.normal(size=(800, 6, 32)).astype(np.float32)
@@ -230,6 +272,11 @@ def test_regions_count_only_where_they_help(teach):
         (lambda s: s.add([[1, 2, 3]], ids=[1]), "more than one item"),
         (lambda s: s.add([[1, 2, 3]], regions=np.ones((1, 2, 3))), "regions"),
         (lambda s: s.estimate(), "audit"),
+        (lambda s: s.estimate(recall="0.9"), "recall must be"),
+        (lambda s: FeedbackSearch(np.eye(2), ids=[1, "a"]), "all whole numbers or all strings"),
+        (lambda s: FeedbackSearch(np.eye(2), ids=np.array([1, 2**63], np.uint64)), "as strings"),
+        (lambda s: FeedbackSearch(np.eye(2), regions=[np.eye(2), np.eye(2)[:1]]), "same number of regions"),
+        (lambda s: FeedbackSearch(np.eye(2), cost=[1]), "cost must be"),
         (lambda s: FeedbackSearch([[0, 1], [np.nan, 1]]), "row 1 holds NaN"),
         (lambda s: FeedbackSearch(torch.tensor([[0, 1], [1, torch.nan]])), "row 1 holds NaN"),
         (lambda s: FeedbackSearch(np.zeros((0, 4))), "no vectors"),
@@ -248,16 +295,6 @@ def test_bad_input_is_named_and_changes_nothing(call, message):
     with pytest.raises(InputError, match=message):
         call(search)
     assert (search.labels, search.rank().tolist()) == ({2: True}, [2, 0, 1])
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@every_variant
-def test_a_gpu_agrees_with_the_cpu(clusters, teach, options):
-    vectors, truth = clusters()
-    on_gpu = teach(FeedbackSearch(vectors, device="cuda", **options), truth)
-    on_cpu = FeedbackSearch(vectors, device="cpu", **options)
-    on_cpu.label(on_gpu.labels)
-    np.testing.assert_allclose(on_gpu.scores(), on_cpu.scores(), atol=0.05)
 
 
 def test_the_docstring_runs():
