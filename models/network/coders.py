@@ -10,6 +10,7 @@ from retrieval.models.losses.ranking import smooth_hamming_ranking
 from retrieval.models.losses.triplets import squared_distances, weighted_hinge
 from retrieval.models.network.layers import iterative_quantisation
 
+NOISE = 1.6  # the expected length of what is added to a semantic code while it is fitted
 ITQ_MEMBERS = 512
 ANCHORS = 24  # members of each class in a step
 IMPOSTORS = 128  # the likeliest false entries of each class
@@ -56,6 +57,8 @@ class SemanticCoder(nn.Module):
         """Queries come from the `unseen` probabilities. Half of the items do too, and half are `seen`."""
         queries, half = 96, 128
         discounts = 1 / torch.arange(2.0, 2 * half + 2, device=seen.device).log2()
+        # Without noise, the fit ranks by small real differences, which taking signs then loses.
+        noise = torch.cat([seen.new_full((bits,), NOISE / bits**0.5) for bits in self.lengths])
 
         def loss_at(progress: float) -> Tensor:
             unsure = unseen[torch.randint(len(unseen), (queries + half,))]
@@ -66,7 +69,8 @@ class SemanticCoder(nn.Module):
             gains = (asked.log1p() @ item_labels).expm1()  # The expectation of 2^shared - 1.
             ideal = (gains.sort(1, descending=True).values @ discounts).clamp(min=0.1)
             wanted = relevance / relevance.sum(1, keepdim=True).clamp(min=1)
-            codes = _soft_bits(self(torch.cat([unsure, seen[known]])), progress)
+            values = self(torch.cat([unsure, seen[known]]))
+            codes = _soft_bits(values + noise * torch.randn_like(values), progress)
             loss = -0.05 * progress * len(self.lengths) * codes.square().mean()
             for code in codes.split(self.lengths, 1):
                 precision, gain = smooth_hamming_ranking(code[:queries], code[queries:], relevance, gains)

@@ -51,14 +51,15 @@ def test_principal_axes_match_scikit_learn_and_itq_lowers_the_quantisation_error
     assert (vectors @ turned).abs().sum() > (vectors @ axes).abs().sum()
 
 
-def test_semantic_codes_rank_shared_labels_first():
+@pytest.mark.parametrize(("margin", "doubt", "least"), [(3, 2, 0.95), (8, 0.5, 0.98)], ids=["unsure", "sure"])
+def test_semantic_codes_rank_shared_labels_first(margin, doubt, least):
     labels = (torch.rand(300, 6) < 0.25).float()
-    probabilities, coder = (8 * labels - 4).sigmoid(), SemanticCoder(6, (16, 32), width=96)
-    unseen = (6 * labels.repeat(5, 1) - 3 + 2 * torch.randn(1500, 6)).sigmoid()
+    probabilities, coder = ((margin + 1) * (2 * labels - 1)).sigmoid(), SemanticCoder(6, (16, 32), width=96)
+    unseen = (margin * (2 * labels.repeat(5, 1) - 1) + doubt * torch.randn(1500, 6)).sigmoid()
     coder.fit(probabilities, labels, unseen, steps=300)
     for values in coder(probabilities).split((16, 32), 1):
         codes, truth = pack_codes(values.numpy()), labels.bool().numpy()
-        assert score_hamming(codes, codes, truth, truth).map > 0.9
+        assert score_hamming(codes, codes, truth, truth).map > least
 
 
 def test_category_codes_keep_kinds_apart_and_false_entries_last():
