@@ -5,6 +5,7 @@ import typer
 from retrieval.cli.demo import demo
 from retrieval.cli.export import export
 from retrieval.cli.failures import reporting
+from retrieval.cli.garbage import collect_seldom
 from retrieval.cli.index import index
 from retrieval.cli.info import info
 from retrieval.cli.inspect import inspect
@@ -25,5 +26,6 @@ for command in (demo, index, search, teach, serve, export, info, inspect, propos
 
 
 def main() -> None:
+    collect_seldom()
     with reporting():
         app()
