@@ -3,7 +3,7 @@ FAISS ?= cpu
 BIN := .venv/bin
 READY := .venv/ready-$(FAISS)
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint bench gpu-check
 
 setup: $(READY)
 
@@ -24,3 +24,10 @@ lint: setup
 
 test: lint
 	$(BIN)/pytest
+
+bench: setup
+	$(BIN)/python benchmarks/bench.py $(ARGS)
+
+# It installs nothing, so that it runs where there is no network.
+gpu-check:
+	.ci/gpu-check $(or $(wildcard $(BIN)/python),$(PYTHON))

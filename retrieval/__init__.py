@@ -11,10 +11,12 @@ if not (Path(__file__).parent / "models").exists():
 # Lazy, so that programs which neither encode nor learn never import torch.
 _EXPORTS = {
     "Collection": "retrieval.collection.photos",
+    "Collections": "retrieval.collection.several",
     "FeedbackSearch": "retrieval.feedback.search",
     "HammingIndex": "retrieval.search.hamming",
     "InputError": "retrieval.errors",
     "Model": "retrieval.models.trained",
+    "ShardedHammingIndex": "retrieval.search.sharded",
     "load_dataset": "retrieval.data.loading",
     "propose": "retrieval.models.proposals.api",
     "read_image": "retrieval.data.images",

@@ -1,0 +1,65 @@
+"""From decoded pixels on the host to codes on the host, beside the bare backbone with its input at hand.
+
+    python benchmarks/encoding.py [--device cuda]
+
+The weights are seeded and random, and the images are generated scenes.
+"""
+
+import argparse
+
+import numpy as np
+import torch
+from indexing import random_model
+from measuring import median_seconds, print_header, print_row
+
+from retrieval.data.images import squash
+from retrieval.data.scenes import draw_scene
+from retrieval.models.batches import CPU_BATCH, GPU_BATCH, map_batches
+from retrieval.models.transfer import stack_pixels
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--device", default="cpu")
+    model = random_model(parser.parse_args().device)
+    network, device, rng = model.network, model.device, np.random.default_rng(0)
+    batch, batches = (GPU_BATCH, 64) if device.type == "cuda" else (CPU_BATCH, 16)
+    scenes = [squash(draw_scene(rng)[0], network.backbone.side) for _ in range(32)]
+    images = [scenes[row % len(scenes)] for row in range(batch * batches)]
+    pixels = stack_pixels(images[:batch], device).to(device)
+    with torch.no_grad():
+        features = network.extract(pixels)
+
+    @torch.no_grad()
+    def repeated(stage, given):
+        if device.type == "cuda":
+            for _ in range(batches):
+                stage(given)
+        else:  # with the same threads as the whole
+            list(map_batches(lambda _: stage(given), len(images), device))
+
+    calls = {
+        f"bare backbone, {network.backbone.number_format}": lambda: repeated(network.backbone, pixels),
+        "proposals": lambda: repeated(network.proposer, pixels),
+        "head": lambda: repeated(network.head, features),
+        "pixels to codes": lambda: model.encode(images),
+    }
+    print_header(device, "Images a second", "Share of the backbone's rate")
+    rates = []
+    for name, call in calls.items():
+        call()
+        rates.append(len(images) / median_seconds(call))
+        print_row(name, f"{rates[-1]:,.0f}", f"{rates[-1] / rates[0]:.0%}")
+
+    exact = random_model("cpu")
+    exact.network.backbone.precision = "float32"
+    found, expected = model.encode(scenes), exact.encode(scenes)
+    cosine = (found.embeddings * expected.embeddings).sum(1).min()
+    same = 1 - np.unpackbits(found.category_codes ^ expected.category_codes).mean()
+    gap = abs(found.probabilities - expected.probabilities).max()
+    print(f"\nAgainst float32 on the CPU: embeddings have cosine {cosine:.4f} or more,", end=" ")
+    print(f"{same:.2%} of category bits agree, and probabilities differ by {gap:.4f} at most.")
+
+
+if __name__ == "__main__":
+    main()
