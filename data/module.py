@@ -1,6 +1,7 @@
 """The Lightning data module: batches of training images, or of their cached features, with their targets."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,31 @@ from retrieval.data.augment import augment
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import read_square
 from retrieval.data.targets import Targets
+from retrieval.distributed import ALONE, Place, share_of
+
+
+class Share(NamedTuple):
+    """The rows that one rank holds of a batch of `size`."""
+
+    start: int
+    stop: int
+    size: int
+
+    @classmethod
+    def of(cls, size: int, place: Place) -> "Share":
+        rows = share_of(size, place.rank, place.ranks)
+        # Where the images are fewer than the ranks, a rank repeats another's, to keep in step with the rest.
+        return cls(min(rows.start, rows.stop - 1), rows.stop, size)
+
+    @property
+    def fraction(self) -> float:
+        return (self.stop - self.start) / self.size
 
 
 class Batch(NamedTuple):
     inputs: Any  # (batch, 3, side, side) uint8 pixels, or what `recall` gave for them
     targets: Targets
+    share: Share
 
 
 class Batcher:
@@ -32,32 +53,31 @@ class Batcher:
     ) -> None:
         self.dataset, self.sizes, self.side, self.recall = dataset, sizes, side, recall
 
-    def __call__(self, rows: Sequence[int], augmented: bool = False) -> Batch:
-        chosen = np.asarray(rows)
+    def __call__(self, rows: Sequence[int], augmented: bool = False, place: Place = ALONE) -> Batch:
+        """The share of these rows that falls to `place`."""
+        chosen, share = np.asarray(rows), Share.of(len(rows), place)
+        own = slice(share.start, share.stop)
         boxes, box_labels = self._objects(chosen)
         if self.recall is not None:
-            inputs = self.recall(rows)
+            inputs = self.recall(rows[own])
         else:
             side = round(self.side * 1.25) if augmented else self.side
-            squares = [read_square(self.dataset.paths[row], side)[0] for row in rows]
+            squares = [read_square(self.dataset.paths[row], side)[0] for row in rows[own]]
             if augmented:
                 # Seeded from torch, whose state differs in each loader worker and is set at each epoch.
-                rng = np.random.default_rng(int(torch.randint(2**62, ())))
-                for place, square in enumerate(squares):
-                    squares[place], boxes[place] = augment(square, boxes[place], self.side, rng)
+                rng = np.random.default_rng([int(torch.randint(2**62, ())), place.rank])
+                changed = [augment(*image, self.side, rng) for image in zip(squares, boxes[own], strict=True)]
+                squares, boxes[own] = map(list, zip(*changed, strict=True))
             inputs = torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2)
+        # Padded as for the whole batch, so that the losses take the same branches on every rank.
         labels = torch.from_numpy(self.dataset.labels[chosen]).float()
         found, present = labels.topk(max(1, int(labels.sum(1).max())))
         all_boxed = all(
             set(np.flatnonzero(self.dataset.labels[row])) <= set(own)
             for row, own in zip(rows, box_labels, strict=True)
         )
-        objects = _padded(boxes, 0), _padded(box_labels, -1)
-        targets = Targets(labels, present.where(found > 0, -1), *objects, all_boxed)
-        return Batch(inputs, targets)
-
-    def augmented(self, rows: Sequence[int]) -> Batch:
-        return self(rows, augmented=True)
+        parts = labels, present.where(found > 0, -1), _padded(boxes, 0), _padded(box_labels, -1)
+        return Batch(inputs, Targets._make([*(part[own] for part in parts), all_boxed]), share)
 
     def _objects(self, rows: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
         if self.dataset.boxes is None:
@@ -75,7 +95,10 @@ def _padded(arrays: list[np.ndarray], filler: int) -> Tensor:
 
 
 class TrainingData(LightningDataModule):
-    """`rows_of` gives the rows that an epoch trains on, and `held` those that validate."""
+    """`rows_of` gives the rows that an epoch trains on, and `held` those that validate.
+
+    Every rank draws the same batches of `batch_size`, and loads its own share of each.
+    """
 
     def __init__(
         self,
@@ -85,20 +108,22 @@ class TrainingData(LightningDataModule):
         batch_size: int,
         augmented: bool,
         workers: int,
+        place: Place = ALONE,
     ) -> None:
         super().__init__()
-        self.batcher, self.rows_of, self.held = batcher, rows_of, held
+        self.batcher, self.rows_of, self.held, self.place = batcher, rows_of, held, place
         self.batch_size, self.augmented, self.workers = batch_size, augmented, workers
 
     def train_dataloader(self) -> DataLoader:
         rows = self.rows_of(self.trainer.current_epoch if self.trainer else 0)
-        make = self.batcher.augmented if self.augmented else self.batcher
+        make = partial(self.batcher, augmented=self.augmented, place=self.place)
         # A short last batch holds few triplets, and batch norm cannot take a batch of one.
         return self.loader(rows, collate_fn=make, shuffle=True, drop_last=len(rows) > self.batch_size)
 
     def val_dataloader(self) -> DataLoader:
-        return self.loader(self.held)
+        return self.loader(self.held, collate_fn=partial(self.batcher, place=self.place))
 
     def loader(self, rows: np.ndarray, **options: Any) -> DataLoader:
+        """Whole batches, unless the options say otherwise."""
         options = {"collate_fn": self.batcher, "pin_memory": torch.cuda.is_available(), **options}
         return DataLoader(rows.tolist(), self.batch_size, num_workers=self.workers, **options)

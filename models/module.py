@@ -1,14 +1,19 @@
 """The Lightning module: it runs the network on pixels, or its head on cached features, and trains it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from lightning_utilities import apply_to_collection
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, distributed
 
 from retrieval.data.module import Batch, TrainingData
+from retrieval.distributed import gather, place
 from retrieval.errors import InputError
+from retrieval.models.losses.sharing import sharing
 from retrieval.models.network.head import Evidence, Features
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import Ranking, SharedLabelRanking
@@ -24,53 +29,88 @@ class DivergedError(InputError):
 
 
 class HashingModule(LightningModule):
+    """With several ranks, `group` is the process group for tensors on its device."""
+
     held_logits: Tensor
     loss_sum: Tensor
 
-    def __init__(self, network: Network, schedule: Schedule, labels: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, network: Network, schedule: Schedule, labels: np.ndarray, seed: int, group: Any = None
+    ) -> None:
         super().__init__()
         self.network, self.schedule, self.seed = network, schedule, seed
-        self.labels = labels
+        self.labels, self.group = labels, group
         self.register_buffer("held_logits", torch.zeros(len(schedule.held), labels.shape[1]))
         self.register_buffer("loss_sum", torch.zeros(()), persistent=False)
         self.strict_loading = False  # Checkpoints leave out a frozen backbone.
-        self._validated: list[Tensor] = []
+        self._validated: list[tuple[int, Tensor]] = []  # logits, by where they go in held_logits
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        """Lightning would leave Features to copy itself, which blocks."""
+        return apply_to_collection(batch, Tensor, Tensor.to, device, non_blocking=True)
 
     def features_of(self, batch: Batch) -> Features:
         inputs = batch.inputs.to(self.device)
         return inputs if isinstance(inputs, Features) else self.network.extract(inputs)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return self.network.head.losses(self.features_of(batch), batch.targets)
+        with sharing(batch.share, self.group):
+            return self.network.head.losses(self.features_of(batch), batch.targets)
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        terms = self.losses(batch)
-        loss = torch.stack(list(terms.values())).sum()
-        self.loss_sum += loss.detach()
+        with self._own_randomness():
+            terms = self.losses(batch)
+        parts = torch.stack(list(terms.values())) * batch.share.fraction
+        self.loss_sum += parts.detach().sum()
         if index % CHECK_EVERY == 0:
-            self._check_finite()
-        self.log("loss", loss, prog_bar=True, batch_size=len(batch.targets.labels))
-        self.log_dict(
-            {f"loss/{name}": term for name, term in terms.items()}, batch_size=len(batch.targets.labels)
-        )
-        return loss
+            self._check_finite(self._total(self.loss_sum))
+        # Lightning reads whatever is logged for the progress bar at every step, so it gets no GPU tensor.
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if self.trainer.is_last_batch or (every and (self.global_step + 1) % every == 0):
+            values, size = self._total(parts), batch.share.size
+            self.log("loss", values.sum(), prog_bar=True, batch_size=size)
+            self.log_dict({f"loss/{name}": x for name, x in zip(terms, values, strict=True)}, batch_size=size)
+        return parts.sum() * place().ranks  # The ranks' gradients are averaged.
+
+    def _total(self, values: Tensor) -> Tensor:
+        """The sum over the ranks, on the host."""
+        total = values.detach().clone()
+        if place().ranks > 1:
+            distributed.all_reduce(total, group=self.group)
+        return total.cpu()
+
+    @contextmanager
+    def _own_randomness(self) -> Iterator[None]:
+        """The ranks keep one random state, which orders the images, but must not drop the same channels."""
+        with torch.random.fork_rng(devices=[], enabled=place().ranks > 1):
+            if place().ranks > 1:
+                seed = np.random.SeedSequence([self.seed, self.global_step, place().rank]).generate_state(1)
+                torch.default_generator.manual_seed(int(seed[0]))
+                if self.device.type == "cuda":
+                    torch.cuda.manual_seed(int(seed[0]))
+            yield
 
     def validation_step(self, batch: Batch, index: int) -> None:
         # Once the held-out images are trained on, they say nothing about new ones.
         if self.current_epoch < self.schedule.first_epochs:
-            self._validated.append(self.network.head.evidence(self.features_of(batch)).logits.float())
+            start = index * self.schedule.settings.batch_size + batch.share.start
+            self._validated.append((start, self.network.head.evidence(self.features_of(batch)).logits))
 
     def on_validation_epoch_end(self) -> None:
         if not self._validated:
             return
-        self.held_logits.copy_(torch.cat(self._validated))
+        for shares in gather([(start, logits.float().cpu()) for start, logits in self._validated]):
+            for start, logits in shares:
+                self.held_logits[start : start + len(logits)] = logits
         self._validated.clear()
         labels = self._labels(self.schedule.held)
         loss = torch.nn.functional.binary_cross_entropy_with_logits(self.held_logits, labels)
         hits = labels.gather(0, self.held_logits.argsort(0, descending=True))
         precisions = hits.cumsum(0) / torch.arange(1, len(hits) + 1, device=self.device)[:, None]
         mean_precision = ((precisions * hits).sum(0) / hits.sum(0)).nanmean()
-        self.log_dict({"held_out/loss": loss, "held_out/class_map": mean_precision}, prog_bar=True)
+        self.log_dict(
+            {"held_out/loss": loss.cpu(), "held_out/class_map": mean_precision.cpu()}, prog_bar=True
+        )
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         done = self.current_epoch + (index + 0.5) / self.trainer.num_training_batches
@@ -78,10 +118,10 @@ class HashingModule(LightningModule):
             group["lr"] = group["peak_rate"] * self.schedule.rate_factor(done)
 
     def on_train_epoch_end(self) -> None:
-        self._check_finite()
+        self._check_finite(self._total(self.loss_sum))
 
-    def _check_finite(self) -> None:
-        if not self.loss_sum.isfinite():
+    def _check_finite(self, value: Tensor) -> None:
+        if not value.isfinite():
             raise DivergedError(
                 f"The loss became NaN or infinite in epoch {self.current_epoch + 1}; no model was written. "
                 f"Lower model.fit.learning_rate (now {self.schedule.settings.learning_rate:g})."
@@ -120,7 +160,7 @@ class HashingModule(LightningModule):
 
     @torch.no_grad()
     def finish(self, data: TrainingData) -> Ranking:
-        """After training: calibrate, fit the coding layers, and make the default ranking."""
+        """After training, on one rank: calibrate, fit the coding layers, and make the default ranking."""
         torch.manual_seed(self.seed)
         head = self.eval().network.head
         count = min(FINISHING_IMAGES, FINISHING_ROWS // self.labels.shape[1])
@@ -128,8 +168,7 @@ class HashingModule(LightningModule):
         parts = [head.evidence(self.features_of(batch)) for batch in data.loader(rows)]
         evidence = Evidence(*map(torch.cat, zip(*parts, strict=True)))
         del parts
-        self.loss_sum += evidence.logits.sum()  # The last step may have spoilt the weights.
-        self._check_finite()
+        self._check_finite(evidence.logits.sum())  # The last step may have spoilt the weights.
         sample = head.finish(evidence, self._labels(rows), self.held_logits, self._labels(self.schedule.held))
         if not head.ranks_by_probability:
             return Ranking()

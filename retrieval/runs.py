@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -12,6 +13,7 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Callback, Checkpoint
 
 from retrieval.data.dataset import Dataset
+from retrieval.distributed import from_first, gather, place
 from retrieval.errors import InputError
 from retrieval.files import replacing
 from retrieval.models.module import DivergedError
@@ -21,7 +23,7 @@ FORMAT_VERSION = 1
 
 
 class RunFolder:
-    """The folder of the run that `cfg` and `dataset` describe."""
+    """The folder of the run that `cfg` and `dataset` describe. Only the first rank touches it."""
 
     def __init__(self, cfg: DictConfig, dataset: Dataset) -> None:
         self.cfg, self.identity = cfg, _identity(cfg, dataset)
@@ -31,6 +33,20 @@ class RunFolder:
     @contextmanager
     def claimed(self) -> Iterator[Path | None]:
         """Hold the folder, and give the checkpoint of an unfinished run of the same kind, if there is one."""
+        if len(set(gather(self.identity))) > 1:
+            raise InputError(
+                "The ranks differ in settings, labels or images. Give all the same command and data."
+            )
+        with ExitStack() as stack:
+            checkpoint = None if place().rank else stack.enter_context(self._held())
+            content = from_first(lambda: checkpoint.read_bytes() if checkpoint and place().ranks > 1 else b"")
+            if content and place().rank:  # Another machine may not see the folder.
+                checkpoint = Path(stack.enter_context(tempfile.TemporaryDirectory())) / self._checkpoint.name
+                checkpoint.write_bytes(content)
+            yield checkpoint
+
+    @contextmanager
+    def _held(self) -> Iterator[Path | None]:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.folder / ".lock").acquire(blocking=False)
@@ -79,7 +95,8 @@ class _EveryEpoch(Checkpoint):
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         unfinished = self.path.with_suffix(".part")
         trainer.save_checkpoint(unfinished, weights_only=False)
-        unfinished.replace(self.path)
+        if trainer.is_global_zero:
+            unfinished.replace(self.path)
 
 
 class EpochLines(Callback):

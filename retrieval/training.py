@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import Trainer, seed_everything
@@ -17,32 +17,43 @@ from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.images import ImageError, content_digest, read_square
 from retrieval.data.module import Batcher, TrainingData
+from retrieval.distributed import Place, from_first, own_device, place
 from retrieval.errors import InputError
-from retrieval.models.batches import map_batches
-from retrieval.models.cache import FeatureCache, Known
+from retrieval.models.cache import FeatureCache
 from retrieval.models.devices import choose_device, has_fast_bfloat16
 from retrieval.models.module import HashingModule
 from retrieval.models.network.head import Features
 from retrieval.models.network.pipeline import Network
+from retrieval.models.ranking import load_ranking
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.models.trained import Model
+from retrieval.reading import check_labels, read_once
 from retrieval.runs import EpochLines, RunFolder
 from retrieval.search.bits import whole_number
+from retrieval.strategy import JoinedStrategy, copy_from_first, device_group, launched
 
 log = logging.getLogger(__name__)
 
 
 def train(cfg: DictConfig, dataset: Dataset | None = None) -> Model:
-    """Train as configs/train.yaml says, on `dataset` or else on `cfg.data`, and save to `cfg.output`."""
+    """Train as configs/train.yaml says, on `dataset` or else on `cfg.data`, and save to `cfg.output`.
+
+    With several ranks, all of them must call it, and all get the model.
+    """
+    devices, nodes = (whole_number(f"trainer.{key}", cfg.trainer[key], 1) for key in ("devices", "num_nodes"))
+    with launched(devices, nodes, cfg.device) as here:
+        return _train(cfg, dataset, here)
+
+
+def _train(cfg: DictConfig, dataset: Dataset | None, here: Place) -> Model:
     settings: Any = OmegaConf.to_container(cfg.model, resolve=True, throw_on_missing=True)
     fit: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(FitSettings), cfg.model.fit))
-    device = choose_device(cfg.device)
+    device = choose_device(own_device(cfg.device))
     dataset = instantiate(cfg.data).train if dataset is None else dataset
     if not settings["use_boxes"]:
         dataset = replace(dataset, boxes=None)
-    _check_labels(dataset)
+    check_labels(dataset)
     whole_number("workers", cfg.workers, least=0)
     with _blaming("seed"):
         seed_everything(whole_number("seed", cfg.seed, least=0), verbose=False)
@@ -52,38 +63,56 @@ def train(cfg: DictConfig, dataset: Dataset | None = None) -> Model:
     with run.claimed() as checkpoint, _quiet_lightning():
         cache = None
         if cfg.cache and not settings["finetune"]:
-            cache = FeatureCache(
-                network.backbone, network.proposer, network.head.reads, int(cfg.memory_gb * 1e9)
-            )
-        dataset, known = _read_once(dataset, cache, device)
+            memory = int(cfg.memory_gb * 1e9 / here.local_ranks)
+            cache = FeatureCache(network.backbone, network.proposer, network.head.reads, memory)
+        dataset, known = read_once(dataset, cache, device)
         schedule = Schedule(fit, dataset.labels, cfg.seed)
+        if (images := min(fit.batch_size, len(schedule.kept))) < here.ranks:
+            raise InputError(
+                f"A batch of {images} images cannot be shared among {here.ranks} processes. "
+                "Start fewer, or raise model.fit.batch_size, which counts the images of all of them."
+            )
         sizes = np.array([image.size for image in known])
         recall = _Recall(cache, [image.digest for image in known]) if cache else None
         batcher = Batcher(dataset, sizes, network.backbone.side, recall)
         data = TrainingData(
-            batcher, schedule.rows_of, schedule.held, fit.batch_size, settings["finetune"], cfg.workers
+            batcher, schedule.rows_of, schedule.held, fit.batch_size, settings["finetune"], cfg.workers, here
         )
-        module = HashingModule(network, schedule, dataset.labels, cfg.seed).to(device)
+        group = device_group(device) if here.ranks > 1 else None
+        module = HashingModule(network, schedule, dataset.labels, cfg.seed, group).to(device)
         with _blaming("trainer"):
-            trainer = _trainer(cfg, run, schedule, device)
+            trainer = _trainer(cfg, run, module)
         log.info(
-            "%s %s on %d images of %d classes, for %d epochs",
+            "%s %s on %d images of %d classes, for %d epochs%s",
             *(
                 "Resuming" if checkpoint else "Training",
                 settings["name"],
                 *dataset.labels.shape,
                 schedule.epochs,
+                f", in {here.ranks} processes" if here.ranks > 1 else "",
             ),
         )
         module.prepare(data)
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
         log.info("Calibrating and fitting the codes")
-        ranking = module.to(device).finish(data)
-        model = Model(
-            network.requires_grad_(False), dataset.classes, ranking, (image.digest for image in known)
-        )
-        model.save(run.folder)
+        model = _finish(module.to(device), data, [image.digest for image in known], run.folder)
     log.info("The model is in %s", run.folder)
+    return model
+
+
+def _finish(module: HashingModule, data: TrainingData, digests: list[str], folder: Path) -> Model:
+    """The first rank fits the codes and saves the model, and the others copy what it has made."""
+    network, classes = module.network, data.batcher.dataset.classes
+
+    def finish() -> tuple[dict[str, np.ndarray], str]:
+        model = Model(network, classes, module.finish(data), digests)
+        model.save(folder)
+        return model.ranking.arrays(), model.fingerprint
+
+    ranking, fingerprint = from_first(finish)
+    copy_from_first(network.head)
+    model = Model(network.requires_grad_(False), classes, load_ranking(ranking), digests)
+    model.folder, model.fingerprint = folder, fingerprint
     return model
 
 
@@ -97,47 +126,13 @@ class _Recall:
         return self.cache.read([self.digests[row] for row in rows])
 
 
-def _check_labels(dataset: Dataset) -> None:
-    if len(dataset) < 2 or not dataset.labels.any():
-        raise InputError(
-            f"Training needs two images or more, and a label; there are {len(dataset)} readable images "
-            f"with {dataset.labels.sum()} labels. See what was read with `retrieval inspect`."
-        )
-
-
-def _read_once(
-    dataset: Dataset, cache: FeatureCache | None, device: torch.device
-) -> tuple[Dataset, list[Known]]:
-    """Fill the cache, if there is one, and leave out the images that cannot be read."""
-
-    def look_at(path: str) -> Known | ImageError:
-        try:
-            return Known(content_digest(path), read_square(path, 1)[1])
-        except ImageError as error:
-            return error
-
-    def read(rows: slice) -> list[Known | ImageError]:
-        return cache.fill(dataset.paths[rows]) if cache else list(map(look_at, dataset.paths[rows]))
-
-    log.info("Reading %d images%s", len(dataset), " into the cache, unless they are there" if cache else "")
-    results = [result for batch in map_batches(read, len(dataset), device, "Reading") for result in batch]
-    for result in results:
-        if isinstance(result, ImageError):
-            log.warning("Skipped %s", result)
-    dataset = dataset.subset(np.array([isinstance(result, Known) for result in results]))
-    _check_labels(dataset)
-    if absent := [
-        name for name, found in zip(dataset.classes, dataset.labels.T, strict=True) if not found.any()
-    ]:
-        log.warning(
-            "No training image has these %d classes, so the model cannot learn them: %s%s",
-            *(len(absent), ", ".join(absent[:10]), ", ..." if len(absent) > 10 else ""),
-        )
-    return dataset, [result for result in results if isinstance(result, Known)]
-
-
-def _trainer(cfg: DictConfig, run: RunFolder, schedule: Schedule, device: torch.device) -> Trainer:
+def _trainer(cfg: DictConfig, run: RunFolder, module: HashingModule) -> Trainer:
+    schedule, device = module.schedule, module.device
     options: Any = OmegaConf.to_container(cfg.trainer, resolve=True)
+    del options["devices"], options["num_nodes"]  # The ranks are running by now, each with one device.
+    if place().ranks > 1:
+        head = None if cfg.model.finetune else module.network.head
+        options |= {"strategy": JoinedStrategy(module.group, head), "use_distributed_sampler": False}
     if options["precision"] == "auto":
         options["precision"] = "bf16-mixed" if has_fast_bfloat16(device) else "32-true"
     # A bar that redraws itself is noise in a file or a pipe.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from retrieval.models.losses.sharing import divisor
 from retrieval.models.network.pooling import cell_coverage
 from retrieval.models.proposals.boxes import sizes, take
 
@@ -41,7 +42,7 @@ def activation_overlap(cell_logits: Tensor, fine: Tensor, boxes: Tensor) -> Tens
 
 def _placement_loss(logits: Tensor, target: Tensor, counted: Tensor) -> Tensor:
     """Cross-entropy along dimension 1, averaged over the counted (batch, present) pairs."""
-    return -((logits.log_softmax(1) * target).sum(1) * counted).sum() / counted.sum().clamp(min=1)
+    return -((logits.log_softmax(1) * target).sum(1) * counted).sum() / divisor(counted)
 
 
 def attention_loss(logits: Tensor, overlaps: Tensor, valid: Tensor, counted: Tensor) -> Tensor:
@@ -71,4 +72,4 @@ def refinement_loss(refined: Tensor, boxes: Tensor, objects: Tensor, overlaps: T
     best, nearest = overlaps.max(2)
     weights = (best > REFINED_OVERLAP) * best.square()
     errors = (refined - take(objects, nearest)).abs() / sizes(boxes).clamp(min=1e-3).tile(2)
-    return (errors.mean(-1) * weights).sum() / weights.sum().clamp(min=1e-6)
+    return (errors.mean(-1) * weights).sum() / divisor(weights, least=1e-6)

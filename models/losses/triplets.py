@@ -17,15 +17,18 @@ def weighted_hinge(to_positives: Tensor, to_negatives: Tensor, weights: Tensor) 
     return (hinge * weights).sum() / weights.sum().clamp(min=1)
 
 
-def category_triplet_loss(codes: Tensor, labels: Tensor) -> Tensor:
+def category_triplet_loss(codes: Tensor, labels: Tensor, most_labels: int | None = None) -> Tensor:
     """The mean of one loss for each class, in which I and I+ have the class and I- does not.
 
-    (batch, classes, bits) and (batch, classes).
+    (batch, classes, bits) and (batch, classes). `most_labels` bounds the labels of an image. Without it the
+    labels are counted, which on a GPU means waiting for them.
     """
     by_class, members = codes.transpose(0, 1), labels.T
-    label, anchor = members.nonzero(as_tuple=True)
+    count = int(labels.sum()) if most_labels is None else len(labels) * most_labels
+    entries = members.flatten().argsort(descending=True, stable=True)[:count]
+    label, anchor = entries // len(labels), entries % len(labels)
     distances = squared_distances(by_class, by_class)[label, anchor]
-    positives = members[label].scatter(1, anchor[:, None], 0)
+    positives = members[label].scatter(1, anchor[:, None], 0) * members[label, anchor, None]
     size = members.sum(1)[label]
     triplets_of_class = (size * (size - 1) * (len(labels) - size)).clamp(min=1)
     weights = (positives / triplets_of_class[:, None])[:, :, None] * (1 - members[label])[:, None, :]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from retrieval.data.targets import Targets
 from retrieval.models.losses.baselines import OBJECTIVES
 from retrieval.models.losses.labels import sigmoid_label_loss
+from retrieval.models.losses.sharing import whole_batch
 from retrieval.models.network.calibrated import CalibratedHead
 from retrieval.models.network.coders import SemanticCoder
 from retrieval.models.network.head import Evidence, Features, Outputs, Shape
@@ -88,10 +89,11 @@ class HashingHead(WholeImageHead):
         )
 
     def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
-        inputs = self.scene.inputs(features.pooled)
+        # Pairs, normalisers and batch norm all need every image of the batch.
+        inputs, labels = whole_batch(self.scene.inputs(features.pooled)), whole_batch(targets.labels)
         codes = [tower(inputs).float() for tower in self.towers]
         with torch.autocast(inputs.device.type, enabled=False):
-            terms = [loss(code, targets.labels) for loss, code in zip(self.objectives, codes, strict=True)]
+            terms = [loss(code, labels) for loss, code in zip(self.objectives, codes, strict=True)]
         return {**super().losses(features, targets), "hashing": torch.stack(terms).sum()}
 
     def _codes(self, features: Features, probabilities: Tensor) -> Tensor:

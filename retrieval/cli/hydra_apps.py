@@ -22,6 +22,7 @@ from omegaconf.errors import (
 )
 
 from retrieval.cli.failures import reporting
+from retrieval.distributed import place, together
 from retrieval.errors import InputError
 
 TEXT_KEYS = re.compile(
@@ -32,9 +33,13 @@ SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}  # Hydra
 LEFT_ALONE = re.compile(r"""null|0|[1-9]\d*|'.*'|".*\"""")
 
 
+def _is_sweep(arguments: list[str]) -> bool:
+    return "-m" in arguments or "--multirun" in arguments
+
+
 def quote_paths(arguments: list[str]) -> list[str]:
     """Hydra's grammar rejects or misreads accents, spaces, commas, brackets and `=` in a bare value."""
-    sweeping = "-m" in arguments or "--multirun" in arguments
+    sweeping = _is_sweep(arguments)
 
     def quoted(value: str) -> str:
         if LEFT_ALONE.fullmatch(value):
@@ -78,22 +83,30 @@ def _explain(error: BaseException) -> str:
 def _run(config_name: str, task: Callable[[DictConfig], None]) -> None:
     sys.argv[1:] = quote_paths(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the printing to us.
-    with reporting():
+    with reporting(), together():
         try:
             hydra.main("pkg://retrieval.configs", config_name, version_base="1.3")(task)()
         except (HydraException, OmegaConfBaseException) as error:
             raise InputError(_explain(error)) from None
 
 
+def _refuse_shared_sweep(*counts: object) -> None:
+    """Hydra goes on to the next run after a failure, which would leave the ranks out of step."""
+    if _is_sweep(sys.argv[1:]) and any(count != 1 for count in (place().ranks, *counts)):
+        raise InputError("--multirun takes one process. With several, give each run a command of its own.")
+
+
 def _train(cfg: DictConfig) -> None:
     from retrieval import training
 
+    _refuse_shared_sweep(cfg.trainer.devices, cfg.trainer.num_nodes)
     training.train(cfg)
 
 
 def _evaluate(cfg: DictConfig) -> None:
     from retrieval.evaluation import run
 
+    _refuse_shared_sweep()
     run.evaluate(cfg)
 
 

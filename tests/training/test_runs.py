@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from hydra.utils import instantiate
 
 from retrieval import InputError, Model
@@ -132,7 +131,7 @@ def test_experiments_name_the_published_splits(name, train_split, query_split):
     assert (cfg.data.train, cfg.data.query, cfg.model.finetune) == (train_split, query_split, True)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.cuda
 def test_a_model_trained_on_cuda_agrees_with_itself_on_the_cpu(quick_config, tmp_path):
     cfg = quick_config(tmp_path, "device=cuda", "trainer.precision=auto")
     paths = instantiate(cfg.data).query.paths

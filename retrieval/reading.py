@@ -1,0 +1,76 @@
+"""Reading every training image once, in shares among the ranks, into the cache if there is one."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from retrieval.data.dataset import Dataset
+from retrieval.data.images import ImageError, content_digest, read_square
+from retrieval.distributed import gather, place, share_of
+from retrieval.errors import InputError
+from retrieval.models.batches import CPU_BATCH, map_batches
+from retrieval.models.cache import FeatureCache, Known
+
+log = logging.getLogger(__name__)
+
+
+def check_labels(dataset: Dataset) -> None:
+    if len(dataset) < 2 or not dataset.labels.any():
+        raise InputError(
+            f"Training needs two images or more, and a label; there are {len(dataset)} readable images "
+            f"with {dataset.labels.sum()} labels. See what was read with `retrieval inspect`."
+        )
+
+
+def read_once(
+    dataset: Dataset, cache: FeatureCache | None, device: torch.device
+) -> tuple[Dataset, list[Known]]:
+    """The dataset without the images that cannot be read, and what is known of the others."""
+    log.info("Reading %d images%s", len(dataset), " into the cache, unless they are there" if cache else "")
+    here = place()
+    divisions = [(here.rank, here.ranks)]
+    if here.local_ranks < here.ranks:
+        # Any rank may be dealt any image, so each machine then makes good whatever its own cache lacks.
+        divisions.append((here.local_rank, here.local_ranks))
+    results: dict[int, Known | str] = {}
+    for division in divisions:
+        rows = share_of(len(dataset), *division, unit=CPU_BATCH)
+        for start, share in gather((rows.start, _read(dataset.paths[rows], cache, device))):
+            for row, result in enumerate(share, start):
+                earlier = results.setdefault(row, result)
+                if earlier != result and Known in (type(earlier), type(result)):
+                    raise InputError(
+                        f"{dataset.paths[row]} is not the same file on every machine. Copy it again."
+                    )
+    ordered = [results[row] for row in range(len(dataset))]
+    for result in ordered:
+        if isinstance(result, str):
+            log.warning("Skipped %s", result)
+    dataset = dataset.subset(np.array([isinstance(result, Known) for result in ordered]))
+    check_labels(dataset)
+    if absent := [
+        name for name, found in zip(dataset.classes, dataset.labels.T, strict=True) if not found.any()
+    ]:
+        log.warning(
+            "No training image has these %d classes, so the model cannot learn them: %s%s",
+            *(len(absent), ", ".join(absent[:10]), ", ..." if len(absent) > 10 else ""),
+        )
+    return dataset, [result for result in ordered if isinstance(result, Known)]
+
+
+def _read(paths: Sequence[str], cache: FeatureCache | None, device: torch.device) -> list[Known | str]:
+    """For each image, what is known of it, or why it cannot be read."""
+
+    def look_at(path: str) -> Known | ImageError:
+        try:
+            return Known(content_digest(path), read_square(path, 1)[1])
+        except ImageError as error:
+            return error
+
+    def read(rows: slice) -> list[Known | ImageError]:
+        return cache.fill(paths[rows]) if cache else list(map(look_at, paths[rows]))
+
+    batches = map_batches(read, len(paths), device, None if place().rank else "Reading")
+    return [result if isinstance(result, Known) else str(result) for batch in batches for result in batch]
