@@ -1,11 +1,13 @@
 """How well the category table holds each class: who enters it, where the box is, how a column ranks."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from retrieval.data.dataset import Boxes, Dataset
+from retrieval.distributed import in_shares
 from retrieval.evaluation.metrics import score_hamming
 from retrieval.models.encoding import Encoding
 from retrieval.search.categories import entered
@@ -43,21 +45,24 @@ def score_categories(
         "box_accuracy_with_difficult": (located, boxed),
     }
 
-    per_class: dict[str, dict[str, Any]] = {}
-    for place, (name, column) in enumerate(zip(names, columns, strict=True)):
+    def figures(place: int) -> dict[str, Any]:
+        column = columns[place]
         holds, codes = query_set.labels[:, place], query.category_codes[:, column]
         database_side = (
             database.category_codes[:, column],
             database_set.labels[:, place],
             database_in[:, place],
         )
-        per_class[name] = {
+        return {
             "queries": int(holds.sum()),
             "column_size": int(database_in[:, place].sum()),
             "seen": _column_map(codes[holds], *database_side),
             "unseen": _column_map(codes[holds], codes, holds, query_in[:, place], np.flatnonzero(holds)),
             **{key: _ratio(part[:, place], whole[:, place]) for key, (part, whole) in ratios.items()},
         }
+
+    shares = in_shares(lambda places: list(map(figures, range(len(names))[places])), len(names))
+    per_class = dict(zip(names, chain(*shares), strict=True))
     means = {
         protocol: {
             key: _mean([row[protocol][key] for row in per_class.values()]) for key in ("map", "map_in_column")

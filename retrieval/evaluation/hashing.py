@@ -1,8 +1,9 @@
 """The hashing task: score a trained model on a dataset, or the codes in a file."""
 
 from collections.abc import Container
+from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from omegaconf import DictConfig, ListConfig
@@ -10,6 +11,7 @@ from omegaconf import DictConfig, ListConfig
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import content_digest
 from retrieval.data.splits import Splits
+from retrieval.distributed import gather, in_shares, own_device, place
 from retrieval.errors import InputError
 from retrieval.evaluation.code_files import read_codes, write_codes
 from retrieval.evaluation.examples import example_searches
@@ -17,7 +19,11 @@ from retrieval.evaluation.metrics import checked_cutoffs
 from retrieval.evaluation.protocols import Protocols
 from retrieval.evaluation.report import print_summary, write_report
 from retrieval.evaluation.scoring import score_codes, score_encodings
+from retrieval.models.encoding import Encoding
 from retrieval.search.bits import whole_number
+
+if TYPE_CHECKING:
+    from retrieval.models.trained import Model
 
 
 def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
@@ -26,12 +32,13 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
 
     cutoffs, seed = _cutoffs(cfg), whole_number("seed", cfg.seed, least=0)
     shown = whole_number("task.examples", cfg.task.examples, least=0)
-    model = Model.load(None if cfg.trained is None else str(cfg.trained), device=cfg.device)
+    model = Model.load(None if cfg.trained is None else str(cfg.trained), device=own_device(cfg.device))
+    _require_same(model.fingerprint, splits.query.labels, splits.database.labels)
     query_set, trained_on = held_out(splits.query, model.trained_on, model.name)
     database_set = splits.database
     require_shared_label(query_set.labels, database_set.labels)
     datasets = query_set, database_set
-    query, database = (model.encode(list(side.paths), cache=cfg.cache, progress=True) for side in datasets)
+    query, database = (_encode(model, list(side.paths), cfg.cache) for side in datasets)
 
     skipped = dict.fromkeys([*query_set.skipped, *database_set.skipped])
     metrics = {
@@ -43,6 +50,8 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         "trained_on_queries": trained_on,
         "skipped": [problem._asdict() for problem in skipped],
     }
+    if place().rank:
+        return metrics
     output = Path(str(cfg.output))
     details = {"thresholds": model.thresholds, "category_bits": model.category_bits}
     write_codes(
@@ -60,12 +69,30 @@ def evaluate_code_file(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]
     labels = None if splits is None else [splits.query.labels, splits.database.labels]
     file = read_codes(path, labels, **cfg.code_file)
     require_shared_label(*file.labels)
+    _require_same("", *file.codes, *file.labels)
     protocols = Protocols(file.labels[0], file.labels[1], cutoffs)
     metrics = score_codes(protocols, *({file.bits: codes} for codes in file.codes))
     metrics |= {"source": path.name, "reading": file.reading}
-    write_report(Path(str(cfg.output)) / "report.html", metrics)
-    print_summary(metrics)
+    if not place().rank:
+        write_report(Path(str(cfg.output)) / "report.html", metrics)
+        print_summary(metrics)
     return metrics
+
+
+def _encode(model: "Model", paths: list[str], cache: bool) -> Encoding:
+    """Shares are cut between batches, since an image's place in a batch can move its last digits."""
+    from retrieval.models.batches import CPU_BATCH
+
+    def encode(rows: slice) -> Encoding:
+        return model.encode(paths[rows], cache=cache, progress=not place().rank)
+
+    return Encoding.concatenate(in_shares(encode, len(paths), unit=CPU_BATCH))
+
+
+def _require_same(model: str, *arrays: np.ndarray) -> None:
+    """Each machine reads its own copy of the inputs, and shares of different ones would add up to nothing."""
+    if place().ranks > 1 and len(set(gather((model, *(sha256(x.tobytes()).digest() for x in arrays))))) > 1:
+        raise InputError("The ranks differ in model, codes or labels. Give all the same command and data.")
 
 
 def _cutoffs(cfg: DictConfig) -> list[int]:
@@ -75,7 +102,10 @@ def _cutoffs(cfg: DictConfig) -> list[int]:
 
 def held_out(queries: Dataset, trained_on: Container[str], model_name: str) -> tuple[Dataset, list[str]]:
     """The queries that the model has never seen, and the names of the others."""
-    seen = np.array([content_digest(path) in trained_on for path in queries.paths])
+    shares = in_shares(
+        lambda rows: [content_digest(path) in trained_on for path in queries.paths[rows]], len(queries)
+    )
+    seen = np.concatenate(shares)
     if 2 * seen.sum() > len(seen):
         raise InputError(
             f"Model {model_name} was trained on {seen.sum():,} of the {len(seen):,} query images, so its "

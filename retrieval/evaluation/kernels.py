@@ -5,14 +5,14 @@ Each `measure_` function fills its last three arrays with a row for each query.
 """
 
 import numpy as np
-from numba import njit
+from numba import njit, uint32, uint64
 
+from retrieval.evaluation.placing import WINDOW, count_between, sort_by_high_half
 from retrieval.evaluation.ties import GAIN, HITS, SHARED, SIZE, RankTables, gain, summarise
 from retrieval.search.bits import popcount
 
 TILE = 1024
 COUNTERS = 4  # for each cell of a histogram, so that increments of a crowded cell do not wait on each other
-DIGIT = 11  # bits sorted in one pass; three passes cover a score
 
 
 @njit(cache=True, nogil=True)
@@ -92,34 +92,32 @@ def measure_hamming(
         )
 
 
-def order_keys(scores: np.ndarray) -> np.ndarray:
-    """(queries, items) uint32 that rise as `scores` fall and have the same ties, row by row."""
-    with np.errstate(over="ignore"):
-        single = np.add(scores, 0, dtype=np.float32, order="C")  # adding 0 turns -0.0 into 0.0
-    if scores.dtype == np.float32 or np.array_equal(single, scores):
-        bits = single.view(np.int32)
-        bits ^= ~(bits >> 31) & 0x7FFFFFFF
-        return bits.view(np.uint32)
-    return ~np.array([np.unique(row, return_inverse=True)[1] for row in scores], np.uint32)
-
-
 @njit(cache=True, nogil=True)
-def _sort_by_high_half(entries: np.ndarray, spare: np.ndarray) -> np.ndarray:
-    """A radix sort, several times as fast as an argsort. Gives whichever array ends up with the result."""
-    mask = np.uint64(2**DIGIT - 1)
-    for shift in range(32, 64, DIGIT):
-        places = np.zeros(2**DIGIT, np.uint32)
-        for position in range(len(entries)):
-            places[entries[position] >> np.uint64(shift) & mask] += 1
-        total = 0
-        for digit in range(len(places)):
-            places[digit], total = total, total + places[digit]
-        for position in range(len(entries)):
-            bucket = entries[position] >> np.uint64(shift) & mask
-            spare[places[bucket]] = entries[position]
-            places[bucket] += 1
-        entries, spare = spare, entries
-    return entries
+def _separate(
+    keys: np.ndarray,
+    labels: np.ndarray,
+    item_labels: np.ndarray,
+    left_out: int,
+    entries: np.ndarray,
+    others: np.ndarray,
+) -> tuple[np.int64, np.int64]:
+    """Write, and count, the entries of the relevant items and the keys of the others.
+
+    An entry has the item's key in its high half, and its number of shared labels in its low.
+    """
+    buffer, found, missed = np.empty(TILE, np.uint32), uint64(0), uint64(0)
+    for first, stop in ((0, left_out), (left_out + 1, len(keys))):
+        for start in range(first, stop, TILE):
+            tile, shared = keys[start:stop], buffer[: stop - start]
+            for item in range(len(shared)):
+                shared[item] = 0
+            _add_shared(labels, item_labels, start, shared)
+            for item in range(len(shared)):  # Writing to both is faster than a branch.
+                key, count = tile[item], shared[item]
+                entries[found], others[missed] = uint64(key) << uint64(32) | count, key
+                found += uint64(count > 0)
+                missed += uint64(count == 0)
+    return np.int64(found), np.int64(missed)
 
 
 @njit(cache=True, nogil=True)
@@ -135,31 +133,37 @@ def measure_keys(
     measures: np.ndarray,
     curves: np.ndarray,
 ) -> None:
-    """Rank by `order_keys`. An entry is an item's key in its high half and its shared labels in its low."""
-    items, half = keys.shape[1], np.uint64(32)
-    entries, spare, groups = np.zeros(items, np.uint64), np.zeros(items, np.uint64), np.zeros((items, 4))
+    """Rank by `order_keys`. Groups take turns: a run of items that are not relevant, then a relevant key."""
+    items = keys.shape[1]
+    entries, spare = np.empty(items, np.uint64), np.empty(items, np.uint64)
+    others, marks = np.empty(items, np.uint32), np.empty(items + WINDOW, np.uint32)
+    groups = np.empty((2 * items + 1, 4))
     for query in range(len(keys)):
-        for item in range(items):
-            entries[item] = np.uint64(keys[query, item]) << half
-        _add_shared(labels[query], item_labels, 0, entries)
-        count = items
-        if left_out[query] >= 0:
-            count -= 1
-            entries[left_out[query]] = entries[count]
-        ranked = _sort_by_high_half(entries[:count], spare[:count])
-
+        found, missed = _separate(
+            keys[query], labels[query], item_labels, max(left_out[query], -1), entries, others
+        )
+        if not found:
+            continue
+        ranked = sort_by_high_half(entries[:found], spare[:found])
         levels = _count_labels(labels[query]) + 1
         gains, by_shared = np.zeros(levels), np.zeros(levels, np.int64)
         for shared in range(levels):
             gains[shared] = gain(shared, levels - 1)
-        group = -1
-        for rank in range(count):
-            if rank == 0 or ranked[rank] >> half != ranked[rank - 1] >> half:
-                group += 1
-                for field in range(4):
-                    groups[group, field] = 0
-            shared = int(np.int64(np.uint32(ranked[rank])))
-            _add(groups, by_shared, group, shared, gains[shared], 1)
+        count, hits, mass, worth = 0, 0, 0, 0.0
+        for rank in range(found):
+            key, shared = uint32(ranked[rank] >> uint64(32)), uint32(ranked[rank])
+            if count == 0 or key != marks[count - 1]:
+                marks[count], count, hits, mass, worth = key, count + 1, 0, 0, 0.0
+            hits, mass, worth = hits + 1, mass + shared, worth + gains[shared]
+            group = uint64(2 * count - 1)
+            groups[group, HITS], groups[group, SHARED], groups[group, GAIN] = hits, mass, worth
+            by_shared[shared] += 1
+        by_shared[0] = missed
+        between = count_between(marks, count, others[:missed])
+        for place in range(len(between)):
+            if place % 2 == 0:
+                groups[place, HITS] = groups[place, SHARED] = groups[place, GAIN] = 0
+            groups[place, SIZE] = groups[place, HITS] + between[place]
         relevant[query] = summarise(
             groups, by_shared, cutoffs, curve_ranks, tables, measures[query], curves[query]
         )

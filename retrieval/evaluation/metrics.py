@@ -5,21 +5,24 @@ of tied items, so the order of the database cannot move it. Queries with no rele
 are counted, and left out of every mean.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from retrieval.errors import InputError
-from retrieval.evaluation.kernels import measure_hamming, measure_keys, order_keys
+from retrieval.evaluation.kernels import measure_hamming, measure_keys
+from retrieval.evaluation.placing import order_keys
 from retrieval.evaluation.ties import MEASURES, rank_tables
 from retrieval.search.bits import as_words
 from retrieval.search.threads import default_threads, even_slices, run_together
 
 CUTOFFS = (10, 100, 1000, 5000)
 CURVE_POINTS = 64
-BLOCK_SCORES = 2**22  # held at once, whatever the number of queries
+JOBS_PER_THREAD = 4  # in each block, so that a thread that comes late still gets its part
+BLOCK_SCORES = 2**22  # asked for at once, whatever the number of queries
 
 Scorer = Callable[[slice], np.ndarray]
 """From a slice of the queries to their (queries, items) scores; higher is closer."""
@@ -35,6 +38,15 @@ class Scores:
     relevant: np.ndarray  # (queries,) counts
     measures: np.ndarray  # (queries, cutoffs, MEASURES)
     curves: np.ndarray  # (queries, points): relevant items expected within each of curve_ranks
+
+    @staticmethod
+    def concatenate(parts: Sequence["Scores"]) -> "Scores":
+        """Of successive runs of queries against the same items."""
+        names = "relevant", "measures", "curves"
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in names
+        }
+        return replace(parts[0], **joined)
 
     def each(self, measure: str = "map_over_relevant", k: int | None = None) -> np.ndarray:
         """(queries,) one of MEASURES, over the whole ranking or at one of the cut-offs asked for."""
@@ -116,26 +128,35 @@ def score_similarity(
     left_out: np.ndarray | None = None,
     threads: int | None = None,
 ) -> Scores:
-    """Score any real-valued ranking, a block of queries at a time. Equal scores are ties."""
+    """Score any real-valued ranking, a block of queries at a time. Equal scores are ties.
+
+    The calling thread scores the next block while the others rank the last, and then joins them.
+    """
     scoring = _Scoring(query_labels, item_labels, cutoffs, left_out)
     queries, items = len(query_labels), len(item_labels)
     if not items:
         return scoring.scores
 
-    def measure(job: tuple[np.ndarray, slice]) -> None:
-        scores, rows = job
-        measure_keys(order_keys(scores), *scoring.arguments(rows))
-
-    step = max(1, BLOCK_SCORES // items)
-    for start in range(0, queries, step):
+    def keys_from(start: int) -> np.ndarray:
         stop = min(start + step, queries)
-        block = np.asarray(scorer(slice(start, stop)))
+        block = np.asarray(scorer(slice(start, stop))) if start < stop else np.empty((0, items))
         if block.shape != (stop - start, items):
             raise InputError(f"The scorer gave shape {block.shape}, not {(stop - start, items)}.")
-        if np.isnan(block).any():
+        if (keys := order_keys(block)) is None:
             raise InputError("The scorer gave NaN, which has no rank.")
-        parts = even_slices(len(block), threads or default_threads())
-        run_together(measure, [(block[part], slice(start + part.start, start + part.stop)) for part in parts])
+        return keys
+
+    def work(keys: np.ndarray, start: int, parts: Iterator[slice], thread: int) -> Any:
+        following = None if thread else keys_from(start + len(keys))
+        for part in parts:
+            measure_keys(keys[part], *scoring.arguments(slice(start + part.start, start + part.stop)))
+        return following
+
+    step, threads = max(1, BLOCK_SCORES // items), threads or default_threads()
+    keys = keys_from(0)
+    for start in range(0, queries, step):
+        parts = iter(even_slices(len(keys), JOBS_PER_THREAD * threads))
+        keys = run_together(partial(work, keys, start, parts), range(threads))[0]
     return scoring.scores
 
 

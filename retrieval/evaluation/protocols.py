@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from retrieval.distributed import in_shares
 from retrieval.evaluation.metrics import CUTOFFS, Scores, score_hamming, score_similarity
 
 
 @dataclass(frozen=True)
 class Protocols:
-    """Scores rankings on both protocols, given (n, classes) labels. Results are keyed "seen" and "unseen"."""
+    """Scores rankings on both protocols, given (n, classes) labels. Results are keyed "seen" and "unseen".
+
+    Where there are several ranks, each scores a share of the queries.
+    """
 
     query_labels: np.ndarray
     database_labels: np.ndarray
@@ -18,11 +23,11 @@ class Protocols:
 
     def hamming(self, query_codes: np.ndarray, database_codes: np.ndarray) -> dict[str, Scores]:
         """Rank packed codes by Hamming distance."""
-        labels, themselves = self.query_labels, np.arange(len(self.query_labels))
-        return {
-            "seen": score_hamming(query_codes, database_codes, labels, self.database_labels, self.cutoffs),
-            "unseen": score_hamming(query_codes, query_codes, labels, labels, self.cutoffs, themselves),
-        }
+        return self._both(
+            lambda rows, items, *rest: score_hamming(query_codes[rows], items, *rest),
+            query_codes,
+            database_codes,
+        )
 
     def similarity(
         self,
@@ -31,12 +36,26 @@ class Protocols:
         database_items: np.ndarray,
     ) -> dict[str, Scores]:
         """Rank by `scorer(slice of queries, items)`, where items are what is stored of each side's images."""
-        labels, themselves = self.query_labels, np.arange(len(self.query_labels))
-        return {
-            "seen": score_similarity(
-                lambda rows: scorer(rows, database_items), labels, self.database_labels, self.cutoffs
-            ),
-            "unseen": score_similarity(
-                lambda rows: scorer(rows, query_items), labels, labels, self.cutoffs, themselves
-            ),
-        }
+
+        def score(rows: slice, items: np.ndarray, *rest: Any) -> Scores:
+            first = rows.start
+            return score_similarity(
+                lambda part: scorer(slice(first + part.start, first + part.stop), items), *rest
+            )
+
+        return self._both(score, query_items, database_items)
+
+    def _both(
+        self, score: Callable[..., Scores], query_items: np.ndarray, database_items: np.ndarray
+    ) -> dict[str, Scores]:
+        labels = self.query_labels
+
+        def share(rows: slice) -> tuple[Scores, Scores]:
+            themselves = np.arange(len(labels))[rows]
+            return (
+                score(rows, database_items, labels[rows], self.database_labels, self.cutoffs),
+                score(rows, query_items, labels[rows], labels, self.cutoffs, themselves),
+            )
+
+        seen, unseen = map(Scores.concatenate, zip(*in_shares(share, len(labels)), strict=True))
+        return {"seen": seen, "unseen": unseen}

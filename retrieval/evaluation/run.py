@@ -8,6 +8,7 @@ from typing import Any
 from hydra.utils import get_method, instantiate
 from omegaconf import DictConfig
 
+from retrieval.distributed import from_first, place, together
 from retrieval.errors import InputError
 from retrieval.evaluation.hashing import evaluate_code_file, evaluate_model
 from retrieval.files import replacing
@@ -16,21 +17,32 @@ FORMAT_VERSION = 1
 
 
 def evaluate(cfg: DictConfig) -> dict[str, Any]:
-    """Run the task of configs/evaluate.yaml, write its files into `cfg.output` and return its metrics."""
+    """Run the task of configs/evaluate.yaml, write its files into `cfg.output` and return its metrics.
+
+    Under torchrun every rank must call it. All get the metrics, and the first writes.
+    """
+    with together():
+        return _evaluate(cfg)
+
+
+def _evaluate(cfg: DictConfig) -> dict[str, Any]:
     task, output = get_method(cfg.task._target_), Path(str(cfg.output))
     if cfg.codes is not None and (cfg.trained is not None or task is not evaluate_model):
         raise InputError(
             "codes= scores a file on its own. Leave out trained= and task=, or leave out codes=."
         )
-    _check_writable(output)
+    if place().ranks > 1 and task is not evaluate_model:
+        raise InputError("This task times its searches, so it takes one process. Run it without torchrun.")
+    from_first(lambda: _check_writable(output))
     if cfg.codes is None:
         figures = task(cfg, instantiate(cfg.data))
     else:
         figures = evaluate_code_file(cfg, instantiate(cfg.data) if cfg.data.get("labels_only") else None)
     metrics = {"format_version": FORMAT_VERSION, **figures}
-    with replacing(output / "metrics.json") as temporary:
-        temporary.write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
-    print(f"Results are in {output}")
+    if not place().rank:
+        with replacing(output / "metrics.json") as temporary:
+            temporary.write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
+        print(f"Results are in {output}")
     return metrics
 
 

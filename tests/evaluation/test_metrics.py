@@ -187,3 +187,23 @@ def test_scores_keep_their_order_and_ties_in_any_type(ascending):
     for query, codes in enumerate(thermometers):
         alone = score_hamming(np.zeros((1, 1), np.uint8), codes[:, None], labels[0][[query]], labels[1])
         np.testing.assert_allclose(scores.measures[query], alone.measures[0])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_crowded_and_extreme_scores_match_scikit_learn(seed):
+    """Clumps of neighbouring floats overfill the buckets, and the extremes stretch them."""
+    rng = np.random.default_rng(seed)
+    centres = np.array([-np.inf, -3e38, -1, -0.0, 0, 1e-42, 0.5, 7, np.inf], np.float32)[
+        seed % 3 :: 1 + seed // 4
+    ]
+    values = rng.choice(centres, (3, 3000))
+    moved = np.isfinite(values) & (values != 0)
+    values.view(np.int32)[moved] += rng.integers(0, 700, moved.sum(), np.int32)
+    relevant = rng.random((3000, 1)) < [0.002, 0.3, 0.95][seed % 3]
+    relevant[0] = True
+    scores = score_similarity(lambda rows: values[rows], np.ones((3, 1)), relevant, [50], threads=2)
+    ranks = np.array([np.unique(row, return_inverse=True)[1] for row in values])
+    for k in (50, None):
+        assert scores.mean("ndcg", k) == pytest.approx(
+            ndcg_score(relevant.T.repeat(3, 0), ranks, k=k), abs=1e-12
+        )
