@@ -1,12 +1,13 @@
 """`retrieval search`: find photographs by a picture, a part of one, or class names."""
 
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from retrieval.cli.showing import (
     AsJson,
-    CollectionFolder,
     Device,
     Overwrite,
     Sheet,
@@ -17,7 +18,12 @@ from retrieval.cli.showing import (
 
 
 def search(
-    collection: CollectionFolder,
+    collections: Annotated[
+        list[Path],
+        typer.Option(
+            "--collection", "-c", help="The collection's folder. Repeat it to search several as one."
+        ),
+    ],
     image: Annotated[str | None, typer.Argument(help="A picture, in the collection or not.")] = None,
     k: Annotated[int, typer.Option("-k", min=1, help="How many hits; for each class, where grouped.")] = 20,
     classes: Annotated[list[str] | None, typer.Option("--class", help="Only images with this class.")] = None,
@@ -28,7 +34,7 @@ def search(
     ] = "default",
     min_score: Annotated[float | None, typer.Option(help="Leave out hits that score less.")] = None,
     number: Annotated[
-        int | None, typer.Option("--id", help="An indexed image's id, in place of IMAGE.")
+        int | None, typer.Option("--id", help="An image's id in the (first) collection, in place of IMAGE.")
     ] = None,
     clusters: Annotated[int, typer.Option(help="By clusters: how many may answer each region.")] = 1,
     reach: Annotated[float, typer.Option(help="By clusters: scales their geodesic thresholds.")] = 1.0,
@@ -38,28 +44,24 @@ def search(
     overwrite: Overwrite = False,
 ) -> None:
     """Search a collection by a picture, a box in it, or class names."""
-    from retrieval.collection.photos import Collection
+    from retrieval.collection.several import Collections
     from retrieval.files import expanded
 
-    photos = Collection.open(collection, device=device)
-    hits = photos.search(
-        image,
-        k,
-        by=by,
-        id=number,
-        box=box,
-        classes=classes or (),
-        without=without or (),
-        min_score=min_score,
-        clusters=clusters,
-        reach=reach,
+    photos = Collections(collections, device)
+    in_one = partial(photos.parts[0].search, clusters=clusters, reach=reach)
+    hits = (in_one if len(photos.parts) == 1 else photos.search)(
+        image, k, by=by, id=number, box=box, classes=classes or (), without=without or (), min_score=min_score
     )
     if html is not None:
         from retrieval.collection.sheet import check_sheet_path, write_search_sheet
 
         check_sheet_path(html, overwrite)
-        if number is not None or (image is not None and not expanded(image).is_file()):
-            image = photos.get(number or photos.find(image or "") or 0).path
+        if number is not None:
+            image = photos.parts[0].get(number).path
+        elif image is not None and not expanded(image).is_file():
+            image = next(
+                (part.get(found).path for part in photos.parts if (found := part.find(image))), image
+            )
         asked = [*(classes or ()), *(f"without {name}" for name in without or ())]
         write_search_sheet(html, hits, image, box, [f"by {by}", *asked] if image else asked)
         say(f"Contact sheet: {html}", aside=True)

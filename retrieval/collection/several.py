@@ -1,0 +1,153 @@
+"""Several collections that were built with one model, searched as one."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from retrieval.collection.photos import Collection, Location, Names
+from retrieval.collection.querying import Query
+from retrieval.collection.results import Hit, Results, found_in
+from retrieval.collection.snapshot import Snapshot
+from retrieval.errors import InputError
+from retrieval.files import absolute
+from retrieval.search.rows import Rows
+from retrieval.search.searcher import GROUPED, Matches, Searcher
+
+
+class PlacedHit(Hit):
+    """A hit and its collection, within which its id counts."""
+
+    collection: Path
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"collection": str(self.collection)}
+
+
+class Collections:
+    """Gives the hits of one collection that had indexed all their images, in the order of `folders`."""
+
+    def __init__(self, folders: Location | Iterable[Location], device: str | None = None) -> None:
+        distinct: dict[Path, Location] = {}
+        for folder in [folders] if isinstance(folders, str | os.PathLike) else folders:
+            distinct.setdefault(absolute(folder).resolve(), folder)
+        if not distinct:
+            raise InputError("There is no collection to search. Give the folder of one or more.")
+        self.parts = [Collection.open(folder, device=device) for folder in distinct.values()]
+        _require_alike([part.snapshot() for part in self.parts])
+
+    def close(self) -> None:
+        for part in self.parts:
+            part.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def search(
+        self,
+        image: Location | np.ndarray | None = None,
+        k: int = 20,
+        *,
+        by: str = "default",
+        id: int | None = None,
+        vector: Any = None,
+        box: Any = None,
+        classes: Names = (),
+        without: Names = (),
+        min_score: float | None = None,
+    ) -> Results:
+        """As Collection.search, but not by clusters. `id` is one of the first collection's."""
+        if by == "clusters":
+            raise InputError("Each collection has its own clusters. Search one at a time, or in another way.")
+        classes, without = (names if isinstance(names, str) else list(names) for names in (classes, without))
+        parts = [Query(part, by, k, classes, without) for part in self.parts]
+        _require_alike([part.snapshot for part in parts])  # One may have been rebuilt since it was opened.
+        # The query is read by the collection that has indexed it, if any has, which spares loading the model.
+        readers = parts[:1] if id is not None else [part for part in parts if part.snapshot.count] or parts
+        holders = (part for part in readers if isinstance(image, str | os.PathLike) and part._indexed(image))
+        query = _Across(next(holders, readers[0]).collection, by, k, classes, without, min_score)
+        query.parts = parts
+        return query.answer(image, id, vector, box, clusters=1, reach=1)
+
+
+class _Across(Query):
+    """Searches each part, and then their best images together, so that the order is the searcher's own."""
+
+    parts: list[Query]
+
+    def page(self, start: int) -> list[Hit]:
+        return self._merged(
+            self.snapshot.rows.take([]),
+            lambda searcher: [searcher.holding(self.classes, self.without, start + self.k)],
+        )[start:]
+
+    def results(self, query: Rows, clusters: int = 1, reach: float = 1.0) -> Results:
+        hits = self._merged(
+            query, lambda searcher: searcher.search(query, self.by, self.k, self.classes, self.without)
+        )
+        objects = found_in(query, np.arange(len(query.labels)), self.snapshot.state.classes)
+        return Results(hits, objects, self.by in GROUPED)
+
+    def _merged(self, query: Rows, search: Callable[[Searcher], list[Matches]]) -> list[Hit]:
+        best = {}
+        for part in self.parts:
+            if found := [matches.rows for matches in search(part.snapshot.searcher) if len(matches.rows)]:
+                best[part] = np.unique(np.concatenate(found))
+        if not best:
+            return []
+        # For each of the pooled images, its part and its row there; and likewise each object's own number.
+        owners = np.repeat(np.arange(len(best)), list(map(len, best.values())))
+        rows = np.concatenate(list(best.values()))
+        objects = np.concatenate([part.snapshot.rows.objects_of(own)[0] for part, own in best.items()])
+        pooled = Rows.concatenate([part.snapshot.rows.take(own) for part, own in best.items()])
+        snapshot, state = self.snapshot, self.snapshot.state
+        searcher = Searcher(
+            pooled, state.bits, state.category_bits, lambda: snapshot.ranking, snapshot.clusters
+        )
+
+        hits: list[Hit] = []
+        for matches in search(searcher):
+            placed = {}
+            for number, part in enumerate(best):
+                places = np.flatnonzero(owners[matches.rows] == number)
+                own = Matches(
+                    rows[matches.rows[places]],
+                    matches.scores[places],
+                    None if matches.objects is None else objects[matches.objects[places]],
+                    matches.label,
+                    None if matches.distances is None else matches.distances[places],
+                )
+                for place, hit in zip(places, part._hits(query, own) if len(places) else [], strict=True):
+                    placed[place] = PlacedHit(*hit)
+                    placed[place].collection = part.collection.folder
+            hits += (placed[place] for place in sorted(placed))
+        return [hit for hit in hits if self.min_score is None or hit.score >= self.min_score]
+
+
+def _require_alike(snapshots: list[Snapshot]) -> None:
+    """Scores from different models cannot be compared."""
+    first = snapshots[0]
+    for other in snapshots[1:]:
+        kinds = [(state.fingerprint, state.classes, state.thresholds) for state in (first.state, other.state)]
+        if kinds[0] != kinds[1]:
+            raise InputError(
+                f"{first.folder} and {other.folder} were built with different models, or thresholds: "
+                f"{_maker(first)} and {_maker(other)}. Run `index --rebuild --model` on one of them."
+            )
+    widths = {snapshot.rows.embeddings.shape[1]: snapshot.folder for snapshot in snapshots if snapshot.count}
+    if len(widths) > 1:
+        told = ", ".join(f"{width} in {folder}" for width, folder in widths.items())
+        raise InputError(f"The collections' vectors differ in length: {told}. Search them one at a time.")
+
+
+def _maker(snapshot: Snapshot) -> str:
+    state = snapshot.state
+    return "your own vectors" if state.model is None else f"{state.model} ({state.fingerprint[:6]})"

@@ -1,0 +1,86 @@
+"""A Hamming index whose codes are spread over the ranks of a process group."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from retrieval.distributed import gather_in, join, own_device
+from retrieval.errors import InputError
+from retrieval.search.bits import ROW_BITS, checked_codes, split_hits
+from retrieval.search.hamming import HammingIndex
+
+Result = TypeVar("Result")
+
+
+class ShardedHammingIndex:
+    """Answers as one HammingIndex would that had been given every rank's codes.
+
+    Every rank of `group` (by default, all that torchrun started) makes the same calls in the same order.
+    Input that is wrong on one rank raises on all. `options` are those of HammingIndex; with device="cuda"
+    each rank takes the GPU of its local rank.
+    """
+
+    def __init__(self, bits: int, group: Any = None, **options: Any) -> None:
+        from torch import distributed
+
+        join()
+        self._group, self._alone = group, not distributed.is_initialized()
+        self._rank = 0 if self._alone else distributed.get_rank(group)
+        if options.get("device") == "cuda":
+            options["device"] = own_device("cuda")
+        self.bits, self._count = bits, 0
+        # For each `add`: its first id in this rank's index, and how far that is from the id among all.
+        self._starts: list[int] = []
+        self._shifts: list[int] = []
+
+        def make() -> int:
+            self._own = HammingIndex(bits, **options)
+            return bits
+
+        if len(set(self._on_all(make))) > 1:
+            raise InputError("Every rank must give the same number of bits.")
+
+    def __len__(self) -> int:
+        """The codes of all ranks."""
+        return self._count
+
+    def add(self, codes: np.ndarray) -> range:
+        """Keep this rank's (n, bytes) codes, which may be none, and give their ids: rank 0's come first."""
+        counts = self._on_all(lambda: len(checked_codes(codes, self.bits)))
+        first = self._count + sum(counts[: self._rank])
+        self._starts.append(len(self._own))
+        self._shifts.append(first - len(self._own))
+        self._own.add(codes)
+        self._count += sum(counts)
+        return range(first, first + counts[self._rank])
+
+    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """As HammingIndex.search. Every rank gives the same queries and gets the same answer."""
+
+        def search_own() -> tuple[tuple[int, int], np.ndarray]:
+            distances, ids = self._own.search(queries, k)
+            ids = ids + np.array(self._shifts, np.int64)[np.searchsorted(self._starts, ids, "right") - 1]
+            asked = zlib.crc32(checked_codes(queries, self.bits).tobytes()), k
+            return asked, distances.astype(np.int64) << ROW_BITS | ids
+
+        asked, parts = zip(*self._on_all(search_own), strict=True)
+        if len(set(asked)) > 1:
+            raise InputError("Every rank must search with the same queries and the same k.")
+        return split_hits(np.sort(np.concatenate(parts, axis=1), axis=1)[:, :k])
+
+    def _on_all(self, work: Callable[[], Result]) -> list[Result]:
+        if self._alone:
+            return [work()]
+        outcome: Result | InputError
+        try:
+            outcome = work()
+        except InputError as error:
+            outcome = InputError(f"On rank {self._rank}: {error}")
+        results = []
+        for result in gather_in(self._group, outcome):
+            if isinstance(result, InputError):
+                raise result
+            results.append(result)
+        return results
