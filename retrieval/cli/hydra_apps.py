@@ -22,6 +22,7 @@ from omegaconf.errors import (
 )
 
 from retrieval.cli.failures import reporting
+from retrieval.cli.garbage import collect_seldom
 from retrieval.distributed import place, together
 from retrieval.errors import InputError
 
@@ -81,6 +82,7 @@ def _explain(error: BaseException) -> str:
 
 
 def _run(config_name: str, task: Callable[[DictConfig], None]) -> None:
+    collect_seldom()
     sys.argv[1:] = quote_paths(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the printing to us.
     with reporting(), together():
