@@ -1,7 +1,6 @@
 """Checks on the pictures themselves: which do not decode, and which are copies of each other."""
 
 import hashlib
-import json
 import logging
 import os
 from collections import Counter
@@ -10,37 +9,48 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from retrieval.data.dataset import Dataset, Problem
 from retrieval.data.images import ImageError, content_digest, read_square
 from retrieval.files import cache_folder, replacing
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1  # Part of the cache key: raise it when the image reader's verdicts change.
+_VERSION = 1  # Part of a record's name: raise it when the image reader's verdicts change.
 
 
 def verified(dataset: Dataset) -> Dataset:
     """Move the pictures that do not decode to `.skipped`, so that none stops a long run halfway.
 
-    The pictures of a dataset are remembered as sound until the size or date of one of them changes.
+    A picture is remembered as sound until its size or date changes.
     """
-    stamps = json.dumps([_VERSION, [(path, _stamp(path)) for path in dataset.paths]])
-    record = cache_folder() / "verified" / f"{hashlib.sha256(stamps.encode()).hexdigest()[:24]}.json"
+    stamps = b"".join(
+        hashlib.sha256(ascii((path, _stamp(path))).encode()).digest()[:8] for path in dataset.paths
+    )
+    keys, start = np.frombuffer(stamps, "<u8"), os.path.commonprefix(list(dataset.paths))  # noqa: RUF071
+    folder = start.rpartition(os.sep)[0]
+    record = (
+        cache_folder() / "verified" / f"{_VERSION}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}"
+    )
     try:
-        suspects = [dataset.paths[index] for index in json.loads(record.read_bytes())]
+        sound = np.frombuffer(record.read_bytes(), "<u8")
     except (OSError, ValueError):
-        suspects = list(dataset.paths)
+        sound = keys[:0]
+    unknown = np.flatnonzero(~np.isin(keys, sound)).tolist()
+    suspects = [dataset.paths[row] for row in unknown]
     if len(suspects) > 5000:
         log.info("Checking that %d pictures can be read; this is done once.", len(suspects))
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         batches = pool.map(_problems, [suspects[start : start + 64] for start in range(0, len(suspects), 64)])
         problems = {problem.path: problem for batch in batches for problem in batch}
-    with suppress(OSError), replacing(record) as temporary:
-        temporary.write_text(json.dumps([row for row, path in enumerate(dataset.paths) if path in problems]))
+    if passed := [row for row in unknown if dataset.paths[row] not in problems]:
+        with suppress(OSError), replacing(record) as temporary:
+            temporary.write_bytes(sound.tobytes() + keys[passed].tobytes())
     if not problems:
         return dataset
-    sound = dataset.subset([row for row, path in enumerate(dataset.paths) if path not in problems])
-    return replace(sound, skipped=[*dataset.skipped, *problems.values()])
+    kept = dataset.subset([row for row, path in enumerate(dataset.paths) if path not in problems])
+    return replace(kept, skipped=[*dataset.skipped, *problems.values()])
 
 
 def first_copies(paths: Sequence[str]) -> list[int]:

@@ -103,6 +103,11 @@ class Collector:
         for label, box, difficult in objects:
             if box is None:
                 continue
+            if not relative and max(box) <= 1 and any(value % 1 for value in box):
+                self.note(
+                    path, "empty_box", "a box is in fractions of the picture, not pixels; its label is kept"
+                )
+                continue
             x0, y0, x1, y1 = box[0] * across, box[1] * down, box[2] * across, box[3] * down
             if not (0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height) and isfinite(sum(box)):
                 x0, x1 = max(min(x0, x1), 0), min(max(x0, x1), width)

@@ -5,6 +5,7 @@ from collections import Counter
 from functools import lru_cache
 
 from retrieval.data.finding import fold, listing
+from retrieval.data.readers.cells import MISSING, is_bracketed, labels_in
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.sheet import Sheet, heading_key
 from retrieval.data.readers.source import line_error
@@ -12,7 +13,7 @@ from retrieval.errors import InputError
 
 _LABEL_HEADING = re.compile(r"(label|tag|keyword|target|class|classe|category|categorie)s?(name|names)?\d*")
 _LIST_HEADING = re.compile(r"labels|tags|keywords|classes|categories|target")
-_ROW_HEADING = re.compile(r"|id|nr|index|imageid|unnamed\d*")
+_ROW_HEADING = re.compile(r"|id|nr|index|imageid|unnamed\d*|k?fold|is(val|valid|validation|test|train)")
 _REMARK_HEADING = re.compile(r"(note|comment|remark|caption|description)s?|width|height|no|row")
 _PRESENCE_HEADING = re.compile(r"present|presence|confidence|value")
 _ATTRIBUTE_HEADING = re.compile(r"difficult|truncated|occluded|crowd|is.+|[xy](min|max|\d)?")
@@ -65,7 +66,7 @@ class Columns:
         self.flagged = not self.named and bool(ticked or (flags and len(flags) == len(self.columns)))
 
     def labels(self, separator: str | None, repeated: bool) -> dict[int, list[int]]:
-        """The class numbers of each pattern. `repeated` says that some picture has several rows."""
+        """The class numbers of each pattern. `repeated` says that some picture has rows that differ."""
         return self._from_flags() if self.flagged else self._from_names(separator, repeated)
 
     def _holds_flags(self, column: int) -> bool:
@@ -76,7 +77,7 @@ class Columns:
         return 2 * sum(_number(cell) in (0, 1) for cell in cells) >= len(cells)
 
     def _is_aside(self, column: int) -> bool:
-        """Whether a column's heading says that it holds row numbers or remarks."""
+        """Whether a column's heading says that it holds row numbers, folds or remarks."""
         key = self.keys[column]
         if _ROW_HEADING.fullmatch(key):
             return bool(key) or column == 0
@@ -136,6 +137,8 @@ class Columns:
         columns = self.named or [column for column in self.columns if not self._is_aside(column)]
         if not columns or (not self.named and len(columns) > 1 and self.sheet.headings is not None):
             raise self._unclear_error(self.columns)
+        numbering = [column for column in self.named if self._numbers_another(column, self.named)]
+        columns = [column for column in columns if column not in numbering]
         # A row may say that its label is absent, as in Open Images.
         presence = [
             column
@@ -145,7 +148,7 @@ class Columns:
             and self._holds_flags(column)
         ]
         rivals = [column for column in self.ticked if not _ATTRIBUTE_HEADING.fullmatch(self.keys[column])]
-        if len(set(rivals) - {*columns, *presence}) > 1:
+        if len(set(rivals) - {*columns, *numbering, *presence}) > 1:
             raise self._unclear_error(sorted({*columns, *rivals}))
         self._note_unused(columns + presence)
         last = len(self.headings)
@@ -155,10 +158,14 @@ class Columns:
             spilled = cells[last:] if columns[-1] == last - 1 else ()
             self._require_width(number, cells[: len(cells) - len(spilled)], 0)
             texts[number] = [cells[column] for column in columns if column < len(cells)] + list(spilled)
+        if missing := MISSING & {text.strip() for listed in texts.values() for text in listed}:
+            self.found.note(
+                self.sheet.path, "missing_value", f"read as no label: {', '.join(sorted(missing))}"
+            )
         parting = re.compile(self._separator(separator, texts, self.keys[columns[0]], repeated))
         labels = {}
         for number, listed in texts.items():
-            present = [self.found.class_number(name) for text in listed for name in _names(text, parting)]
+            present = [self.found.class_number(name) for text in listed for name in labels_in(text, parting)]
             flags = [cell for column in presence for cell in self.patterns[number][column : column + 1]]
             labels[number] = (
                 [] if any(cell.strip() and _number(cell) in (0, -1) for cell in flags) else present
@@ -170,19 +177,35 @@ class Columns:
         if given is not None:
             return _SEPARATORS.get(given, re.escape(given) or _SEPARATORS["none"])
         cells = {text.strip(): number for number in reversed(texts) for text in texts[number]}
+        bare = [text for text in cells if not is_bracketed(text) and text not in MISSING]
         plural = bool(_LIST_HEADING.fullmatch(heading))
-        commas = [text for text in cells if "," in text and not text.startswith("[")]
+        commas = [text for text in bare if "," in text]
         if commas and repeated and not plural:
             raise self._separator_error(commas[-1], cells[commas[-1]], "comma")
-        if not repeated and not any(re.search(r"[,;|\n\[]", text) for text in cells):
-            if all(re.fullmatch(r"[\d\s]*", text) for text in cells):
-                return _SEPARATORS["space"]
-            uses = Counter(word for text in set(map(fold, cells)) for word in set(text.split()))
-            for text in reversed(cells):
-                shared = [uses[word] > 1 for word in fold(text).split()]
-                if len(shared) > 1 and all(shared) and plural:
+        if all(re.fullmatch(r"[\d\s]*", text) for text in bare):
+            return _SEPARATORS["space"]
+        if not repeated and not any(re.search(r"[,;|\n]", text) for text in bare):
+            whole = set(map(fold, bare))
+            uses = Counter(word for text in whole for word in set(text.split()))
+            for text in reversed(bare):
+                shared = [uses[word] > 1 if plural else word in whole for word in fold(text).split()]
+                if len(shared) > 1 and all(shared):
                     raise self._separator_error(text, cells[text], "space")
         return r"[,;|\n]"
+
+    def _numbers_another(self, column: int, others: list[int]) -> bool:
+        """Whether a column only numbers the class names in another, as `label` beside `label_name`."""
+
+        def is_numeric(place: int) -> bool:
+            return all(re.fullmatch(r"[\d\s.]*", value) for value in self.values[place])
+
+        for other in others if is_numeric(column) else ():
+            pairs = {
+                (row[column], row[other]) for row in self.patterns.values() if len(row) > max(column, other)
+            }
+            if not is_numeric(other) and len(pairs) == len(self.values[column]) == len(self.values[other]):
+                return True
+        return False
 
     def _unclear_error(self, columns: list[int]) -> InputError:
         headings = listing(repr(self.headings[column]) for column in columns)
@@ -204,14 +227,3 @@ class Columns:
             self.headings[column] or "(no heading)" for column in self.columns if column not in used
         ]:
             self.found.note(self.sheet.path, "unused_columns", f"not read as labels: {', '.join(unused)}")
-
-
-def _names(text: str, parting: re.Pattern[str]) -> list[str]:
-    """The labels in a cell, which may be a list as Python or JSON writes it."""
-    text = text.strip()
-    if text.startswith("[") and text.endswith("]"):
-        quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", text)
-        parts = [single or double for single, double in quoted] or re.split(r"[,;]", text[1:-1])
-    else:
-        parts = parting.split(text)
-    return [part for part in parts if part.strip()]

@@ -58,9 +58,14 @@ def read(source: Source) -> Dataset:
     for number in range(width if width != 1 else max(labels)[0] + 1):
         found.class_number(str(number))
     locator = best_locator(source, picture_folders(file.parent), names)
-    for name, line, present in zip(names, numbers, labels, strict=True):
+    firsts: list[int] = []  # where each image first appears
+    for place, (name, line, present) in enumerate(zip(names, numbers, labels, strict=True)):
         if path := found.locate(locator, name, line=(file, line)):
-            found.add(path, present)
+            if (row := found.add(path, present)) == len(firsts):
+                firsts.append(place)
+            elif width > 1 and labels[firsts[row]] != present:
+                cause = f"{name} has other labels on line {numbers[firsts[row]]}. Keep one of the rows."
+                raise line_error(file, line, cause)
     return found.dataset()
 
 

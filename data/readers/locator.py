@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
-from retrieval.data.finding import child, fold, is_picture_name
+from retrieval.data.finding import children, fold, is_picture_name
 from retrieval.data.readers.source import Source
 
-_PICTURE_FOLDERS = ("JPEGImages", "PNGImages", "images", "image", "imgs", "img", "pictures", "photos", "data")
+_PICTURE_FOLDERS = ("jpegimages", "pngimages", "images", "image", "imgs", "img", "pictures", "photos", "data")
 
 
 class _Listing:
@@ -24,6 +25,13 @@ class _Listing:
                     (self.folders if entry.is_dir() else self.files).add(entry.name)
         except (OSError, ValueError):
             pass  # Every name in it is then reported as missing.
+
+    @cached_property
+    def folders_by_spelling(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self.folders:
+            spellings.setdefault(fold(name), []).append(name)
+        return spellings
 
     def matches(self, name: str) -> list[str]:
         if name in self.files:
@@ -81,7 +89,7 @@ class Locator:
         listing = self._listing(str(self.folder))
         for part in parts:
             if part != ".." and part not in listing.folders:
-                alike = [name for name in listing.folders if fold(name) == fold(part)]
+                alike = listing.folders_by_spelling.get(fold(part), [])
                 if len(alike) != 1:
                     return None
                 part = alike[0]
@@ -97,7 +105,8 @@ class Locator:
 
 def picture_folders(folder: Path) -> list[Path]:
     """A folder, then those of its folders in which pictures are usually kept."""
-    return [folder, *(found for name in _PICTURE_FOLDERS if (found := child(folder, name)))]
+    held = {path.name.lower(): path for path in children(folder, folders_only=True)}
+    return [folder, *(held[name] for name in _PICTURE_FOLDERS if name in held)]
 
 
 def best_locator(source: Source, folders: Iterable[Path], names: Sequence[str]) -> Locator:

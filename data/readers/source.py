@@ -12,6 +12,7 @@ from retrieval.errors import InputError
 TRAIN_WORDS = ("train", "training", "trainval")
 QUERY_WORDS = ("query", "queries", "val", "valid", "validation", "test", "testing")
 DATABASE_WORDS = ("database", "retrieval", "gallery", "db")
+SPLIT_WORDS = TRAIN_WORDS + QUERY_WORDS + DATABASE_WORDS
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def words(name: str) -> list[str]:
 
 
 def names_a_split(name: str) -> bool:
-    return any(word in TRAIN_WORDS + QUERY_WORDS + DATABASE_WORDS for word in words(name))
+    return any(word in SPLIT_WORDS for word in words(name))
 
 
 def is_split_folder(folder: Path) -> bool:

@@ -9,7 +9,7 @@ from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.columns import Columns
 from retrieval.data.readers.locator import best_locator, picture_folders
 from retrieval.data.readers.sheet import Sheet, heading_key, read_head, read_sheet
-from retrieval.data.readers.source import Source, line_error, names_a_split
+from retrieval.data.readers.source import SPLIT_WORDS, Source, line_error, names_a_split
 from retrieval.errors import InputError
 
 _SPLIT_HEADING = re.compile("split|subset|set|partition")
@@ -25,7 +25,8 @@ def label_files(folder: Path) -> list[Path]:
 
 def splits(path: Path) -> list[str]:
     """The values of the table's split column, if it has one."""
-    if not any(_SPLIT_HEADING.fullmatch(heading_key(heading)) for heading in read_head(path).headings or []):
+    headings = read_head(path).headings
+    if headings is not None and not any(_SPLIT_HEADING.fullmatch(heading_key(text)) for text in headings):
         return []
     return list(dict.fromkeys(_split_column(read_sheet(path))[1]))
 
@@ -60,7 +61,9 @@ def read(source: Source) -> Dataset:
         if pattern not in first_lines and (rows[-1] or is_picture_name(name)):
             first_lines[pattern] = line
 
-    repeated = len(set(sheet.names)) < len(sheet.names)
+    # A row that was only entered twice does not make this a table with a row for each label.
+    last = dict(zip(sheet.names, sheet.pattern_numbers, strict=True))
+    repeated = len(last) < len(rows) and list(map(last.get, sheet.names)) != sheet.pattern_numbers.tolist()
     columns = Columns(sheet, first_lines, split_column, found)
     labels = columns.labels(source.separator, repeated)
     for path, pattern in zip(rows, sheet.pattern_numbers, strict=True):
@@ -73,11 +76,17 @@ def read(source: Source) -> Dataset:
 
 def _split_column(sheet: Sheet) -> tuple[int | None, list[str]]:
     """The column that says train or test, and its value in each pattern."""
-    for column, heading in enumerate(sheet.headings or []):
-        if _SPLIT_HEADING.fullmatch(heading_key(heading)):
-            values = [fold("".join(cells[column : column + 1])) for cells in sheet.patterns]
-            if any(map(names_a_split, set(values))):
-                return column, [value or "unassigned" for value in values]
+    if sheet.headings is None:
+        first = next(iter(sheet.patterns), ())
+        columns = [column for column, cell in enumerate(first) if fold(cell) in SPLIT_WORDS]
+    else:
+        columns = [n for n, text in enumerate(sheet.headings) if _SPLIT_HEADING.fullmatch(heading_key(text))]
+    for column in columns:
+        values = [fold("".join(cells[column : column + 1])) for cells in sheet.patterns]
+        held = set(values)
+        # With no heading to say so it must hold splits alone, and two of them: train is also a class.
+        if any(map(names_a_split, held)) if sheet.headings else len(held) > 1 and held <= set(SPLIT_WORDS):
+            return column, [value or "unassigned" for value in values]
     return None, []
 
 

@@ -116,7 +116,9 @@ def _parse(file: Path, names: dict[int, str], key_points: bool, found: Collector
             raise ValueError(f"line {line}: {text[:60]!r} is not a row of numbers") from None
         if not (number in names if names else number.is_integer() and 0 <= number < _MAX_UNNAMED_CLASSES):
             raise ValueError(f"line {line}: there is no class {number:g}")
-        if len(values) in (4, 5) or (key_points and len(values) > 4):  # A fifth value is a confidence.
+        # Every third number after a pose's box says whether the point is visible: 0, 1 or 2.
+        posed = key_points or (len(values) % 3 == 1 and 2 in values[6::3] and {*values[6::3]} <= {0, 1, 2})
+        if len(values) in (4, 5) or (posed and len(values) > 4):  # A fifth value is a confidence.
             x, y, width, height = values[:4]
             box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
         elif len(values) >= 6:

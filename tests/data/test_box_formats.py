@@ -193,3 +193,21 @@ def test_yolo_beside_its_pictures_and_from_a_list(tmp_path, put):
     for dataset in (load_dataset(tmp_path / "shots"), load_dataset(tmp_path / "set.yaml", "train")):
         assert dataset.classes == ["kite", "paper boat"]
         np.testing.assert_array_equal(dataset.labels, [[False, True]])
+
+
+def test_a_pose_is_not_taken_for_an_outline(tmp_path, put, objects_of):
+    put(tmp_path / "images/a.jpg")
+    put(tmp_path / "labels/a.txt", "0 0.5 0.5 0.25 0.5 0.5 0.5 2 0.4 0.4 1\n")
+    assert objects_of(load_dataset(tmp_path)) == [("0", [24, 12, 40, 36], False)]
+
+
+def test_fractions_are_not_taken_for_pixels(tmp_path, put):
+    put(tmp_path / "a.jpg")
+    content = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "categories": [{"id": 1, "name": "kite"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [0.1, 0.2, 0.5, 0.5]}],
+    }
+    dataset = load_dataset(put(tmp_path / "a.json", json.dumps(content)))
+    assert (dataset.labels.tolist(), len(dataset.boxes)) == ([[True]], 0)
+    assert "fractions" in dataset.notes[0].detail

@@ -5,7 +5,8 @@ import pytest
 from hydra import compose, initialize_config_dir
 from hydra.utils import instantiate
 
-from retrieval import InputError, read_image
+from retrieval import InputError, load_dataset, read_image
+from retrieval.data import checks
 from retrieval.data.loading import load_splits
 from retrieval.data.scenes import draw_scene, scene_dataset, scene_splits
 from retrieval.data.splits import hold_out
@@ -199,3 +200,17 @@ def test_subsets_carry_their_boxes(tmp_path, objects_of):
 def test_configs_on_real_data(shared, name, root, overrides, sizes):
     splits = configured(name, f"root='{shared / root}'", *overrides)
     assert (len(splits.train), len(splits.query), len(splits.query.classes)) == sizes
+
+
+def test_only_new_and_changed_pictures_are_decoded_again(tmp_path, put, monkeypatch):
+    for name in ("kite/a.jpg", "kite/b.jpg", "drum/c.jpg"):
+        put(tmp_path / name)
+    assert len(load_dataset(tmp_path)) == 3
+    decoded, read = [], checks.read_square
+    monkeypatch.setattr(checks, "read_square", lambda path, side: decoded.append(path) or read(path, side))
+    changed = put(tmp_path / "drum/d.jpg"), put(tmp_path / "kite/b.jpg", b"spoilt")
+    dataset = load_dataset(tmp_path)
+    assert (decoded, [problem.path for problem in dataset.skipped]) == (
+        [*map(str, changed)],
+        [str(changed[1])],
+    )

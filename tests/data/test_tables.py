@@ -60,10 +60,41 @@ def test_however_it_is_saved_a_table_reads_the_same(read, labels_of, form, savin
 
 
 @pytest.mark.parametrize(
-    "cell", ["kite;paper boat", '"kite, paper boat"', "kite,paper boat", "\"['kite', 'paper boat']\""]
+    "cell",
+    [
+        "kite;paper boat",
+        '"kite, paper boat"',
+        "kite,paper boat",
+        "\"['kite', 'paper boat']\"",
+        "['kite' 'paper boat']",
+        "\"('kite', 'paper boat')\"",
+        "\"{'kite', 'paper boat'}\"",
+        "\"[np.str_('kite'), np.str_('paper boat')]\"",
+        '"{kite,""paper boat""}"',
+        '"[""\\u006bite"", ""paper boat""]"',
+    ],
 )
 def test_lists_in_a_cell(read, labels_of, cell):
     assert labels_of(read(CELL.replace("kite|paper boat", cell))) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("rows", "first", "second"),
+    [
+        ("file,labels/a,1/c,1 25/c,1 25", {"1"}, {"1", "25"}),
+        ("file,labels/a,[1]/c,[1 25]", {"1"}, {"1", "25"}),
+        ("file,labels/a,(other)/c,set()", {"(other)"}, set()),
+        ("file,label1,label2/a,3,5.0/c,5,", {"3", "5"}, {"5"}),
+        ("file,label/a,kite/c,NA", {"kite"}, set()),
+        ("file,label,label_name/a,0,kite/c,1,drum", {"kite"}, {"drum"}),
+        ("file,kite,drum,is_valid/a,1,0,True/c,0,1,False", {"kite"}, {"drum"}),
+        ("a.jpg,kite,train/c.jpg,drum,test", {"kite"}, {"drum"}),
+        ("a.jpg,train/c.jpg,boat", {"train"}, {"boat"}),
+    ],
+)
+def test_what_programs_write_beside_labels_is_no_label(read, labels_of, rows, first, second):
+    dataset = read(rows.replace("/", "\n"), "pics/labels.csv")
+    assert labels_of(dataset) == {"a.jpg": first, "c.jpg": second}
 
 
 def test_a_table_may_have_no_header(read, labels_of):
@@ -87,6 +118,11 @@ def test_a_table_may_have_no_header(read, labels_of):
         ("file,animal,place\npics/a.jpg,cat,home\n", "line 1: it is unclear"),
         ("file,animal,checked\npics/a.jpg,cat,1\n", "line 1: it is unclear"),
         ("file,cat,dog,category\npics/a.jpg,1,0,pets\n", "line 1: it is unclear"),
+        ("file,label\npics/a.jpg,kite drum\nb.jpg,kite\nc.jpg,drum\n", "line 2: 'kite drum' may be one"),
+        (
+            "file,tags\na.jpg,kite drum\nb.jpg,kite\nc.jpg,drum\nc.jpg,drum\n",
+            "line 2: 'kite drum' may be one",
+        ),
         ("file,label\n", "no rows"),
         ("", "is empty"),
         (WIDE.encode("cp1252"), "not UTF-8"),
@@ -143,6 +179,7 @@ def test_list_files(read, labels_of):
         ("pics/c.jpg 1", "1 flags"),
         ("pics/c.jpg 1 2", "0 or 1"),
         ("pics/c.jpg", "not a pic"),
+        ("pics/a.jpg 0 1", "other labels on line 1"),
     ):
         with pytest.raises(InputError, match=f"train.txt, line 2.*{message}"):
             read(f"pics/a.jpg 1 0\n{row}\n", "train.txt")
