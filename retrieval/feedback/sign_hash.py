@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn.functional import normalize, pad
 from retrieval.feedback import sign_scan
 from retrieval.feedback.frame import main_axes
 from retrieval.feedback.neighbours import NeighbourIndex
-from retrieval.feedback.sign_scan import BITS, empty_tiles, places_of
+from retrieval.feedback.sign_scan import BITS, empty_levels, empty_tiles, places_of
 from retrieval.feedback.transfers import moved
 from retrieval.search.bits import whole_number
 
@@ -34,7 +35,7 @@ class SignHash(NeighbourIndex):
 
     A search scans the signs, narrows its shortlist by the levels, and measures `rerank` times as many
     items as it returns. The projections are learned on the vectors times a `basis`, if one is given.
-    The codes lie, and are scanned, on the vectors' device.
+    The codes lie, and are scanned, on the vectors' device; without Triton, on the CPU.
     """
 
     def __init__(self, vectors: Any, rerank: int = 2, seed: int = 0, basis: Tensor | None = None) -> None:
@@ -50,8 +51,9 @@ class SignHash(NeighbourIndex):
         rotation = _learn_rotation(pad(sample / scale, (0, 1), value=height), seed)
         projection = (rotation[:-1] if basis is None else basis @ rotation[:-1]) / scale
         self.centre, self.projection = moved(centre, device), moved(projection, device)
-        self.offsets, tiles = moved(height * rotation[-1], device), empty_tiles(0, device)
-        self._codes = _Codes(tiles, tiles.new_empty(0, BITS // 2, dtype=torch.uint8), np.zeros(0))
+        self.offsets = moved(height * rotation[-1], device)
+        home = device if find_spec("triton") else torch.device("cpu")
+        self._codes = _Codes(empty_tiles(0, home), empty_levels(0, home), np.zeros(0))
         self._hash_new_items()
 
     def project(self, vectors: Tensor) -> Tensor:
@@ -85,11 +87,11 @@ class SignHash(NeighbourIndex):
         old, count = self._codes, len(self._codes.levels)
         if count == len(self):
             return old
-        device = self.vectors.device
-        tiles, levels = empty_tiles(len(self), device), old.levels.new_empty(len(self), BITS // 2)
+        device = old.tiles.device
+        tiles, levels = empty_tiles(len(self), device), empty_levels(len(self), device)
         tiles[: len(old.tiles)], levels[:count] = old.tiles, old.levels
         for block in self.vectors.blocks(count):
-            new = self.project(block).mul_(LEVELS_PER_UNIT).add_(8).clamp_(0, 15).byte()
+            new = self.project(block).mul_(LEVELS_PER_UNIT).add_(8).clamp_(0, 15).byte().to(device)
             tiles[places_of(torch.arange(count, count + len(new), device=device))] = sign_scan.pack_signs(new)
             levels[count : count + len(new)] = new[:, : BITS // 2] | new[:, BITS // 2 :] << 4
             count += len(new)

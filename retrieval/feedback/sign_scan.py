@@ -13,7 +13,7 @@ from numba import int64, njit, void
 from numba.core import cgutils
 from torch import Tensor
 
-from retrieval.search.bits import emit_prefetch, intrinsic, popcount
+from retrieval.search.bits import CACHE_LINE, aligned_bytes, emit_prefetch, intrinsic, popcount
 from retrieval.search.threads import default_threads, even_slices, run_together
 
 BITS, WORDS, TILE, LANES = 256, 4, 64, 8
@@ -24,7 +24,18 @@ Shortlist = tuple[np.ndarray, np.ndarray]
 
 
 def empty_tiles(count: int, device: torch.device) -> Tensor:
-    return torch.zeros(-(-count // TILE), TILE // LANES, WORDS, LANES, dtype=torch.int64, device=device)
+    tiles = _unset(-(-count // TILE) * TILE * BITS // 8, device).view(torch.int64).zero_()
+    return tiles.view(-1, TILE // LANES, WORDS, LANES)
+
+
+def empty_levels(count: int, device: torch.device) -> Tensor:
+    return _unset(count * BITS // 2, device).view(count, BITS // 2)
+
+
+def _unset(size: int, device: torch.device) -> Tensor:
+    if device.type == "cpu" and size:
+        return torch.from_numpy(aligned_bytes(size))
+    return torch.empty(size, dtype=torch.uint8, device=device)
 
 
 def places_of(rows: Tensor) -> tuple:
@@ -101,8 +112,6 @@ def _tile_test(planes: int) -> Any:
         def query_word(row: int, column: int) -> Any:
             return spread(builder.load(builder.gep(query, [word(row * WORDS + column)])))
 
-        with builder.if_then(cgutils.is_null(builder, arguments[3])):  # later queries find it in cache
-            emit_prefetch(builder, tile, TILE * BITS // 8)
         mask = word(0)
         for start in range(0, TILE, LANES):
             wrong = []
@@ -176,7 +185,7 @@ def _prefetch_levels(_context: Any, levels: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         start = context.make_array(levels)(context, builder, arguments[0]).data
         offset = builder.mul(arguments[1], arguments[1].type(BITS // 2))
-        emit_prefetch(builder, builder.gep(start, [offset]), BITS // 2, ahead=0)
+        emit_prefetch(builder, builder.gep(start, [offset]), range(0, BITS // 2, CACHE_LINE))
 
     return void(levels, int64), generate
 

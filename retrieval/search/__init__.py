@@ -1,1 +1,1 @@
-"""Search over binary codes. Nothing here imports torch."""
+"""Search over binary codes. Only the GPU modules import torch."""

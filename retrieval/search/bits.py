@@ -11,7 +11,6 @@ from retrieval.errors import InputError
 
 ROW_BITS = 40  # a hit is one integer, distance << ROW_BITS | row, so that hits sort by distance and then row
 CACHE_LINE = 64
-PREFETCH_AHEAD = 4096  # bytes
 
 # Untyped, because callers do not pass an intrinsic's first parameter and mypy would ask for it.
 intrinsic: Any = extending.intrinsic
@@ -27,14 +26,20 @@ def popcount(_context: Any, word: Any) -> Any:
     return int64(word), generate
 
 
-def emit_prefetch(builder: Any, address: Any, size: int, ahead: int = PREFETCH_AHEAD) -> None:
-    """Ask for the `size` bytes that lie `ahead` of an address. Asking past an array's end is harmless."""
+def emit_prefetch(builder: Any, address: Any, offsets: range) -> None:
+    """Ask for the cache lines at these offsets from an address. Asking past an array's end is harmless."""
     flag, start = ir.IntType(32), builder.bitcast(address, cgutils.voidptr_t)
     kind = ir.FunctionType(ir.VoidType(), [start.type, flag, flag, flag])
     prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     read, second_level, data = flag(0), flag(2), flag(1)
-    for offset in range(ahead, ahead + size, CACHE_LINE):
+    for offset in offsets:
         builder.call(prefetch, [builder.gep(start, [flag(offset)]), read, second_level, data])
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    """Unset memory that starts on a cache line. NumPy asks for huge pages, which torch does not."""
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:size]
 
 
 def as_words(codes: np.ndarray, word_bytes: int = 8) -> np.ndarray:

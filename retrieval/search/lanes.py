@@ -11,9 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from retrieval.search.bits import CACHE_LINE, as_words, emit_prefetch, intrinsic
+from retrieval.search.bits import CACHE_LINE, aligned_bytes, as_words, emit_prefetch, intrinsic
 
 LANES = 256
+PREFETCH_AHEAD = 4096  # bytes
 
 
 def lane_words(codes: np.ndarray) -> np.ndarray:
@@ -25,8 +26,7 @@ def to_blocks(codes: np.ndarray) -> np.ndarray:
     """(n, bytes) codes as (blocks, words, LANES), zero-padded, starting on a cache line."""
     words = lane_words(np.pad(codes, ((0, -len(codes) % LANES), (0, 0))))
     rows = words.reshape(-1, LANES, words.shape[1]).transpose(0, 2, 1)
-    memory = np.empty(words.nbytes + CACHE_LINE, np.uint8)
-    blocks = memory[-memory.ctypes.data % CACHE_LINE :][: words.nbytes].view(words.dtype).reshape(rows.shape)
+    blocks = aligned_bytes(words.nbytes).view(words.dtype).reshape(rows.shape)
     blocks[:] = rows
     return blocks
 
@@ -47,6 +47,8 @@ def any_closer(
     """
     word = ir.IntType(blocks.dtype.bitwidth)
     vector, mask = ir.VectorType(word, LANES), ir.IntType(LANES)
+    # Every second line is enough: the processor fetches its neighbour.
+    ahead = range(PREFETCH_AHEAD, PREFETCH_AHEAD + LANES * word.width // 8, 2 * CACHE_LINE)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def array(position: int) -> Any:
@@ -68,7 +70,7 @@ def any_closer(
             address = builder.gep(rows, [loop.index])
             # The first query of a batch reads from memory, in an order that hardware prefetching misses.
             with builder.if_then(cgutils.is_null(builder, values[3])):
-                emit_prefetch(builder, address, LANES * word.width // 8)
+                emit_prefetch(builder, address, ahead)
             row = builder.load(address, align=1)
             differing = builder.xor(row, spread(builder.load(builder.gep(query_words, [loop.index]))))
             builder.store(builder.add(builder.load(total), builder.call(count_bits, [differing])), total)

@@ -163,6 +163,15 @@ def test_the_parts_work_alone_on_cuda(gpu, clusters, monkeypatch):
 
 
 @pytest.mark.triton
+def test_without_triton_the_codes_are_scanned_on_the_cpu(gpu, clusters, monkeypatch):
+    monkeypatch.setattr("retrieval.feedback.sign_hash.find_spec", lambda _: None)
+    monkeypatch.setattr("retrieval.feedback.sign_scan_gpu.shortlists", None)
+    vectors, _ = clusters(300)
+    (found,) = SignHash(torch.tensor(vectors, device=CUDA)).search(vectors[7:8], 1)
+    assert (found.ids.tolist(), found.ids.is_cuda) == ([7], True)
+
+
+@pytest.mark.triton
 @pytest.mark.parametrize(("pool", "launches", "waits"), [(True, 160, 8), (False, 100, 4)])
 def test_a_round_has_few_launches_and_waits(gpu, clusters, teach, pool, launches, waits):
     if gpu is None:
