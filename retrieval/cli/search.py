@@ -34,7 +34,7 @@ def search(
     ] = "default",
     min_score: Annotated[float | None, typer.Option(help="Leave out hits that score less.")] = None,
     number: Annotated[
-        int | None, typer.Option("--id", help="An image's id in the (first) collection, in place of IMAGE.")
+        int | None, typer.Option("--id", help="An indexed image's id, in place of IMAGE.")
     ] = None,
     clusters: Annotated[int, typer.Option(help="By clusters: how many may answer each region.")] = 1,
     reach: Annotated[float, typer.Option(help="By clusters: scales their geodesic thresholds.")] = 1.0,

@@ -12,7 +12,7 @@ from retrieval.collection.querying import Query
 from retrieval.collection.results import Hit, Results, found_in
 from retrieval.collection.snapshot import Snapshot
 from retrieval.errors import InputError
-from retrieval.files import absolute
+from retrieval.files import absolute, expanded
 from retrieval.search.rows import Rows
 from retrieval.search.searcher import GROUPED, Matches, Searcher
 
@@ -64,18 +64,32 @@ class Collections:
         without: Names = (),
         min_score: float | None = None,
     ) -> Results:
-        """As Collection.search, but not by clusters. `id` is one of the first collection's."""
+        """As Collection.search, but neither by clusters nor by an id."""
+        if id is not None:
+            raise InputError("Each collection has its own ids. To search several, give the image's path.")
         if by == "clusters":
             raise InputError("Each collection has its own clusters. Search one at a time, or in another way.")
         classes, without = (names if isinstance(names, str) else list(names) for names in (classes, without))
         parts = [Query(part, by, k, classes, without) for part in self.parts]
         _require_alike([part.snapshot for part in parts])  # One may have been rebuilt since it was opened.
-        # The query is read by the collection that has indexed it, if any has, which spares loading the model.
-        readers = parts[:1] if id is not None else [part for part in parts if part.snapshot.count] or parts
-        holders = (part for part in readers if isinstance(image, str | os.PathLike) and part._indexed(image))
-        query = _Across(next(holders, readers[0]).collection, by, k, classes, without, min_score)
+        query = _Across(_reader(parts, image).collection, by, k, classes, without, min_score)
         query.parts = parts
         return query.answer(image, id, vector, box, clusters=1, reach=1)
+
+
+def _reader(parts: list[Query], image: Any) -> Query:
+    """The part that reads the query: if possible one that has indexed it, which spares loading the model."""
+    parts = [part for part in parts if part.snapshot.count] or parts
+    if not isinstance(image, str | os.PathLike):
+        return parts[0]
+    holders = (part for part in parts if part._indexed(image))
+    first = next(holders, parts[0])
+    is_name = not (expanded(image).is_absolute() or expanded(image).exists())
+    if is_name and (second := next(holders, None)):
+        raise InputError(
+            f"{first.snapshot.folder} and {second.snapshot.folder} both hold a {image}. Give its whole path."
+        )
+    return first
 
 
 class _Across(Query):

@@ -49,10 +49,13 @@ def test_several_collections_give_the_hits_of_one(split, scenes, by):
     queries = [
         {"image": root / "c" / "25.jpg"},
         {"image": scenes[40]},
-        {"id": 16},
-        {"id": 3, "box": "9,9,200,150"},
+        {"image": root / "a" / "15.jpg"},
+        {"image": "03.jpg", "box": "9,9,200,150"},
     ]
-    queries += [{"image": "27.jpg", "classes": first}, {"id": 5, "without": second, "min_score": 0.5}]
+    queries += [
+        {"image": "27.jpg", "classes": first},
+        {"image": "05.jpg", "without": second, "min_score": 0.5},
+    ]
     queries += [{"classes": first}, {"classes": [first, second]}, {"without": first}]
     count = 0
     for query in queries:
@@ -93,5 +96,10 @@ def test_vectors_merge_and_unlike_collections_are_refused(split, tmp_path, tiny_
     ):
         with pytest.raises(InputError, match=message):
             Collections(folders)
-    with pytest.raises(InputError, match="own clusters"):
-        several.search(id=1, by="clusters")
+    for query, message in (
+        ({"image": "03.jpg", "by": "clusters"}, "own clusters"),
+        ({"id": 1}, "own ids"),
+        ({"image": "13.jpg"}, "both hold a 13.jpg"),
+    ):
+        with pytest.raises(InputError, match=message):
+            several.search(**query)
