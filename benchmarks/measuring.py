@@ -1,4 +1,4 @@
-"""Clocks, memory and tables for every benchmark. It imports no torch, which would count as a case's memory."""
+"""Clocks, memory and tables for every benchmark. No torch, which would count as a case's memory."""
 
 import resource
 import sys

@@ -10,12 +10,13 @@ a seeded random subset, on which every other method is scored too. Difficult obj
 import argparse
 import subprocess
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from measuring import laps, print_header, print_row
 
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import read_image
@@ -37,7 +38,8 @@ def selective_search(
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "images.npz"), Path(folder, "results.npz")
         np.savez(source, *(read_image(path, max_side) for path in dataset.paths))
-        subprocess.run([python, Path(__file__).with_name("selective_search.py"), source, target], check=True)
+        command = python, Path(__file__).with_name("selective_search.py"), source, target
+        subprocess.run(command, input=b"\n", stdout=subprocess.DEVNULL, check=True)
         with np.load(target) as results:
             return [torch.tensor(results[f"arr_{at}"]) for at in range(len(dataset))], results["seconds"]
 
@@ -104,15 +106,12 @@ def speed(dataset: Dataset, subset: np.ndarray, options: argparse.Namespace) -> 
     for method, n in [("learned", 100), ("learned", 1000), ("heuristic", 100), ("grid", 100)]:
         for pixels in images[:5]:
             propose(pixels, n, method)
-        start = time.perf_counter()
-        for pixels in images * 3:
-            propose(pixels, n, method)
-        times[f"{method}, {n} boxes"] = (time.perf_counter() - start) / (3 * len(images))
+        times[f"{method}, {n} boxes"] = laps(partial(propose, n=n, method=method), images * 3).mean()
     for name, max_side in SELECTIVE.items() if options.contrib else ():
         times[name] = selective_search(options.contrib, dataset.subset(subset), max_side)[1].mean()
-    print(f"| Method | Mean ms, {len(images)} images | Against learned, 100 boxes |\n|---|---|---|")
+    print_header("Method", f"Mean ms, {len(images)} images", "Against learned, 100 boxes")
     for name, seconds in times.items():
-        print(f"| {name} | {1000 * seconds:.2f} | {seconds / times['learned, 100 boxes']:.1f} |")
+        print_row(name, f"{1000 * seconds:.2f}", f"{seconds / times['learned, 100 boxes']:.1f}")
 
 
 def main() -> None:

@@ -1,141 +1,131 @@
-"""Time and memory of the label readers at two sizes, and the image reader against plain Pillow.
+"""Label files in every format, and their readers, for growth.py.
 
-    python benchmarks/readers.py [--folder DIR] [--scale 1.0]
-
-Every row names a picture that is on disk (a hard link), so finding the pictures is part of the time.
-Each reading runs in a process of its own.
+Every row names a picture that is on disk, so finding the pictures is part of the time.
 """
 
-import argparse
 import json
 import os
-import resource
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from cases import command
+from generated import kept
+from measuring import Contenders
+from PIL import Image
 
-from retrieval.data.images import read_square
 from retrieval.data.loading import load_dataset
-from retrieval.data.scenes import draw_scene
+from retrieval.data.splits import hold_out
 
-CLASSES = [f"class {number}" for number in range(20)]
+FOLDER = 10_000  # pictures, as a file system limits the links to one file
+OBJECTS = 7  # in an image, about as in COCO 2017
 
 
-def picture_names(folder: Path, count: int) -> list[str]:
-    names = [f"{index // 10_000}/{index}.jpg" for index in range(count)]
-    for index in range(0, count, 10_000):
-        first = folder / names[index]
-        if not first.exists():
-            first.parent.mkdir(parents=True)
-            Image.new("RGB", (640, 480)).save(first)
-            for other in range(index + 1, index + 10_000):
-                os.link(first, first.with_name(f"{other}.jpg"))
+def linked_pictures(folder: Path, count: int) -> list[str]:
+    """Hard links to a few small pictures."""
+    names = [f"{index // FOLDER}/{index}.jpg" for index in range(count)]
+    for index, name in enumerate(names):
+        if index % FOLDER:
+            os.link(folder / names[index - index % FOLDER], folder / name)
+        else:
+            (folder / name).parent.mkdir(parents=True)
+            Image.new("RGB", (64, 48)).save(folder / name)
     return names
 
 
-def write_wide(path: Path, rows: int, separator: str = ",") -> None:
-    flags = (np.random.default_rng(0).random((rows, len(CLASSES))) < 0.15).astype(np.uint8) + ord("0")
-    with path.open("w") as file:
-        if separator == ",":
-            print("image", *CLASSES, sep=",", file=file)
-        for name, row in zip(picture_names(path.parent, rows), flags, strict=True):
-            print(name, separator.join(row.tobytes().decode()), sep=separator, file=file)
+def table_files(work: Path, rows: int, classes: int = 20) -> Path:
+    def make(folder: Path) -> None:
+        names, headings = linked_pictures(folder, rows), [f"class{number}" for number in range(classes)]
+        drawn = np.random.default_rng(0).integers(classes, size=(rows, 3))
+        flags = np.full((rows, classes), ord("0"), np.uint8)
+        np.put_along_axis(flags, drawn, ord("1"), 1)
+        cells = [row.tobytes().decode() for row in flags]
+        listed = [[headings[label] for label in row] for row in drawn.tolist()]
+        files = {
+            "wide.csv": [",".join(["image", *headings])]
+            + [",".join([name, *row]) for name, row in zip(names, cells, strict=True)],
+            "long.csv": ["image,label"] + [f"{names[n // 3]},{listed[n // 3][n % 3]}" for n in range(rows)],
+            "cell.csv": ["image,labels"]
+            + [f"{name},{';'.join(row)}" for name, row in zip(names, listed, strict=True)],
+            "list.txt": [" ".join([name, *row]) for name, row in zip(names, cells, strict=True)],
+        }
+        for name, lines in files.items():
+            (folder / name).write_text("\n".join(lines))
+
+    return kept(work / f"tables-{rows}-{classes}", make)
 
 
-def write_list(path: Path, rows: int) -> None:
-    write_wide(path, rows, " ")
+def tables(folder: Path) -> Contenders:
+    yield "a column for each class", lambda: load_dataset(folder / "wide.csv")
+    yield "a row for each label", lambda: load_dataset(folder / "long.csv")
+    yield "a list in one cell", lambda: load_dataset(folder / "cell.csv")
+    yield "a hashing paper's list", lambda: load_dataset(folder / "list.txt")
+    labels = load_dataset(folder / "cell.csv", labels_only=True).labels
+    yield "hold out queries", lambda: hold_out(labels, 0.2, seed=0)
 
 
-def write_long(path: Path, rows: int) -> None:
-    names, labels = picture_names(path.parent, rows // 4 + 1), np.random.default_rng(0).choice(CLASSES, rows)
-    path.write_text("image,label\n" + "".join(f"{names[row // 4]},{labels[row]}\n" for row in range(rows)))
+def box_files(work: Path, images: int) -> Path:
+    """The same objects as COCO, with an outline of 24 points each, as VOC and as YOLO; and class folders."""
+
+    def make(folder: Path) -> None:
+        rng = np.random.default_rng(0)
+        corners = np.sort(rng.uniform(1, 48, (images, OBJECTS, 2, 2)), 2).reshape(images, OBJECTS, 4).round(2)
+        objects = [[(int(100 * box[0]) % 20, box) for box in boxes] for boxes in corners.tolist()]
+        for kind, write in {"coco": _write_coco, "voc": _write_voc, "yolo": _write_yolo}.items():
+            write(folder / kind, linked_pictures(folder / kind / "images", images), objects)
+        picture = (folder / "coco/images/0/0.jpg").read_bytes()
+        for index in range(images):
+            _write(folder / f"folders/class{index % (images // 20 + 2)}/{index}.jpg", picture + b"%d" % index)
+
+    return kept(work / f"boxes-{images}", make)
 
 
-def write_coco(path: Path, images: int) -> None:
-    """Seven objects an image, each with an outline of 24 points, about as in COCO 2017."""
-    rng = np.random.default_rng(0)
-    outline = json.dumps([rng.uniform(0, 480, 48).round(2).tolist()])
-    names = picture_names(path.parent, images)
-    entries = [{"id": id, "file_name": name, "width": 640, "height": 480} for id, name in enumerate(names)]
-    categories = [{"id": id, "name": name} for id, name in enumerate(CLASSES)]
-    with path.open("w") as file:
-        file.write(
-            f'{{"images": {json.dumps(entries)}, "categories": {json.dumps(categories)}, "annotations": ['
+def boxes(folder: Path) -> Contenders:
+    for name in ("COCO", "VOC", "YOLO"):
+        yield name, lambda name=name: load_dataset(folder / name.lower())
+    yield "a folder for every 20 images", lambda: load_dataset(folder / "folders")
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["RETRIEVAL_CACHE"] = cache  # so that the first call decodes every picture
+        yield "`inspect`", command("inspect", folder / "coco")
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+def _write_coco(folder: Path, names: list[str], objects: list) -> None:
+    outline = [np.random.default_rng(0).uniform(0, 48, 48).round(2).tolist()]
+    content = {
+        "images": [{"id": id, "file_name": name, "width": 64, "height": 48} for id, name in enumerate(names)],
+        "categories": [{"id": id, "name": f"class{id}"} for id in range(20)],
+        "annotations": [
+            {
+                "image_id": id,
+                "category_id": label,
+                "bbox": [x0, y0, x1 - x0, y1 - y0],
+                "segmentation": outline,
+            }
+            for id, own in enumerate(objects)
+            for label, (x0, y0, x1, y1) in own
+        ],
+    }
+    _write(folder / "instances.json", json.dumps(content).encode())
+
+
+def _write_voc(folder: Path, names: list[str], objects: list) -> None:
+    box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+    for name, own in zip(names, objects, strict=True):
+        body = "".join(f"<object><name>class{label}</name>{box.format(*at)}</object>" for label, at in own)
+        _write(
+            (folder / "Annotations" / name).with_suffix(".xml"), f"<annotation>{body}</annotation>".encode()
         )
-        for id, box in enumerate(rng.uniform(1, 240, (7 * images, 4)).round(2).tolist()):
-            file.write(
-                f'{"," if id else ""}{{"id": {id}, "image_id": {id * 7919 % images},'
-                f' "category_id": {id % 20}, "bbox": {box}, "iscrowd": 0, "segmentation": {outline}}}'
-            )
-        file.write("]}")
 
 
-def measure(path: Path) -> tuple[int, float, float]:
-    """Images read, seconds, and the megabytes by which the process's peak grew."""
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    dataset = load_dataset(path)
-    seconds = time.perf_counter() - start
-    if dataset.skipped:
-        raise RuntimeError(f"Skipped {dataset.skipped[0]}")
-    return len(dataset), seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
-
-
-def in_new_process(function: Callable, *arguments: object) -> tuple:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def compare_decoding(folder: Path) -> None:
-    path, rng = folder / "photograph.jpg", np.random.default_rng(0)
-    scene = np.array(Image.fromarray(draw_scene(rng)[0]).resize((4000, 3000)))
-    Image.fromarray(scene // 8 * 7 + rng.integers(16, size=(3000, 4000, 1), dtype=np.uint8)).save(
-        path, quality=90
-    )
-
-    def plain() -> None:
-        with Image.open(path) as image:
-            np.array(ImageOps.exif_transpose(image).convert("RGB").resize((224, 224)))
-
-    for name, read in (("read_square", lambda: read_square(path, 224)), ("plain Pillow", plain)):
-        times = []
-        for _ in range(5):
-            start = time.perf_counter()
-            read()
-            times.append(time.perf_counter() - start)
-        print(f"12-megapixel JPEG to 224 px, {name}: {1000 * min(times):.0f} ms")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, help="keep the generated files here, for later runs")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size")
-    options = parser.parse_args()
-    cases = [
-        ("wide.csv", write_wide, 1_000_000),
-        ("long.csv", write_long, 1_000_000),
-        ("list.txt", write_list, 1_000_000),
-        ("coco.json", write_coco, 100_000),
-    ]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = options.folder or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        print(f"{'file':>18} {'file MB':>8} {'images':>10} {'seconds':>8} {'peak MB':>8}")
-        for name, write, full in cases:
-            for size in (int(options.scale * full) // 4, int(options.scale * full)):
-                path = folder / f"{size}-{name}"
-                if not path.exists():
-                    in_new_process(write, path, size)
-                megabytes = path.stat().st_size / 1e6
-                images, seconds, peak = in_new_process(measure, path)
-                print(f"{path.name:>18} {megabytes:8.0f} {images:10,} {seconds:8.2f} {peak:8.0f}")
-        compare_decoding(folder)
-
-
-if __name__ == "__main__":
-    main()
+def _write_yolo(folder: Path, names: list[str], objects: list) -> None:
+    for name, own in zip(names, objects, strict=True):
+        lines = (
+            f"{label} {(x0 + x1) / 128:.5f} {(y0 + y1) / 96:.5f} {(x1 - x0) / 64:.5f} {(y1 - y0) / 48:.5f}\n"
+            for label, (x0, y0, x1, y1) in own
+        )
+        _write((folder / "labels" / name).with_suffix(".txt"), "".join(lines).encode())

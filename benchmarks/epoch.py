@@ -1,0 +1,74 @@
+"""A training epoch on cached features, beside the barest PyTorch loop over the same head and losses."""
+
+import copy
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from measuring import Contenders
+
+from retrieval.data.module import Batcher, TrainingData
+from retrieval.data.scenes import scene_dataset
+from retrieval.models.cache import FeatureCache
+from retrieval.models.devices import has_fast_bfloat16
+from retrieval.models.module import HashingModule
+from retrieval.models.network.pipeline import Network
+from retrieval.models.schedule import FitSettings, Schedule
+from retrieval.models.stored import read_description
+from retrieval.reading import read_once
+from retrieval.runs import RunFolder
+from retrieval.settings import configure
+from retrieval.training import _quiet_lightning, _Recall, _trainer
+
+ENDLESS = {"epochs": 10_000, "least_steps": 0, "hold_out": 0.0}  # Each call takes one more epoch.
+
+
+def contenders(images: int, model: Path, device: str) -> Contenders:
+    """A new network with the settings of this model. Each call gives the epoch's mean loss."""
+    torch.manual_seed(0)
+    settings, dataset, where = read_description(model).settings, scene_dataset(images), torch.device(device)
+    network, fit = Network(settings, len(dataset.classes)).to(where), FitSettings(**settings["fit"] | ENDLESS)
+    cache = FeatureCache(network.backbone, network.proposer, network.head.reads, memory=4 * 10**9)
+    dataset, known = read_once(dataset, cache, where)
+    recall = _Recall(cache, [image.digest for image in known])
+    batcher = Batcher(dataset, np.array([image.size for image in known]), network.backbone.side, recall)
+    schedule = Schedule(fit, dataset.labels, seed=0)
+    data = TrainingData(batcher, schedule.rows_of, schedule.held, fit.batch_size, False, 0)
+    module = HashingModule(network, schedule, dataset.labels, seed=0).to(where)
+    module.prepare(data)
+    head, steps = copy.deepcopy(network.head).train(), max(1, images // fit.batch_size)
+
+    with tempfile.TemporaryDirectory() as folder, _quiet_lightning():
+        cfg = configure("train", "trainer.enable_progress_bar=false", output=folder)
+        trainer = _trainer(cfg, RunFolder(cfg, dataset), module)
+
+        def ours() -> float:
+            """With Lightning's set-up, its logs and a checkpoint."""
+            module.loss_sum.zero_()
+            trainer.fit_loop.max_epochs = trainer.current_epoch + 1
+            trainer.fit(module, datamodule=data)
+            return module.loss_sum.item() / steps
+
+        yield "Trainer.fit", ours
+
+    everything = batcher(list(range(images)))
+    features = everything.inputs.to(where)
+    targets = [part.to(where) if torch.is_tensor(part) else part for part in everything.targets]
+    optimizer = torch.optim.AdamW(head.parameters(), fit.learning_rate * schedule.rate_factor(1), fused=True)
+
+    def plain() -> float:
+        total = torch.zeros((), device=where)
+        for rows in torch.randperm(images, device=where).split(fit.batch_size)[:steps]:
+            wanted = everything.targets._make(
+                part[rows] if torch.is_tensor(part) else part for part in targets
+            )
+            with torch.autocast(where.type, torch.bfloat16, enabled=has_fast_bfloat16(where)):
+                loss = sum(head.losses(features._make(part[rows] for part in features), wanted).values())
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            total += loss.detach()
+        return total.item() / steps
+
+    yield "plain PyTorch loop", plain
