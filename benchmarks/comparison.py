@@ -30,6 +30,7 @@ ROWS = {
     "labels alone": LABELS_ALONE,
     "max over cells": f"model.use_boxes=false {WHOLE_IMAGE} {CELLS_ALONE}",
     **{name: f"model={name}" for name in ("paper", "classifier", "hyp2", "csq", "orthohash", "itq")},
+    "mobilenet": "model/backbone=mobilenet",
     "no proposals": WHOLE_IMAGE,
     "grid": "model.proposals.method=grid",
     "no fusion": "model.head.fusion=false",

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from retrieval.errors import InputError
-from retrieval.files import replacing
+from retrieval.files import expanded, replacing
 from retrieval.models.ranking import Ranking, load_ranking
 
 FORMAT_VERSION = 1
-SHIPPED = Path(__file__).parent / "weights" / "voc20"
+SHIPPED = Path(__file__).parent / "weights"
+SHIPPED_NAMES = "voc20", "voc20-mobilenet"  # the default first
 DESCRIPTION, ARRAYS = "model.json", "model.safetensors"
 
 
@@ -28,6 +30,14 @@ class Description:
     settings: dict[str, Any]  # the config in configs/model that it was trained with
     fingerprint: str  # of the arrays
     proposals_digest: str | None = None  # of the proposer that it was trained with, if it has one
+
+
+def locate_model(model: str | os.PathLike[str] | None) -> Path:
+    """The folder of a trained or shipped model. A model of the user's own keeps its name."""
+    if model is None:
+        return SHIPPED / SHIPPED_NAMES[0]
+    folder = expanded(model if isinstance(model, os.PathLike) else str(model))
+    return SHIPPED / folder if str(folder) in SHIPPED_NAMES and not folder.is_dir() else folder
 
 
 def write_model(folder: Path, arrays: dict[str, np.ndarray], **description: Any) -> None:
@@ -45,7 +55,8 @@ def read_description(folder: Path) -> Description:
     if not path.is_file():
         cause = f"it has no {DESCRIPTION}" if folder.is_dir() else "there is no such folder"
         raise InputError(
-            f"{folder} is not a trained model: {cause}. Give the output folder of a finished run."
+            f"{folder} is not a trained model: {cause}. "
+            f"Give the output folder of a finished run, or {' or '.join(SHIPPED_NAMES)}."
         )
     try:
         fields = dict(json.loads(path.read_bytes()))

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
-from retrieval.files import expanded
 from retrieval.models.batches import map_batches
 from retrieval.models.cache import FeatureCache
 from retrieval.models.devices import choose_device
@@ -19,7 +18,7 @@ from retrieval.models.inputs import Frame, Picture, square_of
 from retrieval.models.network.head import Features, Outputs
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import Ranking, load_ranking
-from retrieval.models.stored import DESCRIPTION, SHIPPED, read_arrays, read_description, write_model
+from retrieval.models.stored import DESCRIPTION, locate_model, read_arrays, read_description, write_model
 from retrieval.models.transfer import run_on, stack_pixels
 
 Batch = tuple[Outputs | None, list[Frame], list[ImageError]]  # None if no picture could be read
@@ -49,13 +48,13 @@ class Model:
 
     @classmethod
     def load(cls, folder: str | Path | None = None, device: str | None = None) -> "Model":
-        """The model in a training run's folder, or the shipped one."""
-        folder, where = SHIPPED if folder is None else expanded(str(folder)), choose_device(device)
+        """The model in a training run's folder, or a shipped one by name; by default, voc20."""
+        folder, where = locate_model(folder), choose_device(device)
         description = read_description(folder)
         weights, ranking, training = read_arrays(folder, description, "network", "ranking", "training")
         try:
             with torch.random.fork_rng(devices=[]):
-                network = Network(description.settings, len(description.classes))
+                network = Network(description.settings, len(description.classes), trained=True)
         except (KeyError, TypeError) as error:
             raise InputError(f"The settings in {folder / DESCRIPTION} are damaged ({error}).") from None
         network.load_own_state({name: torch.from_numpy(array) for name, array in weights.items()})

@@ -6,6 +6,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -91,6 +92,11 @@ class Backbone(nn.Module):
 def _create(architecture: str, side: int, pretrained: bool) -> nn.Module:
     fixed_size = timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
     options: dict[str, Any] = {"img_size": side} if fixed_size else {}
+    # Weights that are here are used without asking the hub, which would be slow, and might change them.
+    repository = timm.get_pretrained_cfg_value(architecture, "hf_hub_id")
+    saved = try_to_load_from_cache(repository, "model.safetensors") if pretrained and repository else None
+    if isinstance(saved, str):
+        options["pretrained_cfg_overlay"] = {"file": saved}
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)

@@ -23,9 +23,12 @@ MIN_BITS, MAX_BITS = 8, 1024
 
 
 class Network(nn.Module):
-    """`settings` are the plain values of a config in configs/model. They name no code to import."""
+    """`settings` are the plain values of a config in configs/model. They name no code to import.
 
-    def __init__(self, settings: dict[str, Any], classes: int) -> None:
+    `trained` says that `load_own_state` will follow, so that a fine-tuned backbone needs no download.
+    """
+
+    def __init__(self, settings: dict[str, Any], classes: int, trained: bool = False) -> None:
         super().__init__()
         bits, category_bits = settings["bits"], settings["category_bits"]
         options = dict(settings["head"])
@@ -40,7 +43,8 @@ class Network(nn.Module):
                     f"model.{name} must be a whole number from {MIN_BITS} to {MAX_BITS}, not {value!r}."
                 )
         self.settings = settings
-        self.backbone = Backbone(**settings["backbone"])
+        replaced = {"pretrained": False} if trained and settings["finetune"] else {}
+        self.backbone = Backbone(**settings["backbone"] | replaced)
         self.proposer = Proposer(**settings["proposals"]) if uses_regions else None
         shape = Shape(
             classes=classes,

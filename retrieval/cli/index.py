@@ -1,12 +1,12 @@
 """`retrieval index`: encode a folder of photographs into a collection."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from retrieval.cli.showing import AsJson, CollectionFolder, Device, print_json, print_skipped, say
+from retrieval.distributed import launched_as
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ def index(
         list[Path] | None, typer.Argument(help="Folders of photographs. By default, all that were indexed.")
     ] = None,
     model: Annotated[
-        Path | None, typer.Option(help="A training run's folder, in place of the shipped model.")
+        Path | None,
+        typer.Option(help="A training run's folder, or the faster voc20-mobilenet. By default, voc20."),
     ] = None,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Encode everything again, with --model if given.")
@@ -39,7 +40,7 @@ def index(
     folders = photos or []
     if forget + (vectors is not None) + (rebuild or model is not None) > 1:
         raise InputError("--forget and --vectors each go alone, without --model or --rebuild.")
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ:
+    if launched_as().ranks > 1:
         from retrieval.collection.ranks import index_across_ranks
 
         if forget or vectors or rebuild:

@@ -15,7 +15,7 @@ from retrieval.collection.querying import Query, id_at, id_named
 from retrieval.collection.results import Hit, IndexReport, Photo, Results, photos_at
 from retrieval.collection.snapshot import Snapshot, model_folder
 from retrieval.errors import InputError
-from retrieval.files import absolute, expanded
+from retrieval.files import absolute
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
@@ -43,10 +43,8 @@ class Collection:
     def create(
         cls, folder: Location, model: "Model | Location | None" = None, device: str | None = None
     ) -> Self:
-        """An empty collection with its own copy of a model: a Model, a run's folder, or the shipped one."""
-        from retrieval.models.stored import SHIPPED
-
-        writer.create(absolute(folder), _model_or_folder(SHIPPED if model is None else model))
+        """An empty collection with its own copy of a model: a Model, a run's folder, or a shipped name."""
+        writer.create(absolute(folder), _model_or_folder(model))
         return cls.open(folder, model, device)
 
     @classmethod
@@ -214,5 +212,7 @@ class Collection:
         return describe_collection(self, check)
 
 
-def _model_or_folder(model: "Model | Location") -> "Model | Path":
-    return expanded(model) if isinstance(model, str | os.PathLike) else model
+def _model_or_folder(model: "Model | Location | None") -> "Model | Path":
+    from retrieval.models.stored import locate_model
+
+    return locate_model(model) if model is None or isinstance(model, str | os.PathLike) else model

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from omegaconf import OmegaConf
 from PIL import Image
 
 from retrieval import InputError, Model, read_image
@@ -15,8 +16,10 @@ from retrieval.data.scenes import scene_splits
 from retrieval.models.cache import FeatureCache
 from retrieval.models.features import pooled_features
 from retrieval.models.network.backbone import Backbone
+from retrieval.models.network.pipeline import Network
 from retrieval.models.proposals.proposer import Proposer
-from retrieval.models.stored import SHIPPED, read_description, read_ranking
+from retrieval.models.ranking import Ranking
+from retrieval.models.stored import SHIPPED_NAMES, locate_model, read_description, read_ranking
 
 
 @pytest.fixture(scope="module")
@@ -168,12 +171,31 @@ def test_a_spoilt_model_is_refused(tiny_model, tmp_path, name, spoil, message):
         Model.load(folder)
 
 
-def test_the_shipped_model_is_whole_and_small():
-    assert len(read_description(SHIPPED).classes) == read_ranking(SHIPPED).centroids.shape[1] == 20
+@pytest.mark.parametrize("name", SHIPPED_NAMES)
+def test_a_shipped_model_is_whole_and_small(name):
+    folder = locate_model(name)
+    shipped = read_description(folder)
+    assert shipped.settings["name"] == name
+    assert len(shipped.classes) == read_ranking(folder).centroids.shape[1] == 20
     # New proposal weights would lock out every stored model; they need a migration first.
-    shipped = read_description(SHIPPED)
     assert shipped.proposals_digest == Proposer(**shipped.settings["proposals"]).fingerprint
-    assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 10_000_000
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000
+
+
+def test_a_users_own_model_comes_before_a_shipped_one_of_its_name(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_model.folder, "voc20")
+    assert Model.load("voc20").fingerprint == tiny_model.fingerprint
+    assert read_description(locate_model(None)).fingerprint != tiny_model.fingerprint
+
+
+def test_a_fine_tuned_model_loads_without_pretrained_weights(quick_config, tmp_path, monkeypatch):
+    settings = OmegaConf.to_container(quick_config(tmp_path, "model.finetune=true", model="hyp2").model)
+    saved = Model(Network(settings, classes=2), ["a", "b"], Ranking(), ())
+    settings["backbone"]["pretrained"] = True
+    saved.save(tmp_path)
+    monkeypatch.setattr("timm.models._builder.load_pretrained", None)
+    assert Model.load(tmp_path).network.backbone.digest == saved.network.backbone.digest
 
 
 def test_the_ranking_needs_no_torch():
