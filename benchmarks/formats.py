@@ -1,0 +1,47 @@
+"""What the backbone's number format does to mAP, with the queries and the database in each pair of formats.
+
+    python benchmarks/formats.py data=voc data.root=VOCdevkit/VOC2007
+
+It reads the models that comparison.py has written. The reference has both sides in float32.
+"""
+
+from itertools import product
+
+import numpy as np
+from comparison import figures, read_arguments
+from measuring import print_header, print_row
+
+from retrieval import Model
+from retrieval.evaluation.scoring import score_encodings
+
+PRECISIONS = "float32", "bfloat16", "auto"
+
+
+def measure(model, splits):
+    """For each pair of formats: the change in every mAP, and the share of semantic bits that changed."""
+    sides, encoded = (splits.query, splits.database), {}
+    for model.network.backbone.precision in PRECISIONS:
+        encoded[model.network.backbone.number_format] = [model.encode(s.paths, cache=True) for s in sides]
+    rankings = "default_ranking", *(f"hamming.{bits}" for bits in encoded["float32"][0].codes_by_bits)
+    paths = [f"{ranking}.{protocol}.map" for ranking in rankings for protocol in ("seen", "unseen")]
+    scores = {
+        (one, other): score_encodings(queries, database, *sides, model.thresholds, model.similarity)
+        for (one, (queries, _)), (other, (_, database)) in product(encoded.items(), repeat=2)
+    }
+    maps = np.array([figures(scores.values(), path) for path in paths]).T
+    flips = [np.unpackbits(encoded[a][0].semantic_codes ^ encoded[b][0].semantic_codes) for a, b in scores]
+    return dict(zip(scores, zip(maps - maps[0], np.mean(flips, 1), strict=True), strict=True))
+
+
+def main():
+    arguments, splits = read_arguments(__doc__, "runs/comparison", ["default"])
+    folders = [arguments.output / row / f"seed{n}" for row in arguments.rows for n in range(arguments.seeds)]
+    runs = [measure(Model.load(folder), splits) for folder in folders]
+    print_header("Queries", "Database", "Mean change of mAP", "Largest", "Bits that differ between the two")
+    for pair in runs[0]:
+        changes, flips = (np.array(part) for part in zip(*(run[pair] for run in runs), strict=True))
+        print_row(*pair, f"{changes.mean():+.4f}", f"{abs(changes).max():.4f}", f"{flips.mean():.2%}")
+
+
+if __name__ == "__main__":
+    main()
