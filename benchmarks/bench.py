@@ -61,10 +61,6 @@ def rows(options: argparse.Namespace) -> dict[str, Row]:
             return generated.kept(work / "random-model", partial(in_new_process, _save_random_model))
         return locate_model(options.model)
 
-    def epoch(images: int) -> tuple:
-        in_new_process(_first_contender, "epoch", images, model(), device)  # It fills the cache.
-        return "epoch", images, model(), device
-
     def reading(each: int, where: str = device) -> Callable[[int], Callable[[], float]]:
         return lambda n: partial(limits.reading, each * n, where)
 
@@ -84,7 +80,9 @@ def rows(options: argparse.Namespace) -> dict[str, Row]:
             "Files to codes", "photographs", (16, 128), stages.encoding,
             lambda n: (photos(n), model(), device), lambda n: partial(limits.backbone, n, model(), device),
         ),
-        "training": Row("A training epoch", "images", (64, 64), script, epoch),
+        "training": Row(
+            "A training epoch", "images", (64, 64), script, lambda n: ("epoch", n, model(), device),
+        ),
         "evaluation": Row(
             f"Evaluating {QUERIES:,} queries", "codes", (10_000, None), script,
             lambda n: ("evaluation", QUERIES, n),
@@ -121,10 +119,6 @@ def _save_random_model(folder: Path) -> None:
     from indexing import random_model
 
     random_model("cpu").save(folder)
-
-
-def _first_contender(*arguments: object) -> None:
-    next(stages.of_script(*arguments))
 
 
 def print_job(row: Row, sizes: list[int], floors: list[float | None]) -> list[LeftOut]:

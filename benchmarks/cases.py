@@ -59,13 +59,19 @@ def _gpu_peak() -> int:
     return torch.cuda.max_memory_allocated() if torch is not None and torch.cuda.is_initialized() else 0
 
 
+def _forget_peaks() -> None:
+    with suppress(OSError):  # Only Linux can.
+        Path("/proc/self/clear_refs").write_text("5")
+    if _gpu_peak():
+        sys.modules["torch"].cuda.reset_peak_memory_stats()
+
+
 def _timings(contenders: Contenders) -> Iterator[Timing | LeftOut]:
     for name, call in contenders:
         if isinstance(call, str):
             yield LeftOut(name, call)
             continue
-        with suppress(OSError):  # Linux can start its count of the peak again.
-            Path("/proc/self/clear_refs").write_text("5")
+        _forget_peaks()
         held = peak_bytes()
         first, answer = once(call)
         ran = answer if isinstance(answer, Finished) else None

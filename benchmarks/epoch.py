@@ -2,11 +2,14 @@
 
 import copy
 import tempfile
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 import torch
 from measuring import Contenders
+from pytorch_lightning import Callback
 
 from retrieval.data.module import Batcher, TrainingData
 from retrieval.data.scenes import scene_dataset
@@ -21,7 +24,19 @@ from retrieval.runs import RunFolder
 from retrieval.settings import configure
 from retrieval.training import _quiet_lightning, _Recall, _trainer
 
-ENDLESS = {"epochs": 10_000, "least_steps": 0, "hold_out": 0.0}  # Each call takes one more epoch.
+ENDLESS = {"epochs": 10_000, "least_steps": 0, "hold_out": 0.0}
+
+
+class Gate(Callback):
+    """Holds one run before each epoch, so that an epoch has its logs and checkpoint but not the set-up."""
+
+    def __init__(self) -> None:
+        self.waiting, self.go = SimpleQueue(), SimpleQueue()
+
+    def on_train_epoch_start(self, *_: object) -> None:
+        self.waiting.put(True)
+        if not self.go.get():
+            raise CancelledError
 
 
 def contenders(images: int, model: Path, device: str) -> Contenders:
@@ -39,18 +54,26 @@ def contenders(images: int, model: Path, device: str) -> Contenders:
     module.prepare(data)
     head, steps = copy.deepcopy(network.head).train(), max(1, images // fit.batch_size)
 
-    with tempfile.TemporaryDirectory() as folder, _quiet_lightning():
+    with tempfile.TemporaryDirectory() as folder, _quiet_lightning(), ThreadPoolExecutor(1) as thread:
         cfg = configure("train", "trainer.enable_progress_bar=false", output=folder)
-        trainer = _trainer(cfg, RunFolder(cfg, dataset), module)
+        trainer, gate = _trainer(cfg, RunFolder(cfg, dataset), module), Gate()
+        trainer.callbacks.append(gate)
+        fitting = thread.submit(trainer.fit, module, datamodule=data)
+        fitting.add_done_callback(lambda _: gate.waiting.put(False))
 
         def ours() -> float:
-            """With Lightning's set-up, its logs and a checkpoint."""
             module.loss_sum.zero_()
-            trainer.fit_loop.max_epochs = trainer.current_epoch + 1
-            trainer.fit(module, datamodule=data)
+            gate.go.put(True)
+            if not gate.waiting.get():
+                fitting.result()
             return module.loss_sum.item() / steps
 
-        yield "Trainer.fit", ours
+        try:
+            if not gate.waiting.get():
+                fitting.result()
+            yield "Lightning", ours
+        finally:
+            gate.go.put(False)
 
     everything = batcher(list(range(images)))
     features = everything.inputs.to(where)

@@ -66,7 +66,7 @@ def decoding(paths: list[Path]) -> Contenders:
 
 
 def proposals(paths: list[Path], device: str, contrib: str | None) -> Contenders:
-    """From decoded pixels to boxes. Selective search sees the same longer side, and its own shorter one."""
+    """From decoded pixels to boxes. Selective search gets pictures as wide as our squares."""
     import torch
 
     from retrieval.models.batches import map_batches
@@ -127,7 +127,8 @@ def default_search(folder: Path) -> Contenders:
         top = gaps.argpartition(HITS)[:HITS]
         return snapshot.ids[among][top[gaps[top].argsort()]].tolist()
 
-    photos.search(id=1)  # A process's first search does without the compiled kernel.
+    for row in asked:  # The first to read a page of a mapped file pays for it, and the peers come second.
+        photos.search(id=row + 1)
     yield "Collection.search", in_turn(lambda row: [hit.id for hit in photos.search(id=row + 1, k=HITS)])
     yield "NumPy, exact", in_turn(partial(best, among=slice(None)))
     if not find_spec("faiss"):
