@@ -30,7 +30,7 @@ def run_on(device: torch.device, stage: Callable[..., Iterable[Tensor]], *inputs
         return list(stage(*inputs))
     computing, uploading = torch.cuda.current_stream(device), _upload_stream(device)
     pinned = [part.pin_memory() for part in inputs]
-    with _QUEUEING:
+    with _QUEUEING, torch.cuda.device(device):  # A new thread starts on GPU 0, whichever is its rank's.
         with torch.cuda.stream(uploading):
             uploaded = [part.to(device, non_blocking=True) for part in pinned]
         computing.wait_stream(uploading)
