@@ -9,6 +9,7 @@ import numpy as np
 from retrieval.errors import InputError
 from retrieval.search.ordering import hamming, highest_first, lowest
 from retrieval.search.rows import Rows
+from retrieval.search.threads import default_threads, even_slices, run_together
 
 if TYPE_CHECKING:
     from retrieval.models.ranking import Ranking
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 SEARCHES = ("default", "category", "semantic", "labels", "clusters", "appearance")
 GROUPED = ("category", "labels", "clusters")
+REGION_BLOCK = 2048  # regions whose float32 copies stay in the cache
 
 
 class Matches(NamedTuple):
@@ -180,12 +182,23 @@ class Searcher:
         for label, regions in clusters.answering(features, nearest, reach).items():
             members = np.flatnonzero(clusters.memberships == label)
             members = members if allowed is None else members[allowed[self.rows.owners[members]]]
-            scores = (self.rows.region_features(members) @ features[regions].T).max(1).clip(-1, 1)
+            scores = self._closest(members, features[regions])
             # Several regions of one image, one for each class at most, may lie in one cluster.
             ranked = highest_first(scores, k * len(clusters.labels))
             best = ranked[np.sort(np.unique(self.rows.owners[members[ranked]], return_index=True)[1])[:k]]
             lists.append(Matches(self.rows.owners[members[best]], scores[best], members[best], label))
         return lists
+
+    def _closest(self, objects: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Each object's cosine with the nearest of some region features."""
+
+        def of(part: slice) -> np.ndarray:
+            blocks = np.array_split(objects[part], 1 + (part.stop - part.start) // REGION_BLOCK)
+            cosines = (np.vecdot(self.rows.region_features(some), features[:, None]) for some in blocks)
+            return np.concatenate([block.max(0) for block in cosines])
+
+        parts = even_slices(len(objects), min(default_threads(), len(objects) // REGION_BLOCK))
+        return np.concatenate(run_together(of, parts)).clip(-1, 1)
 
     def _nearest(self, query: Rows, distances: np.ndarray, rows: np.ndarray | None, k: int) -> np.ndarray:
         """The places of the k least distances. Learned codes tie heavily, and then looks decide."""
