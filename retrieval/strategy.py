@@ -12,7 +12,7 @@ from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.strategies.launchers import _SubprocessScriptLauncher
 from torch import Tensor, distributed, nn
 
-from retrieval.distributed import Place, from_first, together, wait
+from retrieval.distributed import Place, from_first, gather, together, wait
 from retrieval.errors import InputError
 from retrieval.models.devices import choose_device
 
@@ -65,6 +65,11 @@ def _check_gpus(count: int, device: str | None) -> None:
 
 def device_group(device: torch.device) -> Any:
     """The process group for tensors on this device: NCCL on CUDA, and else the ranks' own, which is gloo."""
+    if len(set(kinds := gather(device.type))) > 1:
+        raise InputError(
+            f"Rank {kinds.index('cpu')} has no GPU and rank {kinds.index('cuda')} has one. "
+            "Leave out the machines without one, or pass device=cpu."
+        )
     return distributed.new_group(backend="nccl") if device.type == "cuda" else None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from retrieval.distributed import gather_in, join, own_device
 from retrieval.errors import InputError
 from retrieval.search.bits import ROW_BITS, checked_codes, split_hits
-from retrieval.search.hamming import HammingIndex
+from retrieval.search.hamming import HammingIndex, _merged
 
 Result = TypeVar("Result")
 
@@ -48,11 +48,21 @@ class ShardedHammingIndex:
 
     def add(self, codes: np.ndarray) -> range:
         """Keep this rank's (n, bytes) codes, which may be none, and give their ids: rank 0's come first."""
-        counts = self._on_all(lambda: len(checked_codes(codes, self.bits)))
+        self._on_all(lambda: len(checked_codes(codes, self.bits)))
+        before = len(self._own)
+        try:
+            self._on_all(lambda: self._own.add(codes))
+        except InputError as error:  # One rank has no room, but the others have taken theirs.
+            self._number_from(before)
+            raise InputError(f"{error} The codes that did fit were added.") from error
+        return self._number_from(before)
+
+    def _number_from(self, before: int) -> range:
+        """Give ids to the codes that each rank has gained since it held `before`."""
+        counts = self._on_all(lambda: len(self._own) - before)
         first = self._count + sum(counts[: self._rank])
-        self._starts.append(len(self._own))
-        self._shifts.append(first - len(self._own))
-        self._own.add(codes)
+        self._starts.append(before)
+        self._shifts.append(first - before)
         self._count += sum(counts)
         return range(first, first + counts[self._rank])
 
@@ -68,7 +78,7 @@ class ShardedHammingIndex:
         asked, parts = zip(*self._on_all(search_own), strict=True)
         if len(set(asked)) > 1:
             raise InputError("Every rank must search with the same queries and the same k.")
-        return split_hits(np.sort(np.concatenate(parts, axis=1), axis=1)[:, :k])
+        return split_hits(_merged(list(parts), k))
 
     def _on_all(self, work: Callable[[], Result]) -> list[Result]:
         if self._alone:

@@ -39,7 +39,18 @@ def test_a_sharded_index_answers_as_one_index(on_ranks):
             index.add(queries.astype(float) if rank == 1 else queries)
         with pytest.raises(InputError, match="same queries"):
             index.search(queries[rank:], 3)
-        return len(index), ids, [index.search(queries, k) for k in counts]
+        answers = len(index), ids, [index.search(queries, k) for k in counts]
+
+        def no_room(codes):
+            raise InputError("There is no room.")
+
+        index = ShardedHammingIndex(6)
+        if rank == 1:
+            index._own.add = no_room
+        with pytest.raises(InputError, match="rank 1: There is no room"):
+            index.add(np.array([[rank]], np.uint8))
+        assert [part.tolist() for part in index.search(np.array([[2]], np.uint8), 5)] == [[[0, 1]], [[1, 0]]]
+        return answers
 
     whole, alone = HammingIndex(6), ShardedHammingIndex(6)
     codes = np.concatenate([part for parts in adds for part in parts])

@@ -20,6 +20,7 @@ from retrieval.models.module import HashingModule
 from retrieval.models.network.pipeline import Network
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.reading import read_once
+from retrieval.strategy import device_group
 from retrieval.training import train
 
 NO_DROPOUT = "model.head.dropout=0", "model.head.scene_dropout=0"
@@ -145,6 +146,14 @@ def test_a_failure_ends_every_rank_with_one_message(on_ranks, quick_config, tmp_
     assert told.startswith(message)
     assert silent == "SystemExit: 1"
     assert not [*tmp_path.glob("model.*"), *tmp_path.glob("*.ckpt")]
+
+
+def test_ranks_on_unlike_devices_are_refused(on_ranks):
+    def run(rank):
+        with distributed.together():
+            device_group(torch.device(["cuda", "cpu"][rank]))
+
+    assert min(on_ranks(run)).startswith("InputError: Rank 1 has no GPU")
 
 
 def test_the_cache_is_filled_in_shares(on_ranks, quick_config, tmp_path):
