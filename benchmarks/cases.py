@@ -11,6 +11,7 @@ from typing import NamedTuple
 from measuring import Contenders, median_seconds, once, peak_bytes
 
 SLOW = 1.0  # seconds; a call that takes longer is timed once after its first
+QUICK = 0.1  # one that takes less is timed anew, when caches and compiled kernels have settled
 RETRIEVAL = sys.executable, "-c", "from retrieval.cli.app import main; main()"
 
 
@@ -39,10 +40,16 @@ def run_command(*arguments: object) -> Finished:
     with subprocess.Popen(list(map(str, arguments)), stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout
         output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), process.args)
-    return Finished(output, usage.ru_maxrss * (1024 if sys.platform == "linux" else 1))
+        peak = wait_for_peak(process)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Finished(output, peak)
+
+
+def wait_for_peak(process: subprocess.Popen) -> int:
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    return usage.ru_maxrss * (1024 if sys.platform == "linux" else 1)
 
 
 def command(*arguments: object) -> Callable[[], Finished]:
@@ -75,7 +82,9 @@ def _timings(contenders: Contenders) -> Iterator[Timing | LeftOut]:
         held = peak_bytes()
         first, answer = once(call)
         ran = answer if isinstance(answer, Finished) else None
-        added = ran.peak if ran else peak_bytes() - held
+        added = ran.peak if ran else max(0, peak_bytes() - held)
         del answer
         seconds = median_seconds(call, repeats=3 if first < SLOW else 1)
+        if seconds < QUICK:
+            seconds = median_seconds(call, repeats=15)
         yield Timing(name, first, seconds, ran.peak if ran else peak_bytes(), _gpu_peak(), added)

@@ -52,7 +52,7 @@ def hamming(photos: Collection) -> None:
     codes = photos.snapshot().rows.semantic_codes
     drawn = np.concatenate([codes[np.random.default_rng(1).integers(len(codes), size=BATCH)], codes])
     print_header(*TITLES)
-    compare("learned", drawn, [(BATCH, 10), (BATCH, 100), (1, 100)], "cpu", default_threads())
+    compare("learned", drawn, [(BATCH, 10), (BATCH, 100), (1, 100)], default_threads())
     report_multi_hash(drawn)
 
 

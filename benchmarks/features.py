@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from cases import RETRIEVAL, command
+from cases import RETRIEVAL, Finished, command, wait_for_peak
 from measuring import Contenders
 
 from retrieval import Collection
@@ -70,7 +70,7 @@ def searches(folder: Path) -> Contenders:
 
 
 def commands(folder: Path) -> Contenders:
-    def until_served() -> None:
+    def until_served() -> Finished:
         import httpx2
 
         arguments = [*RETRIEVAL, "serve", "-c", str(folder), "--port", "0"]
@@ -84,6 +84,7 @@ def commands(folder: Path) -> Contenders:
                 ).raise_for_status()
             finally:
                 server.kill()
+            return Finished("", wait_for_peak(server))
 
     cases = [["info"], ["info", "--check"], ["search", "--class", "class0"]]
     for case in [*cases, *(["search", "--id", "7", "--by", by] for by in SEARCHES)]:

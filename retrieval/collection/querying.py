@@ -130,8 +130,9 @@ class Query:
 
 def id_at(catalogue: Catalogue, snapshot: Snapshot, path: str | os.PathLike[str]) -> int | None:
     whole = absolute(path)
-    for inner, place in ((whole, Path), (whole.parent.resolve() / whole.name, Path.resolve)):
-        for number, outer in zip(snapshot.folders, map(place, snapshot.folders.values()), strict=True):
+    for inner, resolved in ((whole, False), (whole.parent.resolve() / whole.name, True)):
+        for number, root in snapshot.folders.items():
+            outer = root.resolve() if resolved else root
             if inner.is_relative_to(outer) and (
                 found := _named(catalogue, number, inner.relative_to(outer).as_posix())
             ):
