@@ -61,10 +61,10 @@ def read(source: Source) -> Dataset:
     firsts: list[int] = []  # where each image first appears
     for place, (name, line, present) in enumerate(zip(names, numbers, labels, strict=True)):
         if path := found.locate(locator, name, line=(file, line)):
-            if (row := found.add(path, present)) == len(firsts):
+            if (image := found.add(path, present)) == len(firsts):
                 firsts.append(place)
-            elif width > 1 and labels[firsts[row]] != present:
-                cause = f"{name} has other labels on line {numbers[firsts[row]]}. Keep one of the rows."
+            elif width > 1 and labels[firsts[image]] != present:
+                cause = f"{name} has other labels on line {numbers[firsts[image]]}. Keep one of the rows."
                 raise line_error(file, line, cause)
     return found.dataset()
 
