@@ -5,10 +5,12 @@ Each cell of a map has its own scale, so there is nothing to calibrate, and no i
 
 import copy
 import math
+from typing import Any
 
 import numpy as np
 import torch
-from numba import float32, int32, njit, uint32
+from numba import njit
+from numpy import float32, int32, uint32
 from timm.layers import Mlp
 from timm.models.convnext import ConvNeXtBlock
 from torch import Tensor, nn
@@ -23,7 +25,7 @@ BUMP = tuple(
     )
     .convert(kind=np.polynomial.Polynomial)
     .coef[::-1]
-    .astype(np.float32)
+    .astype(float32)
 )
 
 kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
@@ -61,7 +63,9 @@ class Int8Weights:
 
 
 class Int8Block(nn.Module):
-    def __init__(self, block: ConvNeXtBlock) -> None:
+    """Stands in for one of timm's ConvNeXtBlock."""
+
+    def __init__(self, block: Any) -> None:
         super().__init__()
         self.spread, self.epsilon = block.conv_dw, block.norm.eps
         widen, narrow, norm = block.mlp.fc1, block.mlp.fc2, block.norm
@@ -89,11 +93,11 @@ class Int8Block(nn.Module):
 def _round(values: np.ndarray, whole: np.ndarray, grid: np.ndarray) -> None:
     """Write int8 and its grid, so that a value is whole * grid[0] + grid[1]. Zero stays exact."""
     # Only integer maxima are vectorised. A float's bits sort as it does if signed, and by its depth if not.
-    bits, top, bottom = values.view(np.int32), int32(0), uint32(0)
+    bits, top, bottom = values.view(int32), int32(0), uint32(0)
     for place in range(len(bits)):
         top, bottom = max(top, bits[place]), max(bottom, uint32(bits[place]))
-    low = min(np.uint32(bottom).view(np.float32), float32(0))
-    high = max(np.int32(top).view(np.float32), float32(1e-20))
+    low = min(uint32(bottom).view(float32), float32(0))
+    high = max(int32(top).view(float32), float32(1e-20))
     steps = float32(254) / (high - low)
     zero = np.ceil(-low * steps) - float32(128)
     for place in range(len(values)):
@@ -105,8 +109,8 @@ def _round(values: np.ndarray, whole: np.ndarray, grid: np.ndarray) -> None:
 def _normalise(cells: np.ndarray, balance: np.ndarray, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
     """Layer-normalise and round each of (cells, channels)."""
     count, width = cells.shape
-    whole, grids = np.empty(cells.shape, np.int8), np.empty((count, 2), np.float32)
-    values = np.empty(width, np.float32)
+    whole, grids = np.empty(cells.shape, np.int8), np.empty((count, 2), float32)
+    values = np.empty(width, float32)
     for cell in range(count):
         total = squares = float32(0)
         for channel in range(width):
@@ -127,7 +131,7 @@ def _normalise(cells: np.ndarray, balance: np.ndarray, epsilon: float) -> tuple[
 def _activate(products: np.ndarray, grids: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Finish a linear layer, apply GELU, and round again."""
     whole, new_grids = np.empty(products.shape, np.int8), np.empty_like(grids)
-    values = np.empty(products.shape[1], np.float32)
+    values = np.empty(products.shape[1], float32)
     for cell in range(len(products)):
         step, offset = grids[cell, 0], grids[cell, 1]
         for channel in range(len(values)):
@@ -153,5 +157,5 @@ def _add(
 
 
 @kernel
-def _output(product: int, step: float, offset: float, terms: np.ndarray, channel: int) -> float:
+def _output(product: int, step: float32, offset: float32, terms: np.ndarray, channel: int) -> Any:
     return float32(product) * step * terms[0, channel] + offset * terms[1, channel] + terms[2, channel]
