@@ -21,20 +21,27 @@ def labels_in(text: str, parting: re.Pattern[str]) -> list[str]:
     text = text.strip()
     if text in MISSING:
         return []
-    parts = _members(text.removeprefix("set")[1:-1]) if is_bracketed(text) else parting.split(text)
-    # A column of class numbers with a gap in it comes out of pandas as 3.0.
-    return [
-        re.sub(r"^\s*(\d+)\.0?\s*$", r"\1", part) if "." in part else part for part in parts if part.strip()
-    ]
+    parts = _members(text.removeprefix("set")) if is_bracketed(text) else parting.split(text)
+    return [part for part in parts if part.strip()]
 
 
-def _members(text: str) -> list[str]:
+def whole_numbers(labels: set[str]) -> dict[str, str]:
+    """Class numbers with a gap among them come out of pandas as 3.0. Beside a 3.5, that is a name."""
+    if any(re.fullmatch(r"\s*\d*\.\d*[1-9]\d*\s*", label) for label in labels):
+        return {}
+    return {label: found[1] for label in labels if (found := re.fullmatch(r"\s*(\d+)\.0?\s*", label))}
+
+
+def _members(bracketed: str) -> list[str]:
+    text = bracketed[1:-1]
     if _NUMBERS.fullmatch(text):  # NumPy prints no commas.
         return re.split(r"[\s,]", text)
     quoted = [single or _unescaped(double) for single, double in _QUOTED.findall(text)]
-    # PostgreSQL quotes only the members that need it.
-    rest = [part for part in re.split(r"[,;|]", _QUOTED.sub("", text)) if "(" not in part or not quoted]
-    return quoted + rest
+    # PostgreSQL alone quotes only some members. Elsewhere, the rest is prefixes, scores and missing values.
+    if quoted and (not bracketed.startswith("{") or text.lstrip("ub").startswith("'") or ":" in text):
+        return quoted
+    bare = re.split(r"[,;|]", _QUOTED.sub("", text))
+    return quoted + [part for part in bare if part.strip() not in MISSING and not (quoted and "(" in part)]
 
 
 def _unescaped(quoted: str) -> str:

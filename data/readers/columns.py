@@ -5,7 +5,7 @@ from collections import Counter
 from functools import lru_cache
 
 from retrieval.data.finding import fold, listing
-from retrieval.data.readers.cells import MISSING, is_bracketed, labels_in
+from retrieval.data.readers.cells import MISSING, is_bracketed, labels_in, whole_numbers
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.sheet import Sheet, heading_key
 from retrieval.data.readers.source import line_error
@@ -13,8 +13,9 @@ from retrieval.errors import InputError
 
 _LABEL_HEADING = re.compile(r"(label|tag|keyword|target|class|classe|category|categorie)s?(name|names)?\d*")
 _LIST_HEADING = re.compile(r"labels|tags|keywords|classes|categories|target")
-_ROW_HEADING = re.compile(r"|id|nr|index|imageid|unnamed\d*|k?fold|is(val|valid|validation|test|train)")
-_REMARK_HEADING = re.compile(r"(note|comment|remark|caption|description)s?|width|height|no|row")
+_ROW_HEADING = re.compile(r"|id|nr|index|imageid|unnamed\d*|kfold")
+_SPLIT_HEADING = re.compile(r"is(val|valid|validation|test|train)")
+_REMARK_HEADING = re.compile(r"(note|comment|remark|caption|description)s?|width|height|no|row|fold")
 _PRESENCE_HEADING = re.compile(r"present|presence|confidence|value")
 _ATTRIBUTE_HEADING = re.compile(r"difficult|truncated|occluded|crowd|is.+|[xy](min|max|\d)?")
 _TRUE = {"true", "t", "yes", "y", "x", "✓", "✔", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero"}
@@ -81,6 +82,11 @@ class Columns:
         key = self.keys[column]
         if _ROW_HEADING.fullmatch(key):
             return bool(key) or column == 0
+        if _SPLIT_HEADING.fullmatch(key):  # Beside is_car, is_train is a class.
+            others = (
+                h for h, k in zip(self.headings, self.keys, strict=True) if not _SPLIT_HEADING.fullmatch(k)
+            )
+            return not any(re.match(r"[Ii]s[\s_.A-Z-]", heading.strip()) for heading in others)
         filled = [value for value in self.values[column] if value.strip()]
         return bool(_REMARK_HEADING.fullmatch(key)) and not (
             filled and all(_number(v) in (0, 1) for v in filled)
@@ -158,19 +164,28 @@ class Columns:
             spilled = cells[last:] if columns[-1] == last - 1 else ()
             self._require_width(number, cells[: len(cells) - len(spilled)], 0)
             texts[number] = [cells[column] for column in columns if column < len(cells)] + list(spilled)
-        if missing := MISSING & {text.strip() for listed in texts.values() for text in listed}:
-            self.found.note(
-                self.sheet.path, "missing_value", f"read as no label: {', '.join(sorted(missing))}"
-            )
+        self._note_missing(texts)
         parting = re.compile(self._separator(separator, texts, self.keys[columns[0]], repeated))
-        labels = {}
-        for number, listed in texts.items():
-            present = [self.found.class_number(name) for text in listed for name in labels_in(text, parting)]
+        names = {
+            n: [name for text in listed for name in labels_in(text, parting)] for n, listed in texts.items()
+        }
+        labels, whole = {}, whole_numbers({name for listed in names.values() for name in listed})
+        for number, listed in names.items():
+            present = [self.found.class_number(whole.get(name, name)) for name in listed]
             flags = [cell for column in presence for cell in self.patterns[number][column : column + 1]]
             labels[number] = (
                 [] if any(cell.strip() and _number(cell) in (0, -1) for cell in flags) else present
             )
         return labels
+
+    def _note_missing(self, texts: dict[int, list[str]]) -> None:
+        cells = {text.strip(): number for number in reversed(texts) for text in texts[number]}
+        others = cells.keys() - MISSING - {""}
+        if "NA" in cells and others and all(re.fullmatch(r"[A-Z]{2}([,;|\s]+[A-Z]{2})*", x) for x in others):
+            cause = "'NA' may be a label like the others, or no value. Rename it, or leave the cell empty."
+            raise line_error(self.sheet.path, self.first_lines[cells["NA"]], cause)
+        if missing := sorted(MISSING & cells.keys()):
+            self.found.note(self.sheet.path, "missing_value", f"read as no label: {', '.join(missing)}")
 
     def _separator(self, given: str | None, texts: dict[int, list[str]], heading: str, repeated: bool) -> str:
         """The pattern that parts a cell's labels. Commas and spaces can also be part of one label."""
