@@ -86,7 +86,7 @@ class Columns:
             others = (
                 h for h, k in zip(self.headings, self.keys, strict=True) if not _SPLIT_HEADING.fullmatch(k)
             )
-            return not any(re.match(r"[Ii]s[\s_.A-Z-]", heading.strip()) for heading in others)
+            return not any(re.match(r"(?i:is)[\s_.-]|[Ii]s[A-Z]", heading.strip()) for heading in others)
         filled = [value for value in self.values[column] if value.strip()]
         return bool(_REMARK_HEADING.fullmatch(key)) and not (
             filled and all(_number(v) in (0, 1) for v in filled)

@@ -95,7 +95,7 @@ def test_lists_in_a_cell(read, labels_of, cell):
         ("file,label/a,kite/c,NA", {"kite"}, set()),
         ("file,label,label_name/a,0,kite/c,1,drum", {"kite"}, {"drum"}),
         ("file,kite,drum,is_valid/a,1,0,True/c,0,1,False", {"kite"}, {"drum"}),
-        ("file,is_car,is_train/a,1,0/c,0,1", {"is_car"}, {"is_train"}),
+        ("file,IS_CAR,is_train/a,1,0/c,0,1", {"is_car"}, {"is_train"}),
         ("file,island,drum,is_train/a,1,0,0/c,0,1,1", {"island"}, {"drum"}),
         ("file,hole,fold/a,1,0/c,0,1", {"hole"}, {"fold"}),
         ("file,hole,stain,fold/a,1,0,0/c,0,1,4", {"hole"}, {"stain"}),
