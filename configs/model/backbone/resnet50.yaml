@@ -1,4 +1,4 @@
 architecture: resnet50.a1_in1k
 side: 224
 pretrained: true
-precision: auto  # bfloat16 where the hardware has it, else float32
+precision: auto  # the quickest that suits the machine; or bfloat16, or float32
