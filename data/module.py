@@ -14,26 +14,8 @@ from torch.utils.data import DataLoader
 from retrieval.data.augment import augment
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import read_square
-from retrieval.data.targets import Targets
-from retrieval.distributed import ALONE, Place, share_of
-
-
-class Share(NamedTuple):
-    """The rows that one rank holds of a batch of `size`."""
-
-    start: int
-    stop: int
-    size: int
-
-    @classmethod
-    def of(cls, size: int, place: Place) -> "Share":
-        rows = share_of(size, place.rank, place.ranks)
-        # Where the images are fewer than the ranks, a rank repeats another's, to keep in step with the rest.
-        return cls(min(rows.start, rows.stop - 1), rows.stop, size)
-
-    @property
-    def fraction(self) -> float:
-        return (self.stop - self.start) / self.size
+from retrieval.data.targets import Share, Targets
+from retrieval.distributed import ALONE, Place
 
 
 class Batch(NamedTuple):

@@ -1,8 +1,10 @@
-"""The labels of a batch, as tensors."""
+"""The labels of a batch, as tensors, and a rank's share of the batch."""
 
 from typing import NamedTuple
 
 from torch import Tensor
+
+from retrieval.distributed import Place, share_of
 
 
 class Targets(NamedTuple):
@@ -11,3 +13,21 @@ class Targets(NamedTuple):
     boxes: Tensor  # (batch, objects, 4), as fractions of the image
     box_labels: Tensor  # (batch, objects); -1 marks padding
     all_boxed: bool  # whether every label has a box; known on the host, so that no step waits to ask
+
+
+class Share(NamedTuple):
+    """The rows that one rank holds of a batch of `size`."""
+
+    start: int
+    stop: int
+    size: int
+
+    @classmethod
+    def of(cls, size: int, place: Place) -> "Share":
+        rows = share_of(size, place.rank, place.ranks)
+        # Where the images are fewer than the ranks, a rank repeats another's, to keep in step with the rest.
+        return cls(min(rows.start, rows.stop - 1), rows.stop, size)
+
+    @property
+    def fraction(self) -> float:
+        return (self.stop - self.start) / self.size

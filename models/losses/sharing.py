@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor, distributed
 from torch.nn import functional
 
-from retrieval.data.module import Share
+from retrieval.data.targets import Share
 
 _current: ContextVar[tuple[Share, Any] | None] = ContextVar("share", default=None)
 

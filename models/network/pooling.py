@@ -41,7 +41,7 @@ def _outer(down: Tensor, across: Tensor) -> Tensor:
     rows, columns = (
         torch.eye(part.shape[-1], dtype=part.dtype, device=part.device) for part in (down, across)
     )
-    return (down @ rows.repeat_interleave(len(columns), 1)) * (across @ columns.repeat(1, len(rows)))
+    return (down @ rows.repeat_interleave(len(columns), 1)).mul_(across @ columns.repeat(1, len(rows)))
 
 
 def cell_coverage(boxes: Tensor, rows: int, columns: int) -> Tensor:

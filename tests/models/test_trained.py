@@ -198,6 +198,7 @@ def test_a_fine_tuned_model_loads_without_pretrained_weights(quick_config, tmp_p
     assert Model.load(tmp_path).network.backbone.digest == saved.network.backbone.digest
 
 
-def test_the_ranking_needs_no_torch():
-    script = "import sys, retrieval.models.stored; sys.exit('torch' in sys.modules)"
+@pytest.mark.parametrize(("module", "heavy"), [("stored", "torch"), ("trained", "pytorch_lightning")])
+def test_ranking_needs_no_torch_and_encoding_no_lightning(module, heavy):
+    script = f"import sys, retrieval.models.{module}; sys.exit('{heavy}' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
