@@ -15,7 +15,9 @@ from measuring import median_seconds, print_header, print_row
 from retrieval.data.images import squash
 from retrieval.data.scenes import draw_scene
 from retrieval.models.batches import CPU_BATCH, GPU_BATCH, map_batches
-from retrieval.models.transfer import stack_pixels
+from retrieval.models.network.head import Features
+from retrieval.models.proposals.boxes import overlap
+from retrieval.models.transfer import run_on, stack_pixels
 
 
 def main():
@@ -51,14 +53,20 @@ def main():
         rates.append(len(images) / median_seconds(call))
         print_row(name, f"{rates[-1]:,.0f}", f"{rates[-1] / rates[0]:.0%}")
 
-    exact = random_model("cpu")
-    exact.network.backbone.precision = "float32"
-    found, expected = model.encode(scenes), exact.encode(scenes)
-    cosine = (found.embeddings * expected.embeddings).sum(1).min()
-    same = 1 - np.unpackbits(found.category_codes ^ expected.category_codes).mean()
-    gap = abs(found.probabilities - expected.probabilities).max()
-    print(f"\nAgainst float32 on the CPU: embeddings have cosine {cosine:.4f} or more,", end=" ")
-    print(f"{same:.2%} of category bits agree, and probabilities differ by {gap:.4f} at most.")
+    print_agreement(network, scenes, device)
+
+
+@torch.no_grad()
+def print_agreement(network, scenes, device):
+    """Of maps and proposals, since an untrained head gives every image much the same codes."""
+    cpu, exact = torch.device("cpu"), random_model("cpu").network
+    exact.backbone.precision = "float32"
+    found = Features(*run_on(device, network.extract, stack_pixels(scenes, device)))
+    expected = exact.extract(stack_pixels(scenes, cpu))
+    error = (found.coarse - expected.coarse).float().norm() / expected.coarse.float().norm()
+    same = (overlap(expected.boxes[:, :, None], found.boxes[:, None]).amax(2) > 0.7).float().mean()
+    print(f"\nAgainst float32 on the CPU, the last map differs by {error:.2%},", end=" ")
+    print(f"and {same:.0%} of proposals are found again at IoU 0.7.")
 
 
 if __name__ == "__main__":
