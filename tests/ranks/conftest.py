@@ -27,6 +27,8 @@ def on_ranks():
             place = {"RANK": rank, "WORLD_SIZE": ranks, "LOCAL_RANK": rank % each, "LOCAL_WORLD_SIZE": each}
             os.environ.update({name: str(value) for name, value in place.items()})
             os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), GLOO_SOCKET_IFNAME="lo")
+            # OpenMP's threads do not survive a fork, and Lightning asks for more unless this is set.
+            os.environ["OMP_NUM_THREADS"] = "1"
             torch.set_num_threads(1)
             try:
                 pipe.send(work(rank))
