@@ -164,8 +164,9 @@ class Columns:
             spilled = cells[last:] if columns[-1] == last - 1 else ()
             self._require_width(number, cells[: len(cells) - len(spilled)], 0)
             texts[number] = [cells[column] for column in columns if column < len(cells)] + list(spilled)
-        self._note_missing(texts)
-        parting = re.compile(self._separator(separator, texts, self.keys[columns[0]], repeated))
+        firsts = {text.strip(): number for number in reversed(texts) for text in texts[number]}
+        self._note_missing(firsts)
+        parting = re.compile(self._separator(separator, firsts, self.keys[columns[0]], repeated))
         names = {
             n: [name for text in listed for name in labels_in(text, parting)] for n, listed in texts.items()
         }
@@ -178,8 +179,8 @@ class Columns:
             )
         return labels
 
-    def _note_missing(self, texts: dict[int, list[str]]) -> None:
-        cells = {text.strip(): number for number in reversed(texts) for text in texts[number]}
+    def _note_missing(self, cells: dict[str, int]) -> None:
+        """`cells` gives the first pattern that holds each text."""
         others = cells.keys() - MISSING - {""}
         if "NA" in cells and others and all(re.fullmatch(r"[A-Z]{2}([,;|\s]+[A-Z]{2})*", x) for x in others):
             cause = "'NA' may be a label like the others, or no value. Rename it, or leave the cell empty."
@@ -187,11 +188,10 @@ class Columns:
         if missing := sorted(MISSING & cells.keys()):
             self.found.note(self.sheet.path, "missing_value", f"read as no label: {', '.join(missing)}")
 
-    def _separator(self, given: str | None, texts: dict[int, list[str]], heading: str, repeated: bool) -> str:
+    def _separator(self, given: str | None, cells: dict[str, int], heading: str, repeated: bool) -> str:
         """The pattern that parts a cell's labels. Commas and spaces can also be part of one label."""
         if given is not None:
             return _SEPARATORS.get(given, re.escape(given) or _SEPARATORS["none"])
-        cells = {text.strip(): number for number in reversed(texts) for text in texts[number]}
         bare = [text for text in cells if not is_bracketed(text) and text not in MISSING]
         plural = bool(_LIST_HEADING.fullmatch(heading))
         commas = [text for text in bare if "," in text]

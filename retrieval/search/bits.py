@@ -50,6 +50,15 @@ def as_words(codes: np.ndarray, word_bytes: int = 8) -> np.ndarray:
     return padded.view(f"<u{word_bytes}")
 
 
+def joined_hits(distances: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return distances.astype(np.int64) << ROW_BITS | rows
+
+
+def merged_hits(parts: list[np.ndarray], k: int) -> np.ndarray:
+    """The best k of several (queries, at most k) arrays of sorted hits."""
+    return parts[0] if len(parts) == 1 else np.sort(np.concatenate(parts, axis=1), axis=1)[:, :k]
+
+
 def split_hits(hits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """int32 distances and int64 rows."""
     return (hits >> ROW_BITS).astype(np.int32), hits & (1 << ROW_BITS) - 1

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from retrieval.errors import InputError
-from retrieval.search.bits import ROW_BITS, split_hits
+from retrieval.search.bits import joined_hits, split_hits
 
 MOST_ON_GPU = 2048  # the largest k of faiss's selection kernels
 
@@ -70,4 +70,4 @@ class FaissGpuCodes(FaissCodes):
             )
         with self.lock:
             distances, ids = self.index.search(np.ascontiguousarray(queries), k)
-        return split_hits(np.sort(distances.astype(np.int64) << ROW_BITS | ids))
+        return split_hits(np.sort(joined_hits(distances, ids)))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from retrieval.errors import InputError
-from retrieval.search.bits import checked_codes, split_hits, whole_number
+from retrieval.search.bits import checked_codes, merged_hits, split_hits, whole_number
 from retrieval.search.faiss_codes import FaissCodes, FaissGpuCodes
 from retrieval.search.groups import group_equal, nearest_members
 from retrieval.search.lanes import LANES, from_blocks, lane_words, to_blocks
@@ -79,10 +79,6 @@ def _store(width: int, backend: str | None, device: str) -> "_Segments | GpuCode
     return GpuCodes(width, device)
 
 
-def _merged(parts: list[np.ndarray], k: int) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.sort(np.concatenate(parts, axis=1), axis=1)[:, :k]
-
-
 class _Segment:
     """Consecutive codes, laid out for scanning. Where they repeat, each distinct code is stored once."""
 
@@ -111,7 +107,9 @@ class _Segment:
 
         def search_share(share: slice) -> np.ndarray:
             some, bits = queries[share], 8 * self.width
-            hits = _merged(run_together(lambda rows: nearest_rows(self.blocks, rows, some, k, bits), runs), k)
+            hits = merged_hits(
+                run_together(lambda rows: nearest_rows(self.blocks, rows, some, k, bits), runs), k
+            )
             return hits if self.groups is None else nearest_members(self.groups, hits, min(k, self.count))
 
         return np.concatenate(run_together(search_share, shares))
@@ -143,4 +141,4 @@ class _Segments:
             parts.append(segment.search(words, k, threads))
             parts[-1] += first_id
             first_id += segment.count
-        return split_hits(_merged(parts, k))
+        return split_hits(merged_hits(parts, k))

@@ -8,8 +8,8 @@ import numpy as np
 
 from retrieval.distributed import gather_in, join, own_device
 from retrieval.errors import InputError
-from retrieval.search.bits import ROW_BITS, checked_codes, split_hits
-from retrieval.search.hamming import HammingIndex, _merged
+from retrieval.search.bits import checked_codes, joined_hits, merged_hits, split_hits
+from retrieval.search.hamming import HammingIndex
 
 Result = TypeVar("Result")
 
@@ -73,12 +73,12 @@ class ShardedHammingIndex:
             distances, ids = self._own.search(queries, k)
             ids = ids + np.array(self._shifts, np.int64)[np.searchsorted(self._starts, ids, "right") - 1]
             asked = zlib.crc32(checked_codes(queries, self.bits).tobytes()), k
-            return asked, distances.astype(np.int64) << ROW_BITS | ids
+            return asked, joined_hits(distances, ids)
 
         asked, parts = zip(*self._on_all(search_own), strict=True)
         if len(set(asked)) > 1:
             raise InputError("Every rank must search with the same queries and the same k.")
-        return split_hits(_merged(list(parts), k))
+        return split_hits(merged_hits(list(parts), k))
 
     def _on_all(self, work: Callable[[], Result]) -> list[Result]:
         if self._alone:
