@@ -41,15 +41,19 @@ def product_rates(device: str) -> dict[str, float]:
     import torch
 
     from retrieval.models.devices import has_fast_bfloat16, has_fast_int8
+    from retrieval.models.network.int8 import int8_product
 
     where, side = torch.device(device), 1536 if device == "cpu" else 8192
     products = {"float32": torch.mm}
     products |= {"bfloat16": torch.mm} if has_fast_bfloat16(where) else {}
-    products |= {"int8": torch._int_mm} if has_fast_int8(where) else {}
     rates = {}
     for kind, product in products.items():
         matrix = (10 * torch.randn(side, side, device=where)).to(getattr(torch, kind))
         rates[kind] = 2 * side**3 / median_seconds(partial(product, matrix, matrix.T), repeats=7)
+    if has_fast_int8(where):
+        product = int8_product(torch.randn(side, side))
+        tokens = torch.randint(256, (side, side), dtype=torch.uint8).numpy()
+        rates["int8"] = 2 * side**3 / median_seconds(partial(product, tokens), repeats=7)
     return rates
 
 

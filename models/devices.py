@@ -28,5 +28,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def has_fast_int8(device: torch.device) -> bool:
-    """Without AVX-512 VNNI, torch multiplies 8-bit integers in a plain loop."""
-    return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()
+    """Whether oneDNN has a vectorised int8 product for it, as for any x86 processor with AVX2."""
+    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
+
+
+def has_vnni() -> bool:
+    """Whether torch uses AVX-512 VNNI here. ATEN_CPU_CAPABILITY=avx2 rules it out."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_vnni_supported()

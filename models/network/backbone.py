@@ -1,7 +1,8 @@
 """A timm network, run once an image, that gives its last two feature maps."""
 
 import hashlib
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import timm
@@ -15,6 +16,8 @@ from retrieval.models.devices import has_fast_bfloat16, has_fast_int8
 from retrieval.models.network.int8 import has_int8_form, int8_form
 
 PRECISIONS = ("auto", "float32", "bfloat16")
+
+Maps = tuple[Tensor, Tensor, Tensor]
 
 
 class Backbone(nn.Module):
@@ -67,20 +70,31 @@ class Backbone(nn.Module):
         """Made on first use, when the weights are final, and kept out of the module's state."""
         return int8_form(self.body)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """oneDNN's packed weights cannot be copied, so a copy makes its own."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_int8_body"}
+
     def train(self, mode: bool = True) -> "Backbone":
         # Batches are too small for new batch-norm statistics, even when fine-tuning.
         return super().train(False)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> Maps:
         """(batch, 3, height, width) uint8 gives the fine map, the coarse map and the pooled vector.
 
         Maps are (batch, rows, columns, channels), with each cell layer-normalised. When frozen, they are
         rounded to float16, as the cache holds them, so that the cache changes no result.
         """
-        images = ((pixels - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
         number_format = self.number_format
         body = self._int8_body if number_format == "int8" else self.body
-        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=number_format == "bfloat16"):
+        return self._maps(body, number_format == "bfloat16", pixels)
+
+    def compiled(self) -> Callable[[Tensor], Maps]:
+        """`forward` for one shape of batch, through torch.compile. The first call compiles it."""
+        return partial(torch.compile(self._maps, dynamic=False), self.body, self.number_format == "bfloat16")
+
+    def _maps(self, body: Any, in_bfloat16: bool, pixels: Tensor) -> Maps:
+        images = ((pixels - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=in_bfloat16):
             last, stages = body.forward_intermediates(images, indices=2)
             pooled = body.forward_head(last, pre_logits=True).float()
         fine, coarse = (

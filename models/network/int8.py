@@ -1,161 +1,174 @@
-"""ConvNeXt's blocks with their two matrix products in 8-bit integers, for processors with AVX-512 VNNI.
+"""ConvNeXt and transformer blocks with their linear layers in 8-bit integers, for x86 processors.
 
-Each cell of a map has its own scale, so there is nothing to calibrate, and no image affects another.
+Each token, or cell of a map, has its own scale, so there is nothing to calibrate, and no image affects
+another. The matrix products are oneDNN's, through torch.
 """
 
 import copy
-import math
 from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
-from numpy import float32, int32, uint32
 from timm.layers import Mlp
 from timm.models.convnext import ConvNeXtBlock
+from timm.models.vision_transformer import Attention, Block
 from torch import Tensor, nn
+from torch.nn import functional
+
+from retrieval.models.devices import has_vnni
+from retrieval.models.network.int8_kernels import Rounded, activate, finish, normalise, round_tokens
 
 TILE = 2**19  # hidden values at a time, so that they stay in cache between the two products
-
-# GELU(x) = max(x, 0) - |x| Φ(-|x|). The second term is a bump, and a polynomial for it vectorises.
-BUMP_END = 4.0
-BUMP = tuple(
-    np.polynomial.Chebyshev.interpolate(
-        np.vectorize(lambda x: x * math.erfc(x / math.sqrt(2)) / 2), 8, (0, BUMP_END)
-    )
-    .convert(kind=np.polynomial.Polynomial)
-    .coef[::-1]
-    .astype(float32)
-)
-
-kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+PAIR_LIMIT = 127  # With rounding, two weights then sum to 128 at most, and 255 times that fits 16 bits.
 
 
 def has_int8_form(body: nn.Module) -> bool:
-    blocks = [module for module in body.modules() if isinstance(module, ConvNeXtBlock)]
-    return bool(blocks) and all(
-        type(block.mlp) is Mlp
-        and "GELU" in type(block.mlp.act).__name__
-        and isinstance(block.norm, nn.LayerNorm)
-        and isinstance(block.shortcut, nn.Identity)
-        for block in blocks
+    blocks = [module for module in body.modules() if type(module) in (ConvNeXtBlock, Block)]
+    return bool(blocks) and all(map(_is_plain, blocks))
+
+
+def _is_plain(block: Any) -> bool:
+    mlp = block.mlp
+    if type(mlp) is not Mlp or type(mlp.act).__name__ not in ("GELU", "GELUTanh"):
+        return False
+    if type(block) is ConvNeXtBlock:
+        norms, unused = [block.norm], [mlp.norm, block.shortcut]
+    elif type(block.attn) is Attention and getattr(block.attn, "gate", None) is None:
+        norms, unused = [block.norm1, block.norm2], [mlp.norm]
+    else:
+        return False
+    return all(isinstance(norm, nn.LayerNorm) and norm.bias is not None for norm in norms) and all(
+        isinstance(layer, nn.Identity) for layer in unused
     )
 
 
 @torch.no_grad()
 def int8_form(body: nn.Module) -> nn.Module:
     """A copy of a network that `has_int8_form`, for inference on the CPU."""
-    blocks = {id(block): Int8Block(block) for block in body.modules() if isinstance(block, ConvNeXtBlock)}
-    return copy.deepcopy(body, blocks)
+    replaced: dict[int, nn.Module] = {}
+    block: Any
+    for block in body.modules():
+        if type(block) is ConvNeXtBlock:
+            replaced[id(block)] = Int8ConvNeXtBlock(block)
+        elif type(block) is Block:
+            replaced |= {
+                id(block.norm1): nn.Identity(),
+                id(block.attn.qkv): Int8Linear(block.attn.qkv, block.norm1),
+                id(block.attn.proj): Int8Linear(block.attn.proj),
+                id(block.norm2): nn.Identity(),
+                id(block.mlp): Int8Mlp(block.mlp, block.norm2),
+            }
+    return copy.deepcopy(body, replaced)
 
 
-class Int8Weights:
-    """A linear layer's (outputs, inputs) weights as whole numbers, with a scale for each output."""
+class VnniProduct:
+    """Signed bytes times (outputs, inputs) weights, with AVX-512 VNNI, which sums in 32 bits."""
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        scales = weight.abs().amax(1).clamp(min=1e-30) / 127
-        whole = (weight / scales[:, None]).round_()
-        self.matrix = whole.to(torch.int8).T
-        self.terms = torch.stack([scales, scales * whole.sum(1), bias]).numpy()
+    lowest = -128
 
-    def times(self, rows: np.ndarray) -> np.ndarray:
-        return torch._int_mm(torch.from_numpy(rows), self.matrix).numpy()
+    def __init__(self, weight: Tensor) -> None:
+        self.scales = weight.abs().amax(1).clamp(min=1e-30) / 127
+        self.whole = (weight / self.scales[:, None]).round_().to(torch.int8)
+
+    def __call__(self, tokens: np.ndarray) -> np.ndarray:
+        return torch._int_mm(torch.from_numpy(tokens.view(np.int8)), self.whole.T).numpy()
 
 
-class Int8Block(nn.Module):
-    """Stands in for one of timm's ConvNeXtBlock."""
+class Avx2Product:
+    """Unsigned bytes times weights, with AVX2, which adds two neighbouring products in 16 bits.
 
-    def __init__(self, block: Any) -> None:
+    The usual guard against overflow is 7-bit weights. Bounding each pair's sum instead loses far less.
+    """
+
+    lowest = 0
+
+    def __init__(self, weight: Tensor) -> None:
+        pairs = functional.pad(weight, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2)).sum(2)
+        largest = weight.abs().amax(1).maximum(pairs.abs().amax(1))
+        self.scales = largest.clamp(min=1e-30) / PAIR_LIMIT
+        self.whole = (weight / self.scales[:, None]).round_().to(torch.int8)
+        self._packed = torch.ops.onednn.qlinear_prepack(self.whole, None)
+        self._no_scaling = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.long)
+
+    def __call__(self, tokens: np.ndarray) -> np.ndarray:
+        inputs, outputs = (torch.from_numpy(tokens), 1.0, 0), (1.0, 0, torch.float32, "none", [], "")
+        return torch.ops.onednn.qlinear_pointwise(
+            *inputs, self._packed, *self._no_scaling, None, *outputs
+        ).numpy()
+
+
+def int8_product(weight: Tensor) -> VnniProduct | Avx2Product:
+    return VnniProduct(weight) if has_vnni() else Avx2Product(weight)
+
+
+class Int8Linear(nn.Module):
+    """A linear layer, with the layer norm before it and the factors of its outputs folded in, if given."""
+
+    def __init__(self, linear: Any, norm: Any = None, factors: Tensor | None = None) -> None:
         super().__init__()
-        self.spread, self.epsilon = block.conv_dw, block.norm.eps
-        widen, narrow, norm = block.mlp.fc1, block.mlp.fc2, block.norm
-        weight = widen.weight.flatten(1) * norm.weight
-        # Channels differ greatly in weight. Giving half of that to the activations halves the rounding error.
-        balance = weight.norm(dim=0).clamp(min=1e-12).sqrt()
-        self.balance = balance.numpy()
-        self.widen = Int8Weights(weight / balance, widen.bias + widen.weight.flatten(1) @ norm.bias)
-        gamma = torch.ones_like(narrow.bias) if block.gamma is None else block.gamma
-        self.narrow = Int8Weights(narrow.weight.flatten(1) * gamma[:, None], narrow.bias * gamma)
+        weight = linear.weight.flatten(1)
+        bias = weight.new_zeros(len(weight)) if linear.bias is None else linear.bias
+        self.norm: tuple[np.ndarray, float] | None = None
+        if norm is not None:
+            weight, bias = weight * norm.weight, bias + weight @ norm.bias
+            # Channels differ greatly in weight. Giving half of that to the tokens halves the rounding error.
+            balance = weight.norm(dim=0).clamp(min=1e-12).sqrt()
+            weight, self.norm = weight / balance, (balance.numpy(), norm.eps)
+        if factors is not None:
+            weight, bias = weight * factors[:, None], bias * factors
+        self.product = int8_product(weight)
+        scales = self.product.scales
+        self.terms = torch.stack([scales, scales * self.product.whole.sum(1), bias]).numpy()
+        self.out_features = len(weight)
 
-    def forward(self, maps: Tensor) -> Tensor:
-        result = self.spread(maps).contiguous(memory_format=torch.channels_last)
-        cells, shortcut = (m.permute(0, 2, 3, 1).flatten(0, 2).contiguous().numpy() for m in (result, maps))
-        step = max(1, TILE // self.widen.matrix.shape[1])
-        for start in range(0, len(cells), step):
-            tile = slice(start, start + step)
-            whole, grids = _normalise(cells[tile], self.balance, self.epsilon)
-            whole, grids = _activate(self.widen.times(whole), grids, self.widen.terms)
-            _add(self.narrow.times(whole), grids, self.narrow.terms, shortcut[tile], cells[tile])
+    def rounded(self, tokens: np.ndarray) -> Rounded:
+        lowest = self.product.lowest
+        return round_tokens(tokens, lowest) if self.norm is None else normalise(tokens, *self.norm, lowest)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        result = tokens.new_empty(*tokens.shape[:-1], self.out_features)
+        whole, grids = self.rounded(_rows(tokens))
+        finish(self.product(whole), grids, self.terms, None, _rows(result))
         return result
 
 
-@kernel
-def _round(values: np.ndarray, whole: np.ndarray, grid: np.ndarray) -> None:
-    """Write int8 and its grid, so that a value is whole * grid[0] + grid[1]. Zero stays exact."""
-    # Only integer maxima are vectorised. A float's bits sort as it does if signed, and by its depth if not.
-    bits, top, bottom = values.view(int32), int32(0), uint32(0)
-    for place in range(len(bits)):
-        top, bottom = max(top, bits[place]), max(bottom, uint32(bits[place]))
-    low = min(uint32(bottom).view(float32), float32(0))
-    high = max(int32(top).view(float32), float32(1e-20))
-    steps = float32(254) / (high - low)
-    zero = np.ceil(-low * steps) - float32(128)
-    for place in range(len(values)):
-        whole[place] = int32(np.rint(values[place] * steps + zero))
-    grid[0], grid[1] = 1 / steps, -zero / steps
+class Int8Mlp(nn.Module):
+    """A layer norm, and two linear layers with GELU between them."""
+
+    def __init__(self, mlp: Any, norm: Any, factors: Tensor | None = None) -> None:
+        super().__init__()
+        self.widen, self.narrow = Int8Linear(mlp.fc1, norm), Int8Linear(mlp.fc2, factors=factors)
+
+    def forward(self, tokens: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        """(..., channels) tokens. Given a shortcut to add, it writes over them."""
+        result = tokens.new_empty(tokens.shape) if shortcut is None else tokens
+        widen, narrow, rows, results = self.widen, self.narrow, _rows(tokens), _rows(result)
+        added = None if shortcut is None else _rows(shortcut)
+        step = max(1, TILE // widen.out_features)
+        for start in range(0, len(rows), step):
+            tile = slice(start, start + step)
+            whole, grids = widen.rounded(rows[tile])
+            whole, grids = activate(widen.product(whole), grids, widen.terms, narrow.product.lowest)
+            finish(
+                narrow.product(whole),
+                grids,
+                narrow.terms,
+                None if added is None else added[tile],
+                results[tile],
+            )
+        return result
 
 
-@kernel
-def _normalise(cells: np.ndarray, balance: np.ndarray, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
-    """Layer-normalise and round each of (cells, channels)."""
-    count, width = cells.shape
-    whole, grids = np.empty(cells.shape, np.int8), np.empty((count, 2), float32)
-    values = np.empty(width, float32)
-    for cell in range(count):
-        total = squares = float32(0)
-        for channel in range(width):
-            total += cells[cell, channel]
-        mean = total / float32(width)
-        for channel in range(width):
-            centred = cells[cell, channel] - mean
-            squares += centred * centred
-            values[channel] = centred * balance[channel]
-        _round(values, whole[cell], grids[cell])
-        deviation = math.sqrt(squares / width + epsilon)
-        grids[cell, 0] /= deviation
-        grids[cell, 1] /= deviation
-    return whole, grids
+class Int8ConvNeXtBlock(nn.Module):
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.spread, self.mlp = block.conv_dw, Int8Mlp(block.mlp, block.norm, block.gamma)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        cells = self.spread(maps).permute(0, 2, 3, 1).contiguous()
+        return self.mlp(cells, maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
-@kernel
-def _activate(products: np.ndarray, grids: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Finish a linear layer, apply GELU, and round again."""
-    whole, new_grids = np.empty(products.shape, np.int8), np.empty_like(grids)
-    values = np.empty(products.shape[1], float32)
-    for cell in range(len(products)):
-        step, offset = grids[cell, 0], grids[cell, 1]
-        for channel in range(len(values)):
-            value = _output(products[cell, channel], step, offset, terms, channel)
-            size, bump = min(abs(value), float32(BUMP_END)), float32(0)
-            for coefficient in BUMP:
-                bump = bump * size + coefficient
-            values[channel] = max(value, float32(0)) - bump
-        _round(values, whole[cell], new_grids[cell])
-    return whole, new_grids
-
-
-@kernel
-def _add(
-    products: np.ndarray, grids: np.ndarray, terms: np.ndarray, shortcut: np.ndarray, result: np.ndarray
-) -> None:
-    """Finish a linear layer, and add the shortcut."""
-    for cell in range(len(products)):
-        step, offset = grids[cell, 0], grids[cell, 1]
-        for channel in range(products.shape[1]):
-            value = _output(products[cell, channel], step, offset, terms, channel)
-            result[cell, channel] = value + shortcut[cell, channel]
-
-
-@kernel
-def _output(product: int, step: float32, offset: float32, terms: np.ndarray, channel: int) -> Any:
-    return float32(product) * step * terms[0, channel] + offset * terms[1, channel] + terms[2, channel]
+def _rows(tokens: Tensor) -> np.ndarray:
+    """(tokens, channels), sharing the memory of a contiguous tensor."""
+    return tokens.flatten(0, -2).contiguous().numpy()

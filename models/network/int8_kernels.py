@@ -1,0 +1,112 @@
+"""The steps around an int8 matrix product, each fused into one pass over a token's channels.
+
+Rounded tokens are (tokens, channels) bytes with a (tokens, 2) grid: the step and offset of each token.
+`lowest` is -128 if the product reads the bytes as signed, and 0 if not.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy import float32, int32, uint32
+
+Rounded = tuple[np.ndarray, np.ndarray]
+
+# GELU(x) = max(x, 0) - |x| Φ(-|x|). The second term is a bump, and a polynomial for it vectorises.
+BUMP_END = 4.0
+BUMP = tuple(
+    np.polynomial.Chebyshev.interpolate(
+        np.vectorize(lambda x: x * math.erfc(x / math.sqrt(2)) / 2), 8, (0, BUMP_END)
+    )
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-1]
+    .astype(float32)
+)
+
+kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+
+
+@kernel
+def _round(values: np.ndarray, whole: np.ndarray, grid: np.ndarray, lowest: int) -> None:
+    """Write whole numbers from `lowest` up, so that a value is whole * grid[0] + grid[1]. Zero is exact."""
+    # Only integer maxima are vectorised. A float's bits sort as it does if signed, and by its depth if not.
+    bits, top, bottom = values.view(int32), int32(0), uint32(0)
+    for place in range(len(bits)):
+        top, bottom = max(top, bits[place]), max(bottom, uint32(bits[place]))
+    low = min(uint32(bottom).view(float32), float32(0))
+    high = max(int32(top).view(float32), float32(1e-20))
+    steps = float32(254) / (high - low)
+    zero = np.ceil(-low * steps) + float32(lowest)
+    for place in range(len(values)):
+        whole[place] = int32(np.rint(values[place] * steps + zero))
+    grid[0], grid[1] = 1 / steps, -zero / steps
+
+
+@kernel
+def round_tokens(tokens: np.ndarray, lowest: int) -> Rounded:
+    """Round each of (tokens, channels)."""
+    whole, grids = np.empty(tokens.shape, np.uint8), np.empty((len(tokens), 2), float32)
+    for token in range(len(tokens)):
+        _round(tokens[token], whole[token], grids[token], lowest)
+    return whole, grids
+
+
+@kernel
+def normalise(tokens: np.ndarray, balance: np.ndarray, epsilon: float, lowest: int) -> Rounded:
+    """Layer-normalise each of (tokens, channels), multiply it by `balance`, and round it."""
+    count, width = tokens.shape
+    whole, grids = np.empty(tokens.shape, np.uint8), np.empty((count, 2), float32)
+    values = np.empty(width, float32)
+    for token in range(count):
+        total = squares = float32(0)
+        for channel in range(width):
+            total += tokens[token, channel]
+        mean = total / float32(width)
+        for channel in range(width):
+            centred = tokens[token, channel] - mean
+            squares += centred * centred
+            values[channel] = centred * balance[channel]
+        _round(values, whole[token], grids[token], lowest)
+        deviation = math.sqrt(squares / width + epsilon)
+        grids[token, 0] /= deviation
+        grids[token, 1] /= deviation
+    return whole, grids
+
+
+@kernel
+def activate(products: np.ndarray, grids: np.ndarray, terms: np.ndarray, lowest: int) -> Rounded:
+    """Finish a linear layer, apply GELU, and round again."""
+    whole, new_grids = np.empty(products.shape, np.uint8), np.empty_like(grids)
+    values = np.empty(products.shape[1], float32)
+    for token in range(len(products)):
+        step, offset = grids[token, 0], grids[token, 1]
+        for channel in range(len(values)):
+            value = _output(products[token, channel], step, offset, terms, channel)
+            size, bump = min(abs(value), float32(BUMP_END)), float32(0)
+            for coefficient in BUMP:
+                bump = bump * size + coefficient
+            values[channel] = max(value, float32(0)) - bump
+        _round(values, whole[token], new_grids[token], lowest)
+    return whole, new_grids
+
+
+@kernel
+def finish(
+    products: np.ndarray,
+    grids: np.ndarray,
+    terms: np.ndarray,
+    shortcut: np.ndarray | None,
+    result: np.ndarray,
+) -> None:
+    """Finish a linear layer, and add the shortcut if there is one."""
+    for token in range(len(products)):
+        step, offset = grids[token, 0], grids[token, 1]
+        for channel in range(products.shape[1]):
+            value = _output(products[token, channel], step, offset, terms, channel)
+            result[token, channel] = value if shortcut is None else value + shortcut[token, channel]
+
+
+@kernel
+def _output(product: int, step: float32, offset: float32, terms: np.ndarray, channel: int) -> Any:
+    return float32(product) * step * terms[0, channel] + offset * terms[1, channel] + terms[2, channel]
