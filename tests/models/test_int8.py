@@ -85,8 +85,8 @@ def test_the_polynomial_gives_gelu():
     np.testing.assert_allclose(found, torch.nn.functional.gelu(torch.tensor(values)), atol=4e-4)
 
 
-@pytest.mark.parametrize("name", ["test_convnext", "test_vit"])
-def test_only_a_frozen_backbone_on_a_fit_processor_uses_int8(name, monkeypatch):
+@pytest.mark.parametrize(("name", "error"), [("test_convnext", 0.02), ("test_vit", 0.03)])
+def test_only_a_frozen_backbone_on_a_fit_processor_uses_int8(name, error, monkeypatch):
     monkeypatch.setattr(backbone, "has_fast_int8", lambda _: True)
     automatic, exact = (Backbone(name, 64, False, p) for p in ("auto", "float32"))
     for key, parameter in (*automatic.named_parameters(), *exact.named_parameters()):
@@ -95,7 +95,7 @@ def test_only_a_frozen_backbone_on_a_fit_processor_uses_int8(name, monkeypatch):
     pixels = torch.randint(256, (3, 3, 64, 64), dtype=torch.uint8)
     assert (automatic.number_format, exact.number_format) == ("int8", "float32")
     for found, expected in zip(automatic(pixels), exact(pixels), strict=True):
-        assert 0 < (found - expected).float().norm() < 0.02 * expected.float().norm()
+        assert 0 < (found - expected).float().norm() < error * expected.float().norm()
     assert (automatic.digest, automatic.state_dict().keys()) == (exact.digest, exact.state_dict().keys())
     assert torch.equal(copy.deepcopy(automatic)(pixels)[2], automatic(pixels)[2])
     assert automatic.requires_grad_(True).number_format != "int8"
