@@ -23,8 +23,9 @@ COSTS = {"default": 1.0, "paper": 10.0, "exhaustive": 10.0, "random": 10.0}
 LANDMARK_WEIGHT = 0.15
 BALANCE = 0.5  # the power of the classes' ratio by which the rarer one is weighted up
 MOST_LABELS = 1024  # beyond this many, the SVM learns from the most telling
-# Values read in an exact round of about 10 ms on a CPU. A GPU has the same limit, to give the same results.
-QUICK = 3e7
+# The values that an exact round reads in about the time of a round with a pool: 10 ms on a CPU. On an H100
+# the pool takes 6.5 ms at any size, and the exact round 4.2 ms for a million vectors.
+QUICK = {"cpu": 3e7, "cuda": 1e9}
 ANCHORS = 24  # positives whose neighbours join the bounded pool
 MISSED, SEEDS = 0.15, 8
 
@@ -121,8 +122,14 @@ class Learner:
         if self.settings.pool is not None:
             return self.settings.pool
         vectors = self.space.vectors
-        read = vectors.dimensions + 350 + (self.regions.vectors.dimensions if self.regions else 0)
-        return len(vectors) > max(4 * self.settings.pool_size, QUICK / read)
+        if len(vectors) <= 4 * self.settings.pool_size:
+            return False
+        kept = len(vectors) * (
+            vectors.dimensions + 350
+        )  # values on the device, which a small GPU may not hold
+        regions = len(vectors) * self.regions.vectors.dimensions if self.regions else 0  # often on the host
+        is_quick = kept / QUICK[vectors.device.type] + regions / QUICK["cpu"] <= 1
+        return not is_quick or 4 * kept > _memory(vectors.device) / 4
 
     def _papers_pool(self, positives: np.ndarray) -> np.ndarray:
         """The union of the positives' E2LSH neighbours."""
@@ -160,6 +167,11 @@ class Learner:
         queries = view.sign_hash.project(view.vectors.take(seeds))
         pool = _union([pool, *view.sign_hash.best(queries, [size // SEEDS] * len(seeds))])
         return pool, table.outputs(pool, self.training, concept.coefficients)
+
+
+def _memory(device: torch.device) -> float:
+    """All of it, as the choice of a pool must not change with what happens to be free."""
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else np.inf
 
 
 def _union(parts: list[np.ndarray]) -> np.ndarray:

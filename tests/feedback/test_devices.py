@@ -2,6 +2,7 @@
 
 from collections import Counter
 from importlib import import_module
+from unittest.mock import MagicMock, Mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from retrieval import FeedbackSearch
 from retrieval.feedback.concept import Concept
+from retrieval.feedback.learner import Learner
+from retrieval.feedback.settings import Settings
 from retrieval.feedback.sign_hash import SignHash
 from retrieval.feedback.svm import KernelSVM
 
@@ -122,12 +125,50 @@ def test_mixing_devices_is_caught(gpu):
             wrong()
 
 
-@pytest.mark.triton
-@every_variant
-def test_cuda_agrees_with_the_cpu(gpu, clusters, teach, options, tmp_path):
+@pytest.fixture
+def items(clusters):
+    """The second region is a noisy copy. A mirror image would tie, and rounding would pick the witness."""
     vectors, truth = clusters(700, noise=0.6)
     vectors = np.exp(vectors / 3)
-    regions = np.stack([vectors, vectors[:, ::-1]], 1)
+    return (
+        vectors,
+        np.stack([vectors, vectors * np.random.default_rng(0).lognormal(0, 0.2, vectors.shape)], 1),
+        truth,
+    )
+
+
+@every_variant
+def test_rounding_in_the_regions_cannot_part_the_devices(items, teach, options):
+    vectors, regions, truth = items
+    exact = teach(FeedbackSearch(vectors, regions=regions, device="cpu", **options), truth, rounds=2)
+    assert "strategy" in options or exact.concept().regions
+    for seed in range(3):
+        nudged = regions * np.random.default_rng(seed).normal(1, 1e-6, regions.shape)
+        search = FeedbackSearch(vectors, regions=nudged, device="cpu", **options)
+        search.label(exact.labels)
+        assert abs(search.scores() - exact.scores()).mean() < 0.001
+
+
+@pytest.mark.parametrize(
+    ("count", "device", "gigabytes", "pooled"),
+    [
+        (10**6, "cpu", 0, True),
+        (10**6, "cuda", 80, False),
+        (10**6, "cuda", 4, True),
+        (10**7, "cuda", 80, True),
+    ],
+)
+def test_the_pool_is_chosen_by_its_cost_on_the_device(count, device, gigabytes, pooled, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Mock(total_memory=gigabytes * 1e9))
+    vectors = MagicMock(dimensions=256, device=torch.device(device), __len__=lambda _: count)
+    learner = Mock(default=True, settings=Settings(), regions=None, space=Mock(vectors=vectors))
+    assert Learner._uses_pool(learner) == pooled
+
+
+@pytest.mark.triton
+@every_variant
+def test_cuda_agrees_with_the_cpu(gpu, items, teach, options, tmp_path):
+    vectors, regions, truth = items
     on_cpu = teach(FeedbackSearch(vectors, regions=regions, device="cpu", **options), truth, rounds=2)
     on_gpu = FeedbackSearch(torch.tensor(vectors[:500], device=CUDA), regions=regions[:500], **options)
     on_gpu.add(vectors[500:], regions=regions[500:])
@@ -189,7 +230,7 @@ def test_a_round_has_few_launches_and_waits(gpu, clusters, teach, pool, launches
 @pytest.mark.cuda
 def test_a_large_pool_on_a_gpu_agrees_with_the_cpu(clusters, teach):
     vectors, truth = clusters(300_000, 64, noise=1.6)
-    on_gpu = teach(FeedbackSearch(torch.tensor(vectors, device=CUDA)), truth)
+    on_gpu = teach(FeedbackSearch(torch.tensor(vectors, device=CUDA), pool=True), truth)
     on_cpu = FeedbackSearch(vectors, device="cpu")
     on_cpu.label(on_gpu.labels)
     assert len(on_gpu.rank(len(vectors), within_pool=True)) < 4000
