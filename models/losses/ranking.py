@@ -5,25 +5,22 @@ from torch import Tensor
 
 
 def smooth_hamming_ranking(
-    queries: Tensor, items: Tensor, relevance: Tensor, gains: Tensor
+    distances: Tensor, bits: int, relevance: Tensor, gains: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Each query's AP and DCG, from histograms over distance into which an item falls between two bins.
 
-    (queries, bits) and (items, bits) codes in [-1, 1]; `relevance` and `gains` are (queries, items), and may
-    be expectations. Both results are (queries,).
+    `distances` (..., queries, items) are real, from 0 to `bits`. `relevance` and `gains` are
+    (queries, items), and may be expectations. Both results are (..., queries).
     """
-    bits = queries.shape[1]
-    distances = ((bits - queries @ items.T) / 2).clamp(0, bits)
+    distances = distances.clamp(0, bits)[..., None, :]
     lower = distances.detach().long()
-    upper_share = distances - lower
-
-    def histogram(weights: Tensor) -> Tensor:
-        empty = weights.new_zeros(len(queries), bits + 2)
-        moved = empty.scatter_add(1, lower, weights * upper_share)
-        return empty.scatter_add(1, lower, weights) - moved + moved.roll(1, 1)
-
-    counts, hits = histogram(torch.ones_like(relevance)), histogram(relevance)
-    middle_ranks = counts.cumsum(1) - counts / 2 + 0.5
-    precisions = (hits.cumsum(1) - hits / 2 + 0.5) / middle_ranks
-    average_precision = (hits * precisions).sum(1) / relevance.sum(1).clamp(min=1)
-    return average_precision, (histogram(gains) / (1 + middle_ranks).log2()).sum(1)
+    weights = torch.stack([torch.ones_like(relevance), relevance, gains], 1)
+    moved = weights * (distances - lower)
+    bins = moved.new_zeros(*moved.shape[:-1], bits + 2).scatter_add(
+        -1, lower.expand_as(moved), weights - moved
+    )
+    bins = bins.scatter_add(-1, (lower + 1).expand_as(moved), moved)
+    _, hits, gained = bins.unbind(-2)
+    middle_ranks, middle_hits, _ = (bins.cumsum(-1) - bins / 2 + 0.5).unbind(-2)
+    average_precision = (hits * middle_hits / middle_ranks).sum(-1) / relevance.sum(1).clamp(min=1)
+    return average_precision, (gained / (1 + middle_ranks).log2()).sum(-1)

@@ -27,8 +27,9 @@ class Calibration(nn.Module):
     @torch.enable_grad()
     def fit(self, logits: Tensor, labels: Tensor) -> None:
         """(images, classes) logits of held-out images, and their labels."""
+        logits, labels = logits.cpu(), labels.cpu()  # The line search would wait for a GPU at every turn.
         shared = logits.new_zeros(2, requires_grad=True)
-        own = torch.zeros_like(self.offsets, requires_grad=True)
+        own = logits.new_zeros(len(self.offsets), requires_grad=True)
         optimiser = torch.optim.LBFGS([shared, own], max_iter=60, line_search_fn="strong_wolfe")
 
         def objective() -> Tensor:

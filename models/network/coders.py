@@ -1,6 +1,6 @@
 """The layers that turn probabilities and fused rows into bits, fitted once the rest is trained."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,8 @@ from retrieval.models.losses.triplets import squared_distances, weighted_hinge
 from retrieval.models.network.layers import iterative_quantisation
 
 NOISE = 1.6  # the expected length of what is added to a semantic code while it is fitted
+QUERIES, ITEMS = 96, 256  # of a step of that fit
+DRAWN_STEPS = 20  # whose rankings are drawn at once
 ITQ_MEMBERS = 512
 ANCHORS = 24  # members of each class in a step
 IMPOSTORS = 128  # the likeliest false entries of each class
@@ -54,33 +56,49 @@ class SemanticCoder(nn.Module):
         return self.layers(torch.cat([probabilities, probabilities.sqrt()], 1))
 
     def fit(self, seen: Tensor, labels: Tensor, unseen: Tensor, steps: int) -> None:
-        """Queries come from the `unseen` probabilities. Half of the items do too, and half are `seen`."""
-        queries, half = 96, 128
-        discounts = 1 / torch.arange(2.0, 2 * half + 2, device=seen.device).log2()
+        """All the lengths at once: each is a row of `own`, which masks its bits among those of all."""
+        bits = seen.new_tensor(self.lengths)
+        own = torch.block_diag(*(seen.new_ones(length) for length in self.lengths))[:, None]
         # Without noise, the fit ranks by small real differences, which taking signs then loses.
-        noise = torch.cat([seen.new_full((bits,), NOISE / bits**0.5) for bits in self.lengths])
+        noise = (NOISE / bits.sqrt()) @ own[:, 0]
+        halves, sharpness = bits[:, None, None] / 2, 6 / bits[:, None, None]
+        draws = _drawn_rankings(seen, labels, unseen)
 
         def loss_at(progress: float) -> Tensor:
-            unsure = unseen[torch.randint(len(unseen), (queries + half,))]
-            known = torch.randint(len(seen), (half,))
-            asked = unsure[:queries].clamp(max=1 - 1e-6)
-            item_labels = torch.cat([unsure[queries:].bernoulli(), labels[known]]).T
-            relevance = -((-asked).log1p() @ item_labels).expm1()  # The chance of a shared label.
-            gains = (asked.log1p() @ item_labels).expm1()  # The expectation of 2^shared - 1.
-            ideal = (gains.sort(1, descending=True).values @ discounts).clamp(min=0.1)
-            wanted = relevance / relevance.sum(1, keepdim=True).clamp(min=1)
-            values = self(torch.cat([unsure, seen[known]]))
-            codes = _soft_bits(values + noise * torch.randn_like(values), progress)
-            loss = -0.05 * progress * len(self.lengths) * codes.square().mean()
-            for code in codes.split(self.lengths, 1):
-                precision, gain = smooth_hamming_ranking(code[:queries], code[queries:], relevance, gains)
-                # Histograms see only neighbouring distances; a softmax lays the codes out at first.
-                closeness = code[:queries] @ code[queries:].T * (6 / code.shape[1])
-                layout = functional.cross_entropy(closeness, wanted) * (1 - progress) * code.shape[1] / 200
-                loss = loss + layout - precision.mean() - 0.3 * (gain / ideal).mean()
-            return loss
+            probabilities, relevance, gains, wanted = next(draws)
+            values = self(probabilities)
+            codes = _soft_bits(values.addcmul(noise, torch.randn_like(values)), progress)
+            queries, items = codes.split([QUERIES, ITEMS])
+            agreement = (queries * own) @ items.T  # (lengths, queries, items)
+            distances = halves.sub(agreement, alpha=0.5)
+            precision, gain = smooth_hamming_ranking(distances, self.lengths[-1], relevance, gains)
+            # Histograms see only neighbouring distances; a softmax lays the codes out at first.
+            layout = ((agreement * sharpness).log_softmax(-1) * wanted).sum((1, 2)) @ bits
+            merit = precision.add(gain, alpha=0.3).sum().add(layout, alpha=(1 - progress) / 200)
+            return (merit / -QUERIES).sub(codes.square().mean(), alpha=0.05 * progress * len(self.lengths))
 
         _minimise(self, loss_at, steps, rate=1.5e-2)
+
+
+def _drawn_rankings(seen: Tensor, labels: Tensor, unseen: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """For each step, the probabilities of its queries and items, and three (queries, items) targets.
+
+    Queries come from the `unseen` probabilities. Half of the items do too, and half are `seen`. The targets
+    are relevance, gains as shares of the ideal DCG, and relevance as shares of its sum.
+    """
+    discounts = 1 / torch.arange(2.0, ITEMS + 2, device=seen.device).log2()
+    while True:
+        unsure = unseen[torch.randint(len(unseen), (DRAWN_STEPS, QUERIES + ITEMS // 2), device=seen.device)]
+        known = torch.randint(len(seen), (DRAWN_STEPS, ITEMS // 2), device=seen.device)
+        asked = unsure[:, :QUERIES].clamp(max=1 - 1e-6)
+        item_labels = torch.cat([unsure[:, QUERIES:].bernoulli(), labels[known]], 1).mT
+        relevance = -((-asked).log1p() @ item_labels).expm1()  # The chance of a shared label.
+        gains = (asked.log1p() @ item_labels).expm1()  # The expectation of 2^shared - 1.
+        ideal = (gains.sort(2, descending=True).values @ discounts).clamp(min=0.1)
+        wanted = relevance / relevance.sum(2, keepdim=True).clamp(min=1)
+        yield from zip(
+            torch.cat([unsure, seen[known]], 1), relevance, gains / ideal[..., None], wanted, strict=True
+        )
 
 
 class CategoryCoder(nn.Module):
@@ -128,7 +146,7 @@ class CategoryCoder(nn.Module):
             members = members_first.gather(
                 1, (torch.rand(classes, ANCHORS, device=labels.device) * sizes).long()
             )
-            negatives = impostors[:, torch.randint(impostors.shape[1], (ANCHORS // 2,))]
+            negatives = impostors[:, torch.randint(impostors.shape[1], (ANCHORS // 2,), device=labels.device)]
             rows = torch.cat([members + len(labels) * torch.randint_like(members, copies), negatives], 1)
             centred = self._centred(appearances[rows % len(labels), column])
             codes = _soft_bits(self._codes(centred, unseen[rows, column]), progress)

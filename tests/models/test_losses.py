@@ -66,9 +66,8 @@ def test_sigmoid_label_loss_matches_scikit_learn(labels):
 
 
 def test_smooth_ranking_is_exact_for_binary_codes_without_ties():
-    items = 1 - 2 * torch.ones(9, 8).tril(-1)  # Item i is at distance i from all ones.
     relevant = torch.tensor([[0.0, 1, 1, 0, 0, 1, 0, 0, 1]])
-    precision, gain = smooth_hamming_ranking(torch.ones(1, 8), items, relevant, 3 * relevant)
+    precision, gain = smooth_hamming_ranking(torch.arange(9.0)[None], 8, relevant, 3 * relevant)
     assert precision.item() == pytest.approx(average_precision_score(relevant[0], -np.arange(9)))
     assert gain.item() == pytest.approx(dcg_score(3 * relevant, -np.arange(9)[None]))
 
