@@ -14,10 +14,14 @@ from measuring import median_seconds, print_header, print_row
 
 from retrieval.data.images import squash
 from retrieval.data.scenes import draw_scene
-from retrieval.models.batches import CPU_BATCH, GPU_BATCH, map_batches
 from retrieval.models.network.head import Features
 from retrieval.models.proposals.boxes import overlap
-from retrieval.models.transfer import run_on, stack_pixels
+from retrieval.models.runner import BATCH_SIZES, Runner
+from retrieval.models.stream import CPU_BATCH, map_batches
+
+
+def stacked(squares):
+    return torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2)
 
 
 def main():
@@ -25,10 +29,10 @@ def main():
     parser.add_argument("--device", default="cpu")
     model = random_model(parser.parse_args().device)
     network, device, rng = model.network, model.device, np.random.default_rng(0)
-    batch, batches = (GPU_BATCH, 64) if device.type == "cuda" else (CPU_BATCH, 16)
+    batch, batches = (BATCH_SIZES[-1], 64) if device.type == "cuda" else (CPU_BATCH, 16)
     scenes = [squash(draw_scene(rng)[0], network.backbone.side) for _ in range(32)]
     images = [scenes[row % len(scenes)] for row in range(batch * batches)]
-    pixels = stack_pixels(images[:batch], device).to(device)
+    pixels = stacked(images[:batch]).to(device)
     with torch.no_grad():
         features = network.extract(pixels)
 
@@ -59,10 +63,10 @@ def main():
 @torch.no_grad()
 def print_agreement(network, scenes, device):
     """Of maps and proposals, since an untrained head gives every image much the same codes."""
-    cpu, exact = torch.device("cpu"), random_model("cpu").network
+    exact = random_model("cpu").network
     exact.backbone.precision = "float32"
-    found = Features(*run_on(device, network.extract, stack_pixels(scenes, device)))
-    expected = exact.extract(stack_pixels(scenes, cpu))
+    found = Features(*Runner(network.extract, device)(stacked(scenes)))
+    expected = exact.extract(stacked(scenes))
     error = (found.coarse - expected.coarse).float().norm() / expected.coarse.float().norm()
     same = (overlap(expected.boxes[:, :, None], found.boxes[:, None]).amax(2) > 0.7).float().mean()
     print(f"\nAgainst float32 on the CPU, the last map differs by {error:.2%},", end=" ")

@@ -6,12 +6,11 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
 
-import numpy as np
 import torch
 from measuring import Contenders
 from pytorch_lightning import Callback
 
-from retrieval.data.module import Batcher, TrainingData
+from retrieval.data.module import TrainingData
 from retrieval.data.scenes import scene_dataset
 from retrieval.models.cache import FeatureCache
 from retrieval.models.devices import has_fast_bfloat16
@@ -22,7 +21,7 @@ from retrieval.models.stored import read_description
 from retrieval.reading import read_once
 from retrieval.runs import RunFolder
 from retrieval.settings import configure
-from retrieval.training import _quiet_lightning, _Recall, _trainer
+from retrieval.training import _quiet_lightning, _trainer, batch_source
 
 ENDLESS = {"epochs": 10_000, "least_steps": 0, "hold_out": 0.0}
 
@@ -44,12 +43,11 @@ def contenders(images: int, model: Path, device: str) -> Contenders:
     torch.manual_seed(0)
     settings, dataset, where = read_description(model).settings, scene_dataset(images), torch.device(device)
     network, fit = Network(settings, len(dataset.classes)).to(where), FitSettings(**settings["fit"] | ENDLESS)
-    cache = FeatureCache(network.backbone, network.proposer, network.head.reads, memory=4 * 10**9)
+    cache = FeatureCache(network.backbone, network.proposer, network.head.reads)
     dataset, known = read_once(dataset, cache, where)
-    recall = _Recall(cache, [image.digest for image in known])
-    batcher = Batcher(dataset, np.array([image.size for image in known]), network.backbone.side, recall)
+    source = batch_source(dataset, known, network, cache, 4 * 10**9)
     schedule = Schedule(fit, dataset.labels, seed=0)
-    data = TrainingData(batcher, schedule.rows_of, schedule.held, fit.batch_size, False, 0)
+    data = TrainingData(source, schedule.rows_of, schedule.held, fit.batch_size, False, workers=0, seed=0)
     module = HashingModule(network, schedule, dataset.labels, seed=0).to(where)
     module.prepare(data)
     head, steps = copy.deepcopy(network.head).train(), max(1, images // fit.batch_size)
@@ -75,7 +73,7 @@ def contenders(images: int, model: Path, device: str) -> Contenders:
         finally:
             gate.go.put(False)
 
-    everything = batcher(list(range(images)))
+    everything = source.batcher(list(range(images)))
     features = everything.inputs.to(where)
     targets = [part.to(where) if torch.is_tensor(part) else part for part in everything.targets]
     optimizer = torch.optim.AdamW(head.parameters(), fit.learning_rate * schedule.rate_factor(1), fused=True)

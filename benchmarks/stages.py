@@ -69,8 +69,8 @@ def proposals(paths: list[Path], device: str, contrib: str | None) -> Contenders
     """From decoded pixels to boxes. Selective search gets pictures as wide as our squares."""
     import torch
 
-    from retrieval.models.batches import map_batches
     from retrieval.models.proposals.proposer import Proposer
+    from retrieval.models.stream import map_batches
 
     squares = {path: read_square(path, SIDE)[0] for path in set(paths)}
     pixels = torch.from_numpy(np.stack([squares[path] for path in paths])).to(device).permute(0, 3, 1, 2)

@@ -12,7 +12,7 @@ overwrite: false  # whether to replace a model there that had other settings or 
 seed: 0
 device: null  # null is CUDA where there is one
 cache: true  # keep proposals and frozen feature maps on disk
-memory_gb: 4  # how much of the cache to keep in memory, on each machine
+memory_gb: 4  # how much of the cache to keep in memory, on each machine; a GPU holds all of it if it can
 workers: 0  # loader processes; worth having when fine-tuning on a GPU
 
 hydra:

@@ -1,21 +1,20 @@
-"""The Lightning data module: batches of training images, or of their cached features, with their targets."""
+"""Batches of training images, or of their cached features, with their targets."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader
 
 from retrieval.data.augment import augment
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import read_square
 from retrieval.data.targets import Share, Targets
 from retrieval.distributed import ALONE, Place
+
+FILLING = 256  # images whose features are read at a time
 
 
 class Batch(NamedTuple):
@@ -34,6 +33,14 @@ class Batcher:
         self, dataset: Dataset, sizes: np.ndarray, side: int, recall: Callable[[Sequence[int]], Any] | None
     ) -> None:
         self.dataset, self.sizes, self.side, self.recall = dataset, sizes, side, recall
+        objects, boxed = dataset.boxes, np.zeros_like(dataset.labels)
+        if objects is not None:
+            boxed[objects.image, objects.label] = True
+        self.label_counts, self.all_boxed = (
+            dataset.labels.sum(1),
+            np.asarray((boxed >= dataset.labels).all(1)),
+        )
+        self.box_counts = np.bincount([] if objects is None else objects.image, minlength=len(dataset))
 
     def __call__(self, rows: Sequence[int], augmented: bool = False, place: Place = ALONE) -> Batch:
         """The share of these rows that falls to `place`."""
@@ -52,14 +59,19 @@ class Batcher:
                 squares, boxes[own] = map(list, zip(*changed, strict=True))
             inputs = torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2)
         # Padded as for the whole batch, so that the losses take the same branches on every rank.
-        labels = torch.from_numpy(self.dataset.labels[chosen]).float()
-        found, present = labels.topk(max(1, int(labels.sum(1).max())))
-        all_boxed = all(
-            set(np.flatnonzero(self.dataset.labels[row])) <= set(own)
-            for row, own in zip(rows, box_labels, strict=True)
-        )
-        parts = labels, present.where(found > 0, -1), _padded(boxes, 0), _padded(box_labels, -1)
+        *parts, all_boxed = self.targets(chosen, (boxes, box_labels))
         return Batch(inputs, Targets._make([*(part[own] for part in parts), all_boxed]), share)
+
+    def targets(self, rows: np.ndarray, objects: tuple[list, list] | None = None) -> Any:
+        """The Targets of these rows, with their own boxes and box labels unless others are given."""
+        boxes, box_labels = objects or self._objects(rows)
+        labels, most = (
+            torch.from_numpy(self.dataset.labels[rows]).float(),
+            max(1, self.label_counts[rows].max()),
+        )
+        found, present = (part[:, :most] for part in labels.sort(dim=1, descending=True, stable=True))
+        padded = _padded(boxes, 0), _padded(box_labels, -1)
+        return Targets(labels, present.where(found > 0, -1), *padded, bool(self.all_boxed[rows].all()))
 
     def _objects(self, rows: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
         if self.dataset.boxes is None:
@@ -76,36 +88,35 @@ def _padded(arrays: list[np.ndarray], filler: int) -> Tensor:
     return pad_sequence([torch.from_numpy(array) for array in arrays], batch_first=True, padding_value=filler)
 
 
-class TrainingData(LightningDataModule):
-    """`rows_of` gives the rows that an epoch trains on, and `held` those that validate.
+class Resident:
+    """All the cached features and targets on the device, so that a batch is a few gathers there."""
 
-    Every rank draws the same batches of `batch_size`, and loads its own share of each.
-    """
+    def __init__(self, batcher: Batcher, device: torch.device) -> None:
+        assert batcher.recall is not None
+        self.batcher, self.device, count = batcher, device, len(batcher.dataset)
+        first = batcher.recall([0])
+        self.features = first._make(x.new_empty(count, *x.shape[1:], device=device) for x in first)
+        for start in range(0, count, FILLING):
+            block = batcher.recall(range(start, min(start + FILLING, count)))
+            for whole, part in zip(self.features, block, strict=True):
+                whole[start : start + FILLING] = part
+        self.targets = [part.to(device) for part in batcher.targets(np.arange(count))[:4]]
 
-    def __init__(
-        self,
-        batcher: Batcher,
-        rows_of: Callable[[int], np.ndarray],
-        held: np.ndarray,
-        batch_size: int,
-        augmented: bool,
-        workers: int,
-        place: Place = ALONE,
-    ) -> None:
-        super().__init__()
-        self.batcher, self.rows_of, self.held, self.place = batcher, rows_of, held, place
-        self.batch_size, self.augmented, self.workers = batch_size, augmented, workers
+    @staticmethod
+    def size(batcher: Batcher) -> int:
+        """The bytes that it would take."""
+        assert batcher.recall is not None
+        widest = batcher.targets(np.array([batcher.label_counts.argmax(), batcher.box_counts.argmax()]))
+        return len(batcher.dataset) * sum(part[0].nbytes for part in (*batcher.recall([0]), *widest[:4]))
 
-    def train_dataloader(self) -> DataLoader:
-        rows = self.rows_of(self.trainer.current_epoch if self.trainer else 0)
-        make = partial(self.batcher, augmented=self.augmented, place=self.place)
-        # A short last batch holds few triplets, and batch norm cannot take a batch of one.
-        return self.loader(rows, collate_fn=make, shuffle=True, drop_last=len(rows) > self.batch_size)
-
-    def val_dataloader(self) -> DataLoader:
-        return self.loader(self.held, collate_fn=partial(self.batcher, place=self.place))
-
-    def loader(self, rows: np.ndarray, **options: Any) -> DataLoader:
-        """Whole batches, unless the options say otherwise."""
-        options = {"collate_fn": self.batcher, "pin_memory": torch.cuda.is_available(), **options}
-        return DataLoader(rows.tolist(), self.batch_size, num_workers=self.workers, **options)
+    def batch(self, rows: np.ndarray, index: Tensor, place: Place) -> Batch:
+        """What the batcher would give. `index` holds the same rows on the device."""
+        batcher, share = self.batcher, Share.of(len(rows), place)
+        own = index[share.start : share.stop]
+        most_labels, most_boxes = max(1, batcher.label_counts[rows].max()), batcher.box_counts[rows].max()
+        widths = None, most_labels, most_boxes, most_boxes
+        parts = (
+            part[:, :width].index_select(0, own) for part, width in zip(self.targets, widths, strict=True)
+        )
+        targets = Targets._make([*parts, bool(batcher.all_boxed[rows].all())])
+        return Batch(self.features._make(part.index_select(0, own) for part in self.features), targets, share)

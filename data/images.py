@@ -8,9 +8,9 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
@@ -25,6 +25,7 @@ with suppress(ImportError):
 # A JPEG can be decoded at an eighth of its size; other formats must fit in memory whole.
 MAX_JPEG_PIXELS = 250_000_000
 MAX_PIXELS = 175_000_000
+READ_WHOLE = 2**26  # A file of up to this many bytes is read in one piece.
 
 # Naming the formats keeps Pillow from handing a file to an outside program, as it would for EPS.
 _FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "HEIF")
@@ -59,15 +60,14 @@ def read_image(path: str | Path, max_side: int | None = None) -> np.ndarray:
     """Read (height, width, 3) uint8. `max_side` shrinks a larger picture, and decodes it faster."""
     if max_side is not None and max_side < 1:
         raise InputError(f"max_side must be at least 1, not {max_side}.")
-    with _opened(path) as image:
-        scale = 1.0 if max_side is None else min(1.0, max_side / max(image.size))
-        return _decode(image, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))[0]
+    with opened(path) as picture:
+        return picture.shrunk(max_side)
 
 
 def read_square(path: str | Path, side: int) -> tuple[np.ndarray, tuple[int, int]]:
     """Read (side, side, 3) uint8, squashed, and the (width, height) of the upright full-size picture."""
-    with _opened(path) as image:
-        return _decode(image, (side, side))
+    with opened(path) as picture:
+        return picture.square(side)
 
 
 def squash(pixels: np.ndarray, side: int) -> np.ndarray:
@@ -79,17 +79,47 @@ def read_header(path: str | Path) -> tuple[tuple[int, int], int]:
     """The upright (width, height) and the EXIF orientation, without decoding where the format allows."""
     if os.path.isfile(path) and (size := _plain_jpeg_size(path)):  # noqa: PTH113
         return size, 1
-    with _opened(path) as image:
-        orientation = _orientation(image)
-        # Pillow already reports a TIFF's upright size.
-        turned = orientation > 4 and image.format != "TIFF"
-        return ((image.height, image.width) if turned else image.size), orientation
+    with opened(path) as picture:
+        return picture.header()
 
 
 def content_digest(path: str | Path) -> str:
     """Sixteen hex digits that depend on the file's bytes alone."""
     with _file(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return _digest(file)
+
+
+class OpenPicture:
+    """A file whose header has been read. It can be decoded once."""
+
+    def __init__(self, file: BinaryIO, image: Image.Image) -> None:
+        self._file, self._image = file, image
+
+    def digest(self) -> str:
+        """The same as `content_digest`. Ask before decoding."""
+        position = self._file.tell()
+        self._file.seek(0)
+        digest = _digest(self._file)
+        self._file.seek(position)
+        return digest
+
+    def header(self) -> tuple[tuple[int, int], int]:
+        image, orientation = self._image, _orientation(self._image)
+        # Pillow already reports a TIFF's upright size.
+        turned = orientation > 4 and image.format != "TIFF"
+        return ((image.height, image.width) if turned else image.size), orientation
+
+    def square(self, side: int) -> tuple[np.ndarray, tuple[int, int]]:
+        return _decode(self._image, (side, side))
+
+    def shrunk(self, max_side: int | None) -> np.ndarray:
+        image = self._image
+        scale = 1.0 if max_side is None else min(1.0, max_side / max(image.size))
+        return _decode(image, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))[0]
+
+
+def _digest(file: Any) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _plain_jpeg_size(path: str | Path) -> tuple[int, int] | None:
@@ -126,9 +156,14 @@ def _file(path: str | Path) -> Iterator[BufferedReader]:
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
-    """Open a picture within the pixel limit, and turn whatever decoding it raises into an ImageError."""
-    with _file(path) as file:
+def opened(path: str | Path, whole: bool = False) -> Iterator[OpenPicture]:
+    """Open a picture within the pixel limit, and turn whatever decoding it raises into an ImageError.
+
+    `whole` first copies a file of ordinary size to memory, so that its digest and pixels take one read.
+    """
+    with _file(path) as stored:
+        in_memory = whole and os.fstat(stored.fileno()).st_size <= READ_WHOLE
+        file = BytesIO(stored.read()) if in_memory else stored
         start = file.read(16)
         file.seek(0)
         is_jpeg = start.startswith(b"\xff\xd8\xff")
@@ -140,7 +175,9 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
                 raise Image.DecompressionBombError
             if is_jpeg and _ends_in_zeros(file):
                 raise EOFError("its later part is zeros")
-            yield image
+            yield OpenPicture(file, image)
+        except InputError:
+            raise
         except Image.DecompressionBombError:
             detail = f"it is too large; the limit for its format is {limit // 10**6} megapixels"
             raise ImageError(path, "too_large", detail) from None

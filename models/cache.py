@@ -4,25 +4,28 @@ Maps and proposals are kept apart, so that other proposals do not run the backbo
 may be deleted at any time between runs.
 """
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from retrieval.data.images import ImageError, content_digest, read_square
-from retrieval.files import cache_folder, replacing
+from retrieval.data.images import ImageError
+from retrieval.errors import InputError
+from retrieval.files import replacing
+from retrieval.models.cache_files import Shelf, Stored
 from retrieval.models.network.backbone import Backbone
 from retrieval.models.network.head import Features
 from retrieval.models.proposals.proposer import Proposer
-from retrieval.models.transfer import run_on, stack_pixels
+from retrieval.models.runner import Runner
+from retrieval.models.stream import Batch, stream
 
-VERSION = 1  # Raise it when the reader's pixels, the backbone's outputs or the files' layout change.
+Result = TypeVar("Result")
+
 MAP_PARTS, PROPOSAL_PARTS = Features._fields[:3], Features._fields[3:]
 
 
@@ -34,47 +37,53 @@ class Known(NamedTuple):
 
 
 class FeatureCache:
-    """Serves the parts of Features named in `reads`, and keeps up to `memory` bytes of them at hand."""
+    """Serves the parts of Features named in `reads`, and keeps up to `room` bytes of them at hand."""
 
-    def __init__(
-        self, backbone: Backbone, proposer: Proposer | None, reads: tuple[str, ...], memory: int = 0
-    ) -> None:
+    def __init__(self, backbone: Backbone, proposer: Proposer | None, reads: tuple[str, ...]) -> None:
         self.backbone, self.proposer, self.reads = backbone, proposer, reads
-        self._maps = _folder(
+        self._maps = Shelf(
             "maps", backbone.architecture, backbone.digest, backbone.side, backbone.number_format
         )
-        self._proposals = _folder("proposals", proposer and proposer.fingerprint, backbone.side)
+        self._proposals = Shelf("proposals", proposer and proposer.fingerprint, backbone.side)
         self._at_hand: dict[str, dict[str, Tensor]] = {}
-        self._room = memory
+        self.room = 0
 
-    def fill(self, paths: Sequence[str | Path]) -> list[Known | ImageError]:
-        """Compute and store whatever a batch of images lacks."""
-        results: list[Known | ImageError] = []
-        lacking_maps, lacking_proposals, squares, sizes = [], [], {}, {}
-        for path in paths:
-            try:
-                digest = content_digest(path)
-                size = _stored_size(_file(self._maps, digest))
-                has_proposals = self.proposer is None or _stored_size(_file(self._proposals, digest))
-                lacking_maps += [] if size else [digest]
-                lacking_proposals += [] if has_proposals else [digest]
-                if not (size and has_proposals):
-                    squares[digest], size = read_square(path, self.backbone.side)
-                sizes[digest] = size
-                results.append(Known(digest, size))
-            except ImageError as error:
-                results.append(error)
-        for stage, folder, parts, lacking in (
-            (self.backbone, self._maps, MAP_PARTS, lacking_maps),
-            (self.proposer, self._proposals, PROPOSAL_PARTS, lacking_proposals),
-        ):
-            digests = [digest for digest in lacking if digest in squares]
-            if stage is not None and digests:
-                device = self.backbone.mean.device
-                pixels = stack_pixels([squares[digest] for digest in digests], device)
-                for digest, *values in zip(digests, *run_on(device, stage, pixels), strict=True):
-                    _store(_file(folder, digest), dict(zip(parts, values, strict=True)), sizes[digest])
-        return results
+    def fill(self, paths: Sequence[str | Path], progress: str | None = None) -> list[Known | ImageError]:
+        """Compute and store whatever the images lack."""
+        return [image for batch in self.stream(list, paths, progress) for image in batch]
+
+    def stream(
+        self,
+        work: Callable[[list[Known | ImageError]], Result],
+        paths: Sequence[str | Path],
+        progress: str | None = None,
+    ) -> Generator[Result, None, None]:
+        """`fill`, with `work` on each batch once it is in the cache."""
+        device = self.backbone.mean.device
+        stages: dict[Shelf, tuple[Runner, tuple[str, ...]]] = {}
+        stages[self._maps] = Runner(self.backbone, device, self.backbone.compiled), MAP_PARTS
+        if self.proposer is not None:
+            stages[self._proposals] = Runner(self.proposer, device), PROPOSAL_PARTS
+
+        def fill_and_work(batch: Batch) -> Result:
+            for shelf, (runner, parts) in stages.items():
+                _fill_shelf(shelf, runner, parts, batch)
+            sizes = {read.digest: read.size for read in batch.decoded}
+            return work(
+                [
+                    x
+                    if isinstance(x, ImageError)
+                    else Known(x.digest, sizes.get(x.digest) or self._size(x.digest))
+                    for x in batch.reads
+                ]
+            )
+
+        return stream(fill_and_work, paths, self.backbone.side, device, Stored(list(stages)), progress)
+
+    def _size(self, digest: str) -> tuple[int, int]:
+        if (size := self._maps.image_size(digest)) is None:
+            raise InputError(f"{self._maps.folder} was emptied while in use. Run the command again.")
+        return size
 
     def read(self, digests: Sequence[str]) -> Features:
         """The features, on the CPU, of images that have been through `fill`."""
@@ -89,37 +98,23 @@ class FeatureCache:
 
     def _load(self, digest: str) -> dict[str, Tensor]:
         row: dict[str, Tensor] = {}
-        for folder, parts in ((self._maps, MAP_PARTS), (self._proposals, PROPOSAL_PARTS)):
+        for shelf, parts in ((self._maps, MAP_PARTS), (self._proposals, PROPOSAL_PARTS)):
             if wanted := [part for part in parts if part in self.reads]:
-                with safe_open(_file(folder, digest), "pt") as file:
+                with safe_open(shelf.file(digest), "pt") as file:
                     row |= {part: file.get_tensor(part).clone() for part in wanted}
-        if self._room > 0 and get_worker_info() is None:
-            self._room -= sum(value.nbytes for value in row.values())
+        if self.room > 0 and get_worker_info() is None:
+            self.room -= sum(value.nbytes for value in row.values())
             self._at_hand[digest] = row
         return row
 
 
-def _folder(kind: str, *settings: object) -> Path:
-    return cache_folder() / kind / hashlib.sha256(repr((VERSION, *settings)).encode()).hexdigest()[:16]
-
-
-def _file(folder: Path, digest: str) -> Path:
-    return folder / digest[:2] / f"{digest}.safetensors"
-
-
-def _stored_size(path: Path) -> tuple[int, int] | None:
-    """The image's size, if its entry is there and whole."""
-    try:
-        with safe_open(path, "pt") as file:
-            return int(file.metadata()["width"]), int(file.metadata()["height"])
-    except (FileNotFoundError, SafetensorError):
-        return None
-
-
-def _store(path: Path, parts: dict[str, Tensor], size: tuple[int, int]) -> None:
-    content = save(
-        {name: part.contiguous() for name, part in parts.items()},
-        {"width": str(size[0]), "height": str(size[1])},
-    )
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+def _fill_shelf(shelf: Shelf, runner: Runner, parts: tuple[str, ...], batch: Batch) -> None:
+    rows = [row for row, read in enumerate(batch.decoded) if not shelf.image_size(read.digest)]
+    if not rows:
+        return
+    pixels = batch.pixels if len(rows) == len(batch.pixels) else batch.pixels[rows]
+    for row, *values in zip(rows, *runner(pixels, remaining=batch.remaining), strict=True):
+        read = batch.decoded[row]
+        tensors = {name: value.contiguous() for name, value in zip(parts, values, strict=True)}
+        with replacing(shelf.file(read.digest)) as temporary:
+            temporary.write_bytes(save(tensors, {"width": str(read.size[0]), "height": str(read.size[1])}))

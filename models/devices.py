@@ -20,6 +20,11 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
+def is_accelerator(device: torch.device) -> bool:
+    """Whether the host's cores only feed it. Tests and benchmarks replace this to take a GPU's path."""
+    return device.type != "cpu"
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulation is slower than float32."""
     if device.type == "cuda":

@@ -9,8 +9,7 @@ import yaml
 
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
-from retrieval.models.batches import map_batches
-from retrieval.models.cache import FeatureCache
+from retrieval.models.cache import FeatureCache, Known
 from retrieval.models.devices import choose_device
 from retrieval.models.network.backbone import Backbone
 
@@ -27,13 +26,13 @@ def pooled_features(
     network = Backbone(**yaml.safe_load(configs[backbone].read_text())).to(where)
     cache = FeatureCache(network, None, ("pooled",))
 
-    def pool(rows: slice) -> np.ndarray:
+    def pool(batch: list[Known | ImageError]) -> np.ndarray:
         digests = []
-        for known in cache.fill(paths[rows]):
+        for known in batch:
             if isinstance(known, ImageError):
                 raise known
             digests.append(known.digest)
         return cache.read(digests).pooled.numpy()
 
     nothing = np.empty((0, network.pooled_width), np.float32)
-    return np.concatenate([nothing, *map_batches(pool, len(paths), where, "Reading images")])
+    return np.concatenate([nothing, *cache.stream(pool, paths, "Reading images")])

@@ -10,9 +10,11 @@ from lightning_utilities import apply_to_collection
 from pytorch_lightning import LightningModule
 from torch import Tensor, distributed
 
-from retrieval.data.module import Batch, TrainingData
+from retrieval.data.batches import Batch
+from retrieval.data.module import TrainingData
 from retrieval.distributed import gather, place
 from retrieval.errors import InputError
+from retrieval.models import devices
 from retrieval.models.losses.sharing import sharing
 from retrieval.models.network.head import Evidence, Features
 from retrieval.models.network.pipeline import Network
@@ -21,7 +23,7 @@ from retrieval.models.schedule import Schedule
 
 PREPARING_IMAGES = 256
 FINISHING_IMAGES, FINISHING_ROWS = 20_000, 4_000_000  # The second bounds images x classes, and so memory.
-CHECK_EVERY = 25  # Steps between looks at the loss, each of which waits for the GPU.
+READ_EVERY = 500  # Steps on cached features are so short that a GPU is seldom asked for their losses.
 
 
 class DivergedError(InputError):
@@ -44,6 +46,8 @@ class HashingModule(LightningModule):
         self.register_buffer("loss_sum", torch.zeros(()), persistent=False)
         self.strict_loading = False  # Checkpoints leave out a frozen backbone.
         self._validated: list[tuple[int, Tensor]] = []  # logits, by where they go in held_logits
+        self._unread: dict[int, Tensor] = {}  # the terms of the losses to be logged, by step
+        self._term_names: list[str] = []
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         """Lightning would leave Features to copy itself, which blocks."""
@@ -62,22 +66,32 @@ class HashingModule(LightningModule):
             terms = self.losses(batch)
         parts = torch.stack(list(terms.values())) * batch.share.fraction
         self.loss_sum += parts.detach().sum()
-        if index % CHECK_EVERY == 0:
-            self._check_finite(self._total(self.loss_sum))
-        # Lightning reads whatever is logged for the progress bar at every step, so it gets no GPU tensor.
         every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         if self.trainer.is_last_batch or (every and (self.global_step + 1) % every == 0):
-            values, size = self._total(parts), batch.share.size
-            self.log("loss", values.sum(), prog_bar=True, batch_size=size)
-            self.log_dict({f"loss/{name}": x for name, x in zip(terms, values, strict=True)}, batch_size=size)
+            self._unread[self.global_step], self._term_names = self._total(parts), list(terms)
+        may_wait = not (devices.is_accelerator(self.device) and isinstance(batch.inputs, Features))
+        if (may_wait and self._unread) or self.trainer.is_last_batch or (index + 1) % READ_EVERY == 0:
+            self._read_losses()
         return parts.sum() * place().ranks  # The ranks' gradients are averaged.
 
+    def _read_losses(self) -> None:
+        """Check and log what has gathered on the device, which means waiting for it."""
+        self._check_finite(self._total(self.loss_sum).cpu())
+        rows = torch.stack(list(self._unread.values())).tolist() if self._unread else []
+        for step, values in zip(self._unread, rows, strict=True):
+            terms = {f"loss/{name}": value for name, value in zip(self._term_names, values, strict=True)}
+            for logger in self.loggers:
+                logger.log_metrics({"epoch": self.current_epoch, "loss": sum(values), **terms}, step)
+        if rows:
+            self.log("loss", torch.tensor(sum(rows[-1])), prog_bar=True, logger=False, batch_size=1)
+        self._unread.clear()
+
     def _total(self, values: Tensor) -> Tensor:
-        """The sum over the ranks, on the host."""
+        """The sum over the ranks."""
         total = values.detach().clone()
         if place().ranks > 1:
             distributed.all_reduce(total, group=self.group)
-        return total.cpu()
+        return total
 
     @contextmanager
     def _own_randomness(self) -> Iterator[None]:
@@ -118,7 +132,7 @@ class HashingModule(LightningModule):
             group["lr"] = group["peak_rate"] * self.schedule.rate_factor(done)
 
     def on_train_epoch_end(self) -> None:
-        self._check_finite(self._total(self.loss_sum))
+        self._check_finite(self._total(self.loss_sum).cpu())
 
     def _check_finite(self, value: Tensor) -> None:
         if not value.isfinite():
@@ -153,7 +167,7 @@ class HashingModule(LightningModule):
     def prepare(self, data: TrainingData) -> None:
         """Before training: give the head the statistics of its inputs."""
         rows = self._sample(self.schedule.kept, PREPARING_IMAGES)
-        parts = [self.features_of(batch) for batch in data.loader(rows)]
+        parts = [self.features_of(batch) for batch in data.batches(rows)]
         self.network.head.prepare(
             Features(*map(torch.cat, zip(*parts, strict=True))), self._labels(self.schedule.kept)
         )
@@ -165,7 +179,7 @@ class HashingModule(LightningModule):
         head = self.eval().network.head
         count = min(FINISHING_IMAGES, FINISHING_ROWS // self.labels.shape[1])
         rows = self._sample(np.arange(len(self.labels)), count)
-        parts = [head.evidence(self.features_of(batch)) for batch in data.loader(rows)]
+        parts = [head.evidence(self.features_of(batch)) for batch in data.batches(rows)]
         evidence = Evidence(*map(torch.cat, zip(*parts, strict=True)))
         del parts
         self._check_finite(evidence.logits.sum())  # The last step may have spoilt the weights.

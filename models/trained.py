@@ -1,8 +1,10 @@
 """A trained model: load, save, encode."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Generator, Iterable, Sequence
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,18 +12,21 @@ from numpy.typing import ArrayLike
 
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
-from retrieval.models.batches import map_batches
-from retrieval.models.cache import FeatureCache
+from retrieval.models.cache import FeatureCache, Known
 from retrieval.models.devices import choose_device
 from retrieval.models.encoding import Encoding, pack_codes
-from retrieval.models.inputs import Frame, Picture, square_of
+from retrieval.models.inputs import Crop, Frame, Picture, Read
 from retrieval.models.network.head import Features, Outputs
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import Ranking, load_ranking
+from retrieval.models.runner import Runner
 from retrieval.models.stored import DESCRIPTION, locate_model, read_arrays, read_description, write_model
-from retrieval.models.transfer import run_on, stack_pixels
+from retrieval.models.stream import Batch, stream
 
-Batch = tuple[Outputs | None, list[Frame], list[ImageError]]  # None if no picture could be read
+
+class EncodedBatch(NamedTuple):
+    reads: Sequence[Read | Known | ImageError]  # one for each picture
+    encoding: Encoding | None  # a row for each that was neither known nor unreadable, if there are any
 
 
 class Model:
@@ -38,6 +43,10 @@ class Model:
         self.thresholds = network.head.thresholds.cpu().numpy()
         self.folder: Path | None = None  # where it was loaded from or last saved
         self.fingerprint = ""
+        self._kept_runner: tuple[tuple, Runner] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept_runner": None}  # Threads and CUDA graphs cannot be copied.
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {len(self.classes)} classes, {self.bits} bits)"
@@ -116,62 +125,78 @@ class Model:
             isinstance(images, np.ndarray) and images.ndim in (2, 3) and images.dtype.kind in "uif"
         )
         pictures: list = [images] if single else list(images)  # type: ignore[arg-type]
-        crops: Any = [None] * len(pictures) if boxes is None else np.atleast_2d(np.asarray(boxes, float))
-        if boxes is not None and np.shape(crops) != (len(pictures), 4):
-            raise InputError(
-                f"boxes must be ({len(pictures)}, 4), one for each image, not {np.shape(crops)}."
-            )
-        store = None
-        if cache and boxes is None and all(isinstance(picture, str | Path) for picture in pictures):
-            store = FeatureCache(self.network.backbone, self.network.proposer, self.network.head.reads)
-
-        def encode_batch(rows: slice) -> Batch:
-            if store is None:
-                return self._from_pixels(pictures[rows], list(crops[rows]))
-            return self._from_cache(pictures[rows], store)
-
+        if boxes is not None:
+            corners = np.atleast_2d(np.asarray(boxes, float))
+            if corners.shape != (len(pictures), 4):
+                raise InputError(
+                    f"boxes must be ({len(pictures)}, 4), one for each image, not {corners.shape}."
+                )
+            pictures = list(map(Crop, pictures, corners))
+        from_cache = cache and all(isinstance(picture, str | Path) for picture in pictures)
+        encode_batches = self._stream_from_cache if from_cache else self.stream
         parts = []
-        label = "Encoding" if progress else None
-        for outputs, frames, errors in map_batches(encode_batch, len(pictures), self.device, label):
-            if errors and skipped is None:
-                raise errors[0]
-            if skipped is not None:
-                skipped += errors
-            if outputs:
-                parts.append(self._package(outputs, frames, regions))
+        with closing(encode_batches(pictures, regions, "Encoding" if progress else None)) as batches:
+            for reads, encoding in batches:
+                errors = [read for read in reads if isinstance(read, ImageError)]
+                if errors and skipped is None:
+                    raise errors[0]
+                if skipped is not None:
+                    skipped += errors
+                parts += [encoding] if encoding else []
         if not parts:  # A blank image gives the widths of the empty arrays.
             return self.encode(np.zeros((1, 1, 3), np.uint8), regions=regions)[:0]
         return Encoding.concatenate(parts)
+
+    def stream(
+        self,
+        pictures: Sequence[Picture | Crop],
+        regions: bool = False,
+        progress: str | None = None,
+        known: Container[str] = (),
+    ) -> Generator[EncodedBatch, None, None]:
+        """Encodings batch by batch, made while the caller deals with earlier ones. See `stream.stream`."""
+        runner = self._runner()
+
+        def encode(batch: Batch) -> EncodedBatch:
+            if not batch.decoded:
+                return EncodedBatch(batch.reads, None)
+            outputs = Outputs(*runner(batch.pixels, remaining=batch.remaining))
+            return EncodedBatch(
+                batch.reads, self._package(outputs, [x.frame for x in batch.decoded], regions)
+            )
+
+        return stream(encode, pictures, self.network.backbone.side, self.device, known, progress)
 
     def similarity(self, queries: Encoding, ranking_codes: np.ndarray) -> np.ndarray:
         """The default ranking, (queries, items): higher is closer."""
         return self.ranking.similarity(queries, ranking_codes)
 
-    def _from_pixels(self, pictures: Sequence[Picture], crops: Sequence[np.ndarray | None]) -> Batch:
-        squares, frames, errors = [], [], []
-        for picture, crop in zip(pictures, crops, strict=True):
-            try:
-                square, frame = square_of(picture, self.network.backbone.side, crop)
-            except ImageError as error:
-                errors.append(error)
-            else:
-                squares.append(square)
-                frames.append(frame)
-        if not squares:
-            return None, frames, errors
-        return Outputs(*run_on(self.device, self.network, stack_pixels(squares, self.device))), frames, errors
+    def _runner(self) -> Runner:
+        """It keeps its graphs between calls, unless the weights have moved or their format has changed."""
+        network = self.network
+        addresses = (tensor.data_ptr() for tensor in chain(network.parameters(), network.buffers()))
+        key = network.backbone.number_format, *addresses
+        if self._kept_runner is None or self._kept_runner[0] != key:
+            self._kept_runner = key, Runner(network, self.device, network.compiled)
+        return self._kept_runner[1]
 
-    def _from_cache(self, paths: Sequence[str | Path], store: FeatureCache) -> Batch:
-        results = store.fill(paths)
-        known = [result for result in results if not isinstance(result, ImageError)]
-        errors = [result for result in results if isinstance(result, ImageError)]
-        if not known:
-            return None, [], errors
-        features = store.read([image.digest for image in known])
-        outputs = run_on(self.device, lambda *parts: self.network.head(Features(*parts)), *features)
-        return Outputs(*outputs), [(0, 0, *image.size) for image in known], errors
+    def _stream_from_cache(
+        self, paths: Sequence[str | Path], regions: bool, progress: str | None
+    ) -> Generator[EncodedBatch, None, None]:
+        network = self.network
+        cache = FeatureCache(network.backbone, network.proposer, network.head.reads)
+        runner = Runner(lambda *parts: network.head(Features(*parts)), self.device)
 
-    def _package(self, outputs: Outputs, frames: list[Frame], regions: bool) -> Encoding:
+        def encode(images: list[Known | ImageError]) -> EncodedBatch:
+            known = [image for image in images if isinstance(image, Known)]
+            if not known:
+                return EncodedBatch(images, None)
+            outputs = Outputs(*runner(*cache.read([image.digest for image in known])))
+            return EncodedBatch(images, self._package(outputs, [(0, 0, *x.size) for x in known], regions))
+
+        return cache.stream(encode, paths, progress)
+
+    def _package(self, outputs: Outputs, frames: Sequence[Frame | None], regions: bool) -> Encoding:
         lengths = self.network.head.shape.lengths
         codes = {
             n: pack_codes(code.numpy())

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.images import ImageError, content_digest, read_square
 from retrieval.distributed import gather, place, share_of
 from retrieval.errors import InputError
-from retrieval.models.batches import CPU_BATCH, map_batches
 from retrieval.models.cache import FeatureCache, Known
+from retrieval.models.inputs import Read
+from retrieval.models.stream import CPU_BATCH, stream
 
 log = logging.getLogger(__name__)
 
@@ -62,15 +62,8 @@ def read_once(
 
 def _read(paths: Sequence[str], cache: FeatureCache | None, device: torch.device) -> list[Known | str]:
     """For each image, what is known of it, or why it cannot be read."""
-
-    def look_at(path: str) -> Known | ImageError:
-        try:
-            return Known(content_digest(path), read_square(path, 1)[1])
-        except ImageError as error:
-            return error
-
-    def read(rows: slice) -> list[Known | ImageError]:
-        return cache.fill(paths[rows]) if cache else list(map(look_at, paths[rows]))
-
-    batches = map_batches(read, len(paths), device, None if place().rank else "Reading")
-    return [result if isinstance(result, Known) else str(result) for batch in batches for result in batch]
+    label = None if place().rank else "Reading"
+    if cache:
+        return [x if isinstance(x, Known) else str(x) for x in cache.fill(paths, label)]
+    batches = stream(lambda batch: batch.reads, paths, 1, device, progress=label)
+    return [Known(x.digest, x.size) if isinstance(x, Read) else str(x) for reads in batches for x in reads]

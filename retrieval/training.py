@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import Trainer, seed_everything
 from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from retrieval.data.batches import Batcher, Resident
 from retrieval.data.dataset import Dataset
-from retrieval.data.module import Batcher, TrainingData
+from retrieval.data.module import TrainingData
 from retrieval.distributed import Place, from_first, own_device, place
 from retrieval.errors import InputError
-from retrieval.models.cache import FeatureCache
+from retrieval.models.cache import FeatureCache, Known
 from retrieval.models.devices import choose_device, has_fast_bfloat16
 from retrieval.models.module import HashingModule
 from retrieval.models.network.head import Features
@@ -63,8 +65,7 @@ def _train(cfg: DictConfig, dataset: Dataset | None, here: Place) -> Model:
     with run.claimed() as checkpoint, _quiet_lightning():
         cache = None
         if cfg.cache and not settings["finetune"]:
-            memory = int(cfg.memory_gb * 1e9 / here.local_ranks)
-            cache = FeatureCache(network.backbone, network.proposer, network.head.reads, memory)
+            cache = FeatureCache(network.backbone, network.proposer, network.head.reads)
         dataset, known = read_once(dataset, cache, device)
         schedule = Schedule(fit, dataset.labels, cfg.seed)
         if (images := min(fit.batch_size, len(schedule.kept))) < here.ranks:
@@ -72,11 +73,16 @@ def _train(cfg: DictConfig, dataset: Dataset | None, here: Place) -> Model:
                 f"A batch of {images} images cannot be shared among {here.ranks} processes. "
                 "Start fewer, or raise model.fit.batch_size, which counts the images of all of them."
             )
-        sizes = np.array([image.size for image in known])
-        recall = _Recall(cache, [image.digest for image in known]) if cache else None
-        batcher = Batcher(dataset, sizes, network.backbone.side, recall)
+        source = batch_source(dataset, known, network, cache, int(cfg.memory_gb * 1e9 / here.local_ranks))
         data = TrainingData(
-            batcher, schedule.rows_of, schedule.held, fit.batch_size, settings["finetune"], cfg.workers, here
+            source,
+            schedule.rows_of,
+            schedule.held,
+            fit.batch_size,
+            settings["finetune"],
+            cfg.workers,
+            cfg.seed,
+            here,
         )
         group = device_group(device) if here.ranks > 1 else None
         module = HashingModule(network, schedule, dataset.labels, cfg.seed, group).to(device)
@@ -95,14 +101,18 @@ def _train(cfg: DictConfig, dataset: Dataset | None, here: Place) -> Model:
         module.prepare(data)
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
         log.info("Calibrating and fitting the codes")
-        model = _finish(module.to(device), data, [image.digest for image in known], run.folder)
+        model = _finish(
+            module.to(device), data, dataset.classes, [image.digest for image in known], run.folder
+        )
     log.info("The model is in %s", run.folder)
     return model
 
 
-def _finish(module: HashingModule, data: TrainingData, digests: list[str], folder: Path) -> Model:
+def _finish(
+    module: HashingModule, data: TrainingData, classes: list[str], digests: list[str], folder: Path
+) -> Model:
     """The first rank fits the codes and saves the model, and the others copy what it has made."""
-    network, classes = module.network, data.batcher.dataset.classes
+    network = module.network
 
     def finish() -> tuple[dict[str, np.ndarray], str]:
         model = Model(network, classes, module.finish(data), digests)
@@ -114,6 +124,24 @@ def _finish(module: HashingModule, data: TrainingData, digests: list[str], folde
     model = Model(network.requires_grad_(False), classes, load_ranking(ranking), digests)
     model.folder, model.fingerprint = folder, fingerprint
     return model
+
+
+def batch_source(
+    dataset: Dataset, known: list[Known], network: Network, cache: FeatureCache | None, memory: int
+) -> Batcher | Resident:
+    """Cached features stay on the device if they fit: in half of a GPU's free memory, or else in `memory`."""
+    recall = _Recall(cache, [image.digest for image in known]) if cache else None
+    batcher = Batcher(dataset, np.array([image.size for image in known]), network.backbone.side, recall)
+    if cache is None:
+        return batcher
+    device, room = network.backbone.mean.device, memory
+    if device.type == "cuda":
+        torch.cuda.empty_cache()  # What filling the cache took is free again.
+        room = torch.cuda.mem_get_info(device)[0] // 2
+    if Resident.size(batcher) <= room:
+        return Resident(batcher, device)
+    cache.room = memory
+    return batcher
 
 
 class _Recall:

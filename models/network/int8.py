@@ -91,10 +91,9 @@ class Avx2Product:
         self._no_scaling = torch.ones(len(weight)), torch.zeros(len(weight), dtype=torch.long)
 
     def __call__(self, tokens: np.ndarray) -> np.ndarray:
-        inputs, outputs = (torch.from_numpy(tokens), 1.0, 0), (1.0, 0, torch.float32, "none", [], "")
-        return torch.ops.onednn.qlinear_pointwise(
-            *inputs, self._packed, *self._no_scaling, None, *outputs
-        ).numpy()
+        given, plain = (torch.from_numpy(tokens), 1.0, 0), (1.0, 0, torch.float32, "none")
+        multiply = torch.ops.onednn.qlinear_pointwise
+        return multiply(*given, self._packed, *self._no_scaling, None, *plain, [], "").numpy()
 
 
 def int8_product(weight: Tensor) -> VnniProduct | Avx2Product:

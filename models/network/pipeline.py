@@ -1,5 +1,6 @@
 """The whole network: proposals, backbone and head, from pixels to codes."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
@@ -71,6 +72,11 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor) -> Outputs:
         return self.head(self.extract(pixels))
+
+    def compiled(self) -> Callable[[Tensor], Outputs]:
+        """`forward` for one shape of batch, with the backbone compiled."""
+        backbone = self.backbone.compiled()
+        return lambda pixels: self.head(Features(*backbone(pixels), *self.propose(pixels)))
 
     def own_state(self) -> dict[str, Tensor]:
         """The weights that must be stored: all but those of an unchanged pretrained backbone."""

@@ -1,6 +1,6 @@
 """The baseline that never looks at the image: sliding windows, large and central ones first."""
 
-from functools import lru_cache
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from retrieval.models.proposals.kernels import kernels_for
 FADE = (0.4, 0.9)
 
 
-@lru_cache(16)
+@cache  # A CUDA graph reads them at their address.
 def windows(n: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Boxes (1, n, 4), chosen from many shapes a seventh of their size apart, and valid (1, n)."""
     lengths = [0.85**step for step in range(15)]

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import torch
@@ -52,7 +52,7 @@ def _read(path: Path, modified: int) -> Weights:
     return Weights(content, hashlib.sha256(content).hexdigest())
 
 
-@lru_cache(16)
+@cache  # A CUDA graph reads the weights at their address, so they are never let go.
 def _build(content: bytes, device: torch.device) -> LearnedProposals:
     tensors = load(content)
     if tensors.pop("format", None) != FORMAT:

@@ -81,7 +81,7 @@ def evaluate_code_file(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]
 
 def _encode(model: "Model", paths: list[str], cache: bool) -> Encoding:
     """Shares are cut between batches, since an image's place in a batch can move its last digits."""
-    from retrieval.models.batches import CPU_BATCH
+    from retrieval.models.stream import CPU_BATCH
 
     def encode(rows: slice) -> Encoding:
         return model.encode(paths[rows], cache=cache, progress=not place().rank)

@@ -17,7 +17,7 @@ from retrieval.data.images import read_square
 from retrieval.data.scenes import scene_splits
 from retrieval.models.network.pipeline import Network
 from retrieval.models.proposals import stored, superpixels
-from retrieval.models.transfer import run_on, stack_pixels
+from retrieval.models.runner import Runner
 
 CUDA = torch.device("cuda", 0)
 
@@ -97,15 +97,36 @@ def test_a_gpu_encodes_as_the_cpu_does(tiny_model, paths, cache):
     assert np.unpackbits(on_gpu.semantic_codes ^ on_cpu.semantic_codes).mean() < 0.05
 
 
+def squares_of(paths):
+    return torch.from_numpy(np.stack([read_square(path, 96)[0] for path in paths])).permute(0, 3, 1, 2)
+
+
 @pytest.mark.cuda
-def test_a_batch_waits_for_the_gpu_only_for_its_results(tiny_model, paths):
+def test_graphs_that_share_their_memory_give_the_eager_results(tiny_model, paths):
     network = Model.load(tiny_model.folder, "cuda").network
-    pixels = stack_pixels([read_square(path, 96)[0] for path in paths], CUDA)
-    expected = [part.cpu() for part in network(pixels.to(CUDA))]
-    torch.cuda.set_sync_debug_mode("error")  # It lets an event be waited for.
-    try:
-        found = run_on(CUDA, network, pixels)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert pixels.is_pinned()
-    torch.testing.assert_close(found, expected)
+    runner = Runner(network, CUDA)
+    for turn, count in enumerate([1, 16, 128] * 4):
+        pixels = squares_of(np.roll(paths * 3, turn)[:count].tolist())
+        expected = [part.cpu() for part in network(pixels.to(CUDA))]
+        torch.testing.assert_close(runner(pixels), expected, atol=2e-2, rtol=0)
+    assert all(launcher.graph for launcher in runner._launchers.values())
+
+
+@pytest.mark.cuda
+def test_a_stage_that_cannot_be_captured_still_runs(caplog):
+    runner = Runner(lambda values: [values + values.sum().item()], CUDA)
+    assert [runner(torch.tensor([float(n)]))[0].item() for n in range(4)] == [0, 2, 4, 6]
+    assert "without a CUDA graph" in caplog.text
+    assert torch.rand(3, device=CUDA).isfinite().all()
+
+
+@pytest.mark.cuda
+def test_a_compiled_backbone_agrees_with_the_eager_one(tiny_model, paths, monkeypatch, caplog):
+    model = Model.load(tiny_model.folder, "cuda")
+    eager = model.encode(paths)
+    monkeypatch.setattr("retrieval.models.runner.COMPILE_SECONDS", -1)
+    with caplog.at_level("INFO", "retrieval"):
+        compiled = model.encode(paths * 24)[-len(paths) :]
+    assert "Compiling" in caplog.text
+    assert "uncompiled" not in caplog.text
+    assert (compiled.embeddings * eager.embeddings).sum(1).min() > 0.99

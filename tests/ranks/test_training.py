@@ -13,7 +13,7 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
 from retrieval import InputError, Model, distributed
-from retrieval.data.module import Batcher
+from retrieval.data.batches import Batcher
 from retrieval.data.scenes import scene_dataset
 from retrieval.models.cache import FeatureCache
 from retrieval.models.module import HashingModule
@@ -163,7 +163,7 @@ def test_the_cache_is_filled_in_shares(on_ranks, quick_config, tmp_path):
 
     def read(_):
         cache, filled = FeatureCache(network.backbone, None, ("pooled",)), []
-        cache.fill = lambda paths, fill=cache.fill: filled.extend(paths) or fill(paths)
+        cache.fill = lambda paths, label, fill=cache.fill: filled.extend(paths) or fill(paths)
         with distributed.together():
             known = read_once(dataset, cache, torch.device("cpu"))[1]
         return filled, len(cache.read([image.digest for image in known]).pooled)
