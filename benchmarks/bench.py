@@ -19,6 +19,7 @@ import generated
 import limits
 import stages
 from cases import LeftOut, Timing, time_each
+from indexing import saved_random_model
 from measuring import Contenders, duration, in_new_process, print_header, print_row
 
 from retrieval.cli.failures import reporting
@@ -58,7 +59,7 @@ def rows(options: argparse.Namespace) -> dict[str, Row]:
 
     def model() -> Path:
         if options.random_weights:
-            return generated.kept(work / "random-model", partial(in_new_process, _save_random_model))
+            return saved_random_model(work)
         return locate_model(options.model)
 
     def reading(each: int, where: str = device) -> Callable[[int], Callable[[], float]]:
@@ -115,12 +116,6 @@ def rows(options: argparse.Namespace) -> dict[str, Row]:
     # fmt: on
 
 
-def _save_random_model(folder: Path) -> None:
-    from indexing import random_model
-
-    random_model("cpu").save(folder)
-
-
 def print_job(row: Row, sizes: list[int], floors: list[float | None]) -> list[LeftOut]:
     runs = [in_new_process(time_each, row.contenders, *row.inputs(size)) for size in sizes]
     small = runs[0][0]
@@ -157,9 +152,7 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     )
     parser.add_argument("--contrib", metavar="PYTHON", help="one with opencv-contrib, for selective search")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size")
-    parser.add_argument(
-        "--work", type=absolute, default=cache_folder() / "benchmarks", help="keeps the inputs"
-    )
+    parser.add_argument("--work", type=absolute, default=cache_folder("benchmarks"), help="keeps the inputs")
     return parser.parse_args(arguments)
 
 

@@ -61,9 +61,7 @@ def main() -> None:
     parser.add_argument("dataset", type=absolute)
     parser.add_argument("--model", help="a training run, or the name of a shipped model")
     parser.add_argument("--images", type=int, default=1_000_000)
-    parser.add_argument(
-        "--work", type=absolute, default=cache_folder() / "benchmarks", help="keeps the inputs"
-    )
+    parser.add_argument("--work", type=absolute, default=cache_folder("benchmarks"), help="keeps the inputs")
     photos = build(parser.parse_args())
     default_search(photos)
     hamming(photos)

@@ -32,10 +32,12 @@ def served(photos: Collection) -> "Iterator[httpx2.Client]":
     import httpx2
     import uvicorn
 
+    from retrieval.web.access import Access
     from retrieval.web.app import create_app
     from retrieval.web.server import listen
 
-    server = uvicorn.Server(uvicorn.Config(create_app(photos), log_level="warning", ws="none"))
+    access = Access()
+    server = uvicorn.Server(uvicorn.Config(create_app(photos, access), log_level="warning", ws="none"))
     with listen("127.0.0.1", 0) as listener:
         address, hooks = (
             f"http://127.0.0.1:{listener.getsockname()[1]}/api",
@@ -45,6 +47,7 @@ def served(photos: Collection) -> "Iterator[httpx2.Client]":
         thread.start()
         try:
             with httpx2.Client(base_url=address, timeout=None, event_hooks={"response": hooks}) as client:
+                client.headers["Authorization"] = f"Bearer {access.token}"
                 client.get("openapi.json")
                 yield client
         finally:
@@ -79,8 +82,9 @@ def commands(folder: Path) -> Contenders:
         ) as server:
             assert server.stdout
             try:
+                address, token = server.stdout.readline().split()[-1].split("?token=")
                 httpx2.get(
-                    f"{server.stdout.readline().split()[-1]}api/images", timeout=None
+                    f"{address}api/images", headers={"Authorization": f"Bearer {token}"}, timeout=None
                 ).raise_for_status()
             finally:
                 server.kill()

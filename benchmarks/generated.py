@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image
 
 from retrieval import Collection
-from retrieval.collection.writer import BLOCK, add_rows, writing
+from retrieval.collection.folders import record_folder
+from retrieval.collection.store.writer import BLOCK, add_rows, writing
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import draw_scene
 from retrieval.models.encoding import Encoding, pack_codes
@@ -109,34 +110,25 @@ def fill(photos: Collection, originals: Rows, count: int, roots: Iterable[Path] 
     """Enter perturbed copies. With `roots`, each gets a small picture of its own in one of these folders."""
     rng, stream = np.random.default_rng(0), io.BytesIO()
     Image.new("RGB", (16, 12), "teal").save(stream, "JPEG")
-    with writing(photos.folder) as catalogue, catalogue.committing() as (db, state):
-        folders = [(catalogue.record_folder(None, root), root) for root in roots]
-        absent = None if folders else catalogue.record_folder(None, photos.folder.with_name("absent"))
+    with writing(photos.folder) as catalogue, catalogue.committing() as state:
+        folders = [(record_folder(catalogue, None, root), root) for root in roots]
+        absent = None if folders else record_folder(catalogue, None, photos.folder.with_name("absent"))
 
         def record(number: int) -> tuple:
             name = name_of(number)
             if not folders:
-                return number, absent, name.encode(), 4_000_000, 0, 0, number.to_bytes(8)
+                return number, 1, absent, name.encode(), 4_000_000, 0, 0, 0, number.to_bytes(8), 4000, 3000
             folder, root = folders[(number - 1) * len(folders) // count]
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(stream.getvalue() + b"%d" % number)
             status, digest = (root / name).stat(), bytes.fromhex(content_digest(root / name))
-            return (
-                number,
-                folder,
-                os.fsencode(name),
-                status.st_size,
-                status.st_mtime_ns,
-                status.st_ctime_ns,
-                digest,
-            )
+            stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            return number, 1, folder, os.fsencode(name), *stamp, 0, digest, 4000, 3000
 
         for start in range(1, count + 1, BLOCK):
             ids = range(start, min(start + BLOCK, count + 1))
             add_rows(photos.folder, state, ids, perturbed(originals, len(ids), rng))
-            db.executemany(
-                "INSERT INTO images VALUES (?, 1, ?, ?, ?, ?, ?, 0, ?, 4000, 3000)", map(record, ids)
-            )
+            catalogue.put("images", map(record, ids))
 
 
 def collection(work: Path, count: int, classes: int = 20, folders: int = 0) -> Path:

@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=groups(Path(), 1), metavar="GROUP", help="%(choices)s")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size")
-    parser.add_argument("--work", type=Path, default=cache_folder() / "benchmarks", help="keeps the inputs")
+    parser.add_argument("--work", type=Path, default=cache_folder("benchmarks"), help="keeps the inputs")
     options = parser.parse_args()
     print_header("Feature", "Time", "At ten times the size", "Growth", "First call there", "Memory, MB")
     for name, group in groups(options.work.absolute(), options.scale).items():

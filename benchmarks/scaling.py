@@ -6,7 +6,7 @@ torchrun --standalone --nproc-per-node=2 benchmarks/scaling.py [--codes 20000000
 
 import argparse
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import generated
@@ -14,9 +14,10 @@ import numpy as np
 from measuring import duration, in_new_process, laps, once, peak_bytes, print_header, print_row
 
 from retrieval import Collection, Collections, HammingIndex, ShardedHammingIndex
-from retrieval.collection.encoder import Content, Encoded
-from retrieval.collection.scanning import enter_scope, scan
-from retrieval.collection.shards import Shards
+from retrieval.collection.sync.contents import Arrival, Content
+from retrieval.collection.sync.membership import enter_folders
+from retrieval.collection.sync.scanning import scan
+from retrieval.collection.sync.staging import UPDATE, Staging
 from retrieval.distributed import launched_as, place, together, wait
 
 RANKS, SHARD = 8, 96  # whose shards are merged; images in each, about five seconds of a core's encoding
@@ -34,14 +35,18 @@ def write_shards(folder: Path, count: int) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     with Collection.create(folder / "collection", folder / "model") as photos:
-        scope = enter_scope(photos.catalogue, folder / "pictures")
-        files, shards = scan(photos.catalogue, scope).new, Shards(photos.catalogue, scope)
+        (scope,) = enter_folders(photos.catalogue, [folder / "pictures"])
+        files, shards = (
+            scan(photos.catalogue, scope).new,
+            Staging(photos.folder / UPDATE, photos.catalogue.state()),
+        )
         for start in range(0, count, RANKS * SHARD):
             for rank in range(min(RANKS, count - start)):
                 own = files[start + rank : start + RANKS * SHARD : RANKS]
-                rows = generated.perturbed(originals, len(own), rng)
-                contents = (Content(rng.bytes(8), 4000, 3000) for _ in own)
-                shards.write({file: Encoded(next(contents), rows, row) for row, file in enumerate(own)})
+                source = cache(partial(generated.perturbed, originals, len(own), rng))
+                shards.keep(
+                    [Arrival(x, Content(rng.bytes(8), 4000, 3000, source, n)) for n, x in enumerate(own)]
+                )
 
 
 def merge(folder: Path) -> tuple[float, int]:

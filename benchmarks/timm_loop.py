@@ -1,6 +1,6 @@
 """The peer of `retrieval index`: a loop that only decodes photographs and runs a timm backbone on them.
 
-python benchmarks/timm_loop.py ARCHITECTURE FOLDER VARIANT
+python benchmarks/timm_loop.py ARCHITECTURE FOLDER VARIANT DEVICE [random]
 """
 
 import sys
@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-# Loader workers; and whether it is tuned, with bfloat16, channels-last and JPEGs decoded at a reduced size.
+# Loader workers; and whether it is tuned, with channels-last, JPEGs decoded at a reduced size, and
+# bfloat16 where the hardware has it.
 VARIANTS = {
     "timm loop": (False, False),
     "timm loop with workers": (True, False),
@@ -48,8 +49,11 @@ def timm_loop(architecture, paths, variant, device, pretrained=True):
         pin_memory=on_gpu,
     )
 
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    has_bfloat16 = on_gpu or (has_avx512 and torch.cpu._is_avx512_bf16_supported())
+
     @torch.inference_mode()
-    @torch.autocast(torch.device(device).type, torch.bfloat16, enabled=tuned)
+    @torch.autocast(torch.device(device).type, torch.bfloat16, enabled=tuned and has_bfloat16)
     def run():
         batches = (batch.to(device, non_blocking=True, memory_format=layout) for batch in loader)
         return torch.cat([model(batch) for batch in batches]).float().cpu()
@@ -58,6 +62,5 @@ def timm_loop(architecture, paths, variant, device, pretrained=True):
 
 
 if __name__ == "__main__":
-    architecture, folder, variant = sys.argv[1:]
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    print(len(timm_loop(architecture, sorted(Path(folder).iterdir()), variant, device)()))
+    architecture, folder, variant, device, *random = sys.argv[1:]
+    print(len(timm_loop(architecture, sorted(Path(folder).iterdir()), variant, device, not random)()))

@@ -9,6 +9,7 @@ collection's model found it. What is built is kept in the work folder, so a seco
 
 import argparse
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,8 @@ from retrieval.search.rows import unit
 
 NOISE = 0.5  # the length of what is added to an embedding
 PACE = 150  # milliseconds between keys, several times quicker than a person judges
+TOKEN = secrets.token_hex()
+HEADERS = {"Authorization": f"Bearer {TOKEN}"}
 Truth = Callable[[int], bool]
 
 # From the next key: until the new round is painted, and until all its pictures in the window are too.
@@ -62,24 +65,27 @@ def build(source: Collection, work: Path, count: int) -> None:
 def serving(folder: Path) -> Iterator[str]:
     shutil.rmtree(folder / "searches", ignore_errors=True)
     command = [str(Path(sys.executable).with_name("retrieval")), "serve", "-c", str(folder), "--port", "0"]
+    command += ["--token", TOKEN]
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"RETRIEVAL_CACHE": cache}
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
             assert server.stdout
             try:
-                yield server.stdout.readline().split()[-1]
+                yield server.stdout.readline().split()[-1].partition("?")[0]
             finally:
                 server.terminate()
 
 
 def time_rounds(address: str, is_relevant: Truth, first: int, rounds: int) -> None:
-    httpx2.post(f"{address}api/lessons", json={"name": "timed", "relevant": [first]}, timeout=None)
+    httpx2.post(
+        f"{address}api/lessons", json={"name": "timed", "relevant": [first]}, headers=HEADERS, timeout=None
+    )
     with sync_playwright() as driver:
         flags = ["--disable-gpu", "--disable-background-networking"]
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.set_default_timeout(120_000)
-        page.goto(f"{address}teach?name=timed")
+        page.goto(f"{address}teach?name=timed&token={TOKEN}")
         page.wait_for_selector(".tally p")
         for style in ("eight keys", "one key"):
             laps = []
@@ -104,11 +110,13 @@ def crowd(address: str, folder: Path, is_relevant: Truth, first: int, rounds: in
     names = ["shared"] * 4 + [f"own {n}" for n in range(4)]
     given: dict[str, dict[int, bool]] = {name: {first: True} for name in names}
     for name in given:
-        httpx2.post(f"{address}api/lessons", json={"name": name, "relevant": [first]}, timeout=None)
+        httpx2.post(
+            f"{address}api/lessons", json={"name": name, "relevant": [first]}, headers=HEADERS, timeout=None
+        )
 
     def teach(place: int) -> list[int]:
         name, responses = names[place], []
-        with httpx2.Client(base_url=address, timeout=None) as client:
+        with httpx2.Client(base_url=address, headers=HEADERS, timeout=None) as client:
             for _ in range(rounds):
                 responses.append(client.get("/api/lesson", params={"name": name, "questions": 32}))
                 for hit in responses[-1].json()["questions"][place % 4 :: 4]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from retrieval.data.dataset import Dataset, Problem
 from retrieval.data.images import ImageError, content_digest, read_square
-from retrieval.files import cache_folder, replacing
+from retrieval.files import cache_folder, write_whole
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +30,7 @@ def verified(dataset: Dataset) -> Dataset:
     )
     keys, start = np.frombuffer(stamps, "<u8"), os.path.commonprefix(list(dataset.paths))  # noqa: RUF071
     folder = start.rpartition(os.sep)[0]
-    record = (
-        cache_folder() / "verified" / f"{_VERSION}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}"
-    )
+    record = cache_folder("verified") / f"{_VERSION}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}"
     try:
         sound = np.frombuffer(record.read_bytes(), "<u8")
     except (OSError, ValueError):
@@ -45,8 +43,8 @@ def verified(dataset: Dataset) -> Dataset:
         batches = pool.map(_problems, [suspects[start : start + 64] for start in range(0, len(suspects), 64)])
         problems = {problem.path: problem for batch in batches for problem in batch}
     if passed := [row for row in unknown if dataset.paths[row] not in problems]:
-        with suppress(OSError), replacing(record) as temporary:
-            temporary.write_bytes(sound.tobytes() + keys[passed].tobytes())
+        with suppress(OSError):
+            write_whole(record, sound.tobytes() + keys[passed].tobytes())
     if not problems:
         return dataset
     kept = dataset.subset([row for row, path in enumerate(dataset.paths) if path not in problems])

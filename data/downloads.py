@@ -41,9 +41,8 @@ def download_voc(year: int, mirror: str | None = None) -> Path:
     """The year's folder, which appears only when it is complete. `mirror` stands in for the publisher."""
     if year not in ARCHIVES:
         raise InputError(f"VOC{year} cannot be downloaded. The years are {', '.join(map(str, ARCHIVES))}.")
-    home = cache_folder() / "datasets"
+    home = cache_folder("datasets")
     folder = home / f"VOC{year}"
-    home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / f"VOC{year}.lock"):  # The processes of a distributed run all come here.
         if folder.is_dir():
             return folder

@@ -4,9 +4,12 @@ import zlib
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+
+from retrieval.files import replacing
 
 _COLOURS = ("#e6194b", "#1e9e4a", "#2f6df6", "#e86f00", "#911eb4", "#008b8b", "#d421c4", "#8a5a1e")
 
@@ -27,6 +30,12 @@ def draw_boxes(pixels: np.ndarray, boxes: np.ndarray, labels: Sequence[str] | No
             pen.rectangle((left, top, left + width, top + height), fill=colour)
             pen.text((left + 2, top), label, fill="white", font=font)
     return np.array(image)
+
+
+def save_image(image: Image.Image, path: Path) -> None:
+    """As a PNG or a JPEG, by its name."""
+    with replacing(path) as file:
+        image.save(file, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=90)
 
 
 @cache

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterable
+from operator import attrgetter
 from pathlib import Path
 
 from retrieval.data.dataset import Problem
@@ -34,12 +35,13 @@ def list_files(
     """The sorted absolute paths of the files under a folder that have one of the suffixes, in any case.
 
     Hidden files and folders are passed over. Links are followed, each folder once.
-    Folders that cannot be listed are added to `skipped`.
+    Folders that cannot be listed, and links that cannot be followed, join `skipped`.
     """
     root = existing(folder)
     if not root.is_dir():
         raise InputError(f"{root} is a file, not a folder.")
     found: list[str] = []
+    skipped = [] if skipped is None else skipped
     seen: set[Path] = set()
     # Linked folders wait, so that a folder reachable both ways is listed under its own name.
     folders, linked = [str(root)], list[str]()
@@ -49,19 +51,26 @@ def list_files(
             continue
         seen.add(real)
         try:
-            with os.scandir(current) as entries:
-                for entry in sorted(entries, key=lambda entry: entry.name):
-                    if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
-                        continue
-                    if entry.is_symlink() and Path(entry).is_dir():
-                        linked.append(entry.path)
-                    elif entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
-                    elif entry.name.lower().endswith(suffixes):
-                        found.append(entry.path)
+            with os.scandir(current) as listed:
+                entries = sorted(listed, key=attrgetter("name"))
         except OSError as error:
-            if skipped is not None:
-                skipped.append(Problem(current, "unreadable", f"it cannot be listed ({error.strerror})"))
+            skipped.append(Problem(current, "unreadable", f"it cannot be listed ({error.strerror})"))
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                continue
+            is_wanted = entry.name.lower().endswith(suffixes)
+            try:
+                if entry.is_dir():
+                    (linked if entry.is_symlink() else folders).append(entry.path)
+                    continue
+            except OSError as error:
+                if not is_wanted:  # Whoever opens a wanted file will report it.
+                    skipped.append(
+                        Problem(entry.path, "unreadable", f"it cannot be followed ({error.strerror})")
+                    )
+            if is_wanted:
+                found.append(entry.path)
     return sorted(found)
 
 
@@ -73,7 +82,7 @@ def children(folder: Path, folders_only: bool = False) -> list[Path]:
 def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """The files directly in a folder that have one of the suffixes, sorted."""
     named = (folder / name for name in _names(folder) if name.lower().endswith(suffixes))
-    return [path for path in named if path.is_file()]
+    return [path for path in named if os.path.isfile(path)]  # noqa: PTH113
 
 
 def _names(folder: Path, folders_only: bool = False) -> list[str]:
@@ -81,7 +90,7 @@ def _names(folder: Path, folders_only: bool = False) -> list[str]:
         return []
     try:
         with os.scandir(folder) as entries:
-            names = sorted(entry.name for entry in entries if not folders_only or entry.is_dir())
+            names = sorted(entry.name for entry in entries if not folders_only or os.path.isdir(entry))  # noqa: PTH112
     except OSError as error:
         raise InputError(f"{folder} cannot be listed ({error.strerror}).") from None
     return [name for name in names if not name.startswith(".") and name not in _SYSTEM_FOLDERS]

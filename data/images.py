@@ -7,7 +7,7 @@ import hashlib
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
+from retrieval.data.budget import DECODING
 from retrieval.errors import InputError
 
 with suppress(ImportError):
@@ -25,7 +26,8 @@ with suppress(ImportError):
 # A JPEG can be decoded at an eighth of its size; other formats must fit in memory whole.
 MAX_JPEG_PIXELS = 250_000_000
 MAX_PIXELS = 175_000_000
-READ_WHOLE = 2**26  # A file of up to this many bytes is read in one piece.
+READ_WHOLE = 2**24  # A file of up to this many bytes is read in one piece.
+BYTES_A_PIXEL = 12  # that decoding may take: the picture, and two copies on its way to RGB
 
 # Naming the formats keeps Pillow from handing a file to an outside program, as it would for EPS.
 _FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "HEIF")
@@ -61,7 +63,7 @@ def read_image(path: str | Path, max_side: int | None = None) -> np.ndarray:
     if max_side is not None and max_side < 1:
         raise InputError(f"max_side must be at least 1, not {max_side}.")
     with opened(path) as picture:
-        return picture.shrunk(max_side)
+        return np.array(picture.shrunk(max_side))
 
 
 def read_square(path: str | Path, side: int) -> tuple[np.ndarray, tuple[int, int]]:
@@ -70,9 +72,11 @@ def read_square(path: str | Path, side: int) -> tuple[np.ndarray, tuple[int, int
         return picture.square(side)
 
 
-def squash(pixels: np.ndarray, side: int) -> np.ndarray:
-    """Resample (height, width, 3) uint8 to a square, as `read_square` does."""
-    return np.array(_resize(Image.fromarray(pixels), (side, side)))
+def squash(pixels: np.ndarray | Image.Image, side: int) -> np.ndarray:
+    """Resample an image, or (height, width, 3) uint8, to a square, as `read_square` does."""
+    return np.array(
+        _resize(Image.fromarray(pixels) if isinstance(pixels, np.ndarray) else pixels, (side, side))
+    )
 
 
 def read_header(path: str | Path) -> tuple[tuple[int, int], int]:
@@ -92,8 +96,9 @@ def content_digest(path: str | Path) -> str:
 class OpenPicture:
     """A file whose header has been read. It can be decoded once."""
 
-    def __init__(self, file: BinaryIO, image: Image.Image) -> None:
-        self._file, self._image = file, image
+    def __init__(self, file: BinaryIO, image: Image.Image, held: ExitStack) -> None:
+        self._file, self._image, self._held = file, image, held
+        self._is_counted = False
 
     def digest(self) -> str:
         """The same as `content_digest`. Ask before decoding."""
@@ -104,18 +109,46 @@ class OpenPicture:
         return digest
 
     def header(self) -> tuple[tuple[int, int], int]:
+        if self._image.format == "PNG":  # Its EXIF may follow the pixels, so Pillow decodes them.
+            self._take_room(self._image.size)
         image, orientation = self._image, _orientation(self._image)
         # Pillow already reports a TIFF's upright size.
         turned = orientation > 4 and image.format != "TIFF"
         return ((image.height, image.width) if turned else image.size), orientation
 
     def square(self, side: int) -> tuple[np.ndarray, tuple[int, int]]:
-        return _decode(self._image, (side, side))
+        image, size = self._decode((side, side))
+        return np.array(image), size
 
-    def shrunk(self, max_side: int | None) -> np.ndarray:
+    def shrunk(self, max_side: int | None) -> Image.Image:
         image = self._image
         scale = 1.0 if max_side is None else min(1.0, max_side / max(image.size))
-        return _decode(image, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))[0]
+        return self._decode((max(1, round(image.width * scale)), max(1, round(image.height * scale))))[0]
+
+    def _take_room(self, size: tuple[int, int]) -> None:
+        """Wait for the memory to decode in, and keep it until the picture is closed."""
+        if not self._is_counted:
+            self._held.enter_context(DECODING.holding(BYTES_A_PIXEL * size[0] * size[1]))
+            self._held.callback(self._image.close)
+            self._is_counted = True
+
+    def _decode(self, size: tuple[int, int]) -> tuple[Image.Image, tuple[int, int]]:
+        """Upright RGB at `size`, which is given before turning, and the upright full size."""
+        image = self._image
+        width, height = image.size
+        drafted = image.draft(None, size)
+        # A progressive JPEG is held whole, however small its draft.
+        self._take_room((width, height) if image.info.get("progressive") else image.size)
+        image.load()
+        orientation = _orientation(image)  # After loading, when Pillow has turned a TIFF and dropped its tag.
+        image = _opaque(image)
+        if image.size != size:
+            image = _resize(image, size, drafted[1] if drafted else None)
+        if image.mode != "RGB":
+            image = image.convert("RGB")
+        if orientation in _TURNS:
+            image = image.transpose(_TURNS[orientation])
+        return image, ((height, width) if orientation > 4 else (width, height))
 
 
 def _digest(file: Any) -> str:
@@ -161,7 +194,7 @@ def opened(path: str | Path, whole: bool = False) -> Iterator[OpenPicture]:
 
     `whole` first copies a file of ordinary size to memory, so that its digest and pixels take one read.
     """
-    with _file(path) as stored:
+    with _file(path) as stored, ExitStack() as held:
         in_memory = whole and os.fstat(stored.fileno()).st_size <= READ_WHOLE
         file = BytesIO(stored.read()) if in_memory else stored
         start = file.read(16)
@@ -175,7 +208,7 @@ def opened(path: str | Path, whole: bool = False) -> Iterator[OpenPicture]:
                 raise Image.DecompressionBombError
             if is_jpeg and _ends_in_zeros(file):
                 raise EOFError("its later part is zeros")
-            yield OpenPicture(file, image)
+            yield OpenPicture(file, image, held)
         except InputError:
             raise
         except Image.DecompressionBombError:
@@ -227,22 +260,6 @@ def _orientation(image: Image.Image) -> int:
     return 1
 
 
-def _decode(image: Image.Image, size: tuple[int, int]) -> tuple[np.ndarray, tuple[int, int]]:
-    """Upright pixels at `size`, which is given before turning, and the upright full size."""
-    width, height = image.size
-    drafted = image.draft(None, size)
-    image.load()
-    orientation = _orientation(image)  # After loading, when Pillow has turned a TIFF and dropped its tag.
-    image = _opaque(image)
-    if image.size != size:
-        image = _resize(image, size, drafted[1] if drafted else None)
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    if orientation in _TURNS:
-        image = image.transpose(_TURNS[orientation])
-    return np.array(image), ((height, width) if orientation > 4 else (width, height))
-
-
 def _resize(
     image: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float] | None = None
 ) -> Image.Image:
@@ -254,7 +271,7 @@ def _opaque(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         return _deep_grey(image)
     if image.has_transparency_data:
-        layer = image.convert("RGBA")
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
     return image if image.mode in ("L", "RGB") else image.convert("RGB")

@@ -10,11 +10,11 @@ from PIL import Image, ImageDraw
 
 from retrieval.data.checks import first_copies, verified
 from retrieval.data.dataset import Dataset
-from retrieval.data.drawing import draw_boxes, label_font
+from retrieval.data.drawing import draw_boxes, label_font, save_image
 from retrieval.data.formats import Labelled
 from retrieval.data.images import read_header, read_image
 from retrieval.errors import InputError
-from retrieval.files import cache_folder, replacing
+from retrieval.files import cache_folder
 
 _TILE, _CAPTION, _COLUMNS, _TILES = 256, 36, 6, 24
 
@@ -59,7 +59,7 @@ class Inspection:
     def save_sheet(self, path: Path | None = None) -> Path | None:
         """Write the contact sheet, by default into the cache folder. There is none without images."""
         if path is None:
-            path = cache_folder() / "sheets" / f"{hashlib.sha256(bytes(self.path)).hexdigest()[:12]}.jpg"
+            path = cache_folder("sheets") / f"{hashlib.sha256(bytes(self.path)).hexdigest()[:12]}.jpg"
         elif path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
             raise InputError(f"The contact sheet's name must end in .jpg or .png, unlike {path}.")
         elif path.exists():
@@ -68,8 +68,7 @@ class Inspection:
             return None
         sheet = Image.fromarray(contact_sheet(self.dataset))
         try:
-            with replacing(path) as temporary:
-                sheet.save(temporary, quality=90)
+            save_image(sheet, path)
         except OSError as error:
             raise InputError(f"The contact sheet cannot be written to {path} ({error.strerror}).") from None
         return path

@@ -34,7 +34,7 @@ def scene_splits(train: int = 400, query: int = 100, seed: int = 0, root: str | 
 
 def scene_dataset(count: int, seed: int = 0, root: str | Path | None = None, split: str = "train") -> Dataset:
     """The first `count` scenes of a split. A scene does not depend on `count`, and is written only once."""
-    base = cache_folder() / "scenes" if root is None else absolute(str(root))
+    base = cache_folder("scenes") if root is None else absolute(str(root))
     folder = base / f"v{_VERSION}-seed{seed}"
     names = [f"{split}/{index:05d}.jpg" for index in range(count)]
     labels = np.zeros((count, len(CLASSES)), dtype=bool)
@@ -43,8 +43,8 @@ def scene_dataset(count: int, seed: int = 0, root: str | Path | None = None, spl
         rng = np.random.default_rng([seed, index, *split.encode()])
         objects = _objects(rng)
         if not (folder / name).exists():
-            with replacing(folder / name) as temporary:
-                Image.fromarray(_paint(objects, rng)).save(temporary, quality=92, subsampling=0)
+            with replacing(folder / name) as file:
+                Image.fromarray(_paint(objects, rng)).save(file, "JPEG", quality=92, subsampling=0)
         present, places = _annotations(objects)
         labels[index, present] = True
         images += [index] * len(present)

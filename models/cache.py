@@ -16,7 +16,7 @@ from torch.utils.data import get_worker_info
 
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
-from retrieval.files import replacing
+from retrieval.files import write_whole
 from retrieval.models.cache_files import Shelf, Stored
 from retrieval.models.network.backbone import Backbone
 from retrieval.models.network.head import Features
@@ -116,5 +116,6 @@ def _fill_shelf(shelf: Shelf, runner: Runner, parts: tuple[str, ...], batch: Bat
     for row, *values in zip(rows, *runner(pixels, remaining=batch.remaining), strict=True):
         read = batch.decoded[row]
         tensors = {name: value.contiguous() for name, value in zip(parts, values, strict=True)}
-        with replacing(shelf.file(read.digest)) as temporary:
-            temporary.write_bytes(save(tensors, {"width": str(read.size[0]), "height": str(read.size[1])}))
+        write_whole(
+            shelf.file(read.digest), save(tensors, {"width": str(read.size[0]), "height": str(read.size[1])})
+        )

@@ -15,7 +15,7 @@ class Shelf:
 
     def __init__(self, kind: str, *settings: object) -> None:
         key = hashlib.sha256(repr((VERSION, *settings)).encode()).hexdigest()[:16]
-        self.folder = cache_folder() / kind / key
+        self.folder = cache_folder(kind) / key
 
     def file(self, digest: str) -> Path:
         return self.folder / digest[:2] / f"{digest}.safetensors"

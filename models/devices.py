@@ -29,7 +29,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulation is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and _uses_avx512() and torch.cpu._is_avx512_bf16_supported()
 
 
 def has_fast_int8(device: torch.device) -> bool:
@@ -39,5 +39,9 @@ def has_fast_int8(device: torch.device) -> bool:
 
 
 def has_vnni() -> bool:
-    """Whether torch uses AVX-512 VNNI here. ATEN_CPU_CAPABILITY=avx2 rules it out."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_vnni_supported()
+    return _uses_avx512() and torch.cpu._is_vnni_supported()
+
+
+def _uses_avx512() -> bool:
+    """ATEN_CPU_CAPABILITY=avx2 rules it out."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"

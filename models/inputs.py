@@ -69,21 +69,26 @@ def _square_of(picture: Picture, box: np.ndarray | None, side: int) -> tuple[np.
             frame = _inside(box, size)
             # Decode only as finely as the box needs.
             shrink = min(1, side / min(frame[2] - frame[0], frame[3] - frame[1]))
-            pixels = file.shrunk(math.ceil(max(size) * shrink))
-    else:
-        pixels = np.asarray(picture)
-        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-            raise InputError(
-                "An image must be a path or a (height, width, 3) uint8 array, "
-                f"not {pixels.shape} {pixels.dtype}."
-            )
-        size = pixels.shape[1], pixels.shape[0]
-        if box is None and size == (side, side):
-            return pixels, (0, 0, side, side)
-        frame = _inside(box, size)
-    scaled = np.array(frame) * np.tile(pixels.shape[1::-1], 2) / np.tile(size, 2)
-    (x0, y0), (x1, y1) = np.floor(scaled[:2]).astype(int), np.ceil(scaled[2:]).astype(int)
+            image = file.shrunk(math.ceil(max(size) * shrink))
+            square = squash(image.crop(_covering(frame, size, image.size)), side)
+            image.close()
+            return square, frame
+    pixels = np.asarray(picture)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise InputError(
+            f"An image must be a path or a (height, width, 3) uint8 array, not {pixels.shape} {pixels.dtype}."
+        )
+    size = pixels.shape[1], pixels.shape[0]
+    if box is None and size == (side, side):
+        return pixels, (0, 0, side, side)
+    x0, y0, x1, y1 = _covering(frame := _inside(box, size), size, size)
     return squash(pixels[y0:y1, x0:x1], side), frame
+
+
+def _covering(frame: Frame, size: tuple[int, int], shrunk: tuple[int, int]) -> tuple[int, int, int, int]:
+    """The whole pixels that a frame touches in a picture of `size` that has been shrunk."""
+    x0, y0, x1, y1 = np.array(frame) * np.tile(shrunk, 2) / np.tile(size, 2)
+    return math.floor(x0), math.floor(y0), min(math.ceil(x1), shrunk[0]), min(math.ceil(y1), shrunk[1])
 
 
 def _inside(box: np.ndarray | None, size: tuple[int, int]) -> Frame:

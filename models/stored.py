@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,15 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from retrieval.errors import InputError
+from retrieval.errors import DamageError, InputError
 from retrieval.files import expanded, replacing
 from retrieval.models.ranking import Ranking, load_ranking
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "weights"
 SHIPPED_NAMES = "voc20", "voc20-mobilenet"  # the default first
 DESCRIPTION, ARRAYS = "model.json", "model.safetensors"
+RECOVER = "Copy the model's folder again, or train again with overwrite=true."
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,16 @@ class Description:
     classes: list[str]
     thresholds: list[float]
     backbone: str  # its name in timm
-    backbone_digest: str  # of its weights, which are stored only if they were trained or are random
+    backbone_digest: str  # of its weights' file if there is a revision, and else of its tensors
     settings: dict[str, Any]  # the config in configs/model that it was trained with
     fingerprint: str  # of the arrays
     proposals_digest: str | None = None  # of the proposer that it was trained with, if it has one
+    backbone_revision: str | None = None  # on the hub; none for weights that are stored, nor in version 1
+
+    def checksum(self) -> int:
+        """Of all but the classes and thresholds, which users may edit."""
+        fixed = asdict(self) | {"classes": len(self.classes), "thresholds": len(self.thresholds)}
+        return zlib.crc32(json.dumps(fixed, sort_keys=True).encode())
 
 
 def locate_model(model: str | os.PathLike[str] | None) -> Path:
@@ -44,10 +52,18 @@ def write_model(folder: Path, arrays: dict[str, np.ndarray], **description: Any)
     """Both files are complete before either takes its name, and the description goes last."""
     content = save(arrays)
     described = Description(**description, fingerprint=_fingerprint(content))
-    text = json.dumps({"format_version": FORMAT_VERSION, **asdict(described)}, indent=1, ensure_ascii=False)
-    with replacing(folder / DESCRIPTION) as json_file, replacing(folder / ARRAYS) as arrays_file:
-        arrays_file.write_bytes(content)
-        json_file.write_text(text + "\n", encoding="utf-8")
+    text = json.dumps(
+        {"format_version": FORMAT_VERSION, **asdict(described), "checksum": described.checksum()},
+        indent=1,
+        ensure_ascii=False,
+    )
+    with (
+        replacing(folder / DESCRIPTION, durable=True) as json_file,
+        replacing(folder / ARRAYS, durable=True) as arrays_file,
+    ):
+        arrays_file.write(content)
+        json_file.write(f"{text}\n".encode())
+        json_file.flush()
 
 
 def read_description(folder: Path) -> Description:
@@ -61,12 +77,18 @@ def read_description(folder: Path) -> Description:
     try:
         fields = dict(json.loads(path.read_bytes()))
         version = fields.pop("format_version")
-        if version == FORMAT_VERSION:
-            return Description(**fields)
+        if version in (1, FORMAT_VERSION):
+            checksum = fields.pop("checksum") if version > 1 else None
+            description = Description(**fields)
+            if checksum not in (None, description.checksum()):
+                raise ValueError("more than its classes and thresholds has changed")
+            if len(description.thresholds) != len(description.classes):
+                raise ValueError("it needs a threshold for each class")
+            return description
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged or does not describe a model ({error}).") from None
+        raise DamageError(f"{path} is damaged or does not describe a model ({error}). {RECOVER}") from None
     raise InputError(
-        f"{folder} has model format {version}, and this release reads {FORMAT_VERSION}. "
+        f"{path} has model format {version}, and this release reads up to {FORMAT_VERSION}. "
         "Upgrade multilabel-retrieval."
     )
 
@@ -75,7 +97,7 @@ def read_arrays(folder: Path, description: Description, *groups: str) -> list[di
     """For each group, the arrays named "group.name", by name."""
     path = folder / ARRAYS
     if not path.is_file() or _fingerprint(path.read_bytes()) != description.fingerprint:
-        raise InputError(f"{path} is missing, damaged or from another model. Copy the whole folder again.")
+        raise DamageError(f"{path} is missing, damaged or from another model. {RECOVER}")
     with safe_open(path, "numpy") as file:
         names = list(file.keys())
         return [

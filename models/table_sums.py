@@ -1,8 +1,8 @@
 """The default ranking's kernel. It is apart so that reading a ranking's tables loads no compiler."""
 
-import numba
 import numpy as np
 
+from retrieval.compiling import kernel
 from retrieval.search.threads import default_threads, even_slices, run_together
 
 ITEMS_PER_THREAD = 200_000
@@ -15,7 +15,7 @@ def score_tables(tables: np.ndarray, codes: np.ndarray, scores: np.ndarray) -> N
     run_together(lambda part: _sum_tables(tables, codes, scores, part.start, part.stop, unrolled), parts)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _sum_tables(
     tables: np.ndarray, codes: np.ndarray, scores: np.ndarray, start: int, stop: int, unrolled: tuple
 ) -> None:

@@ -19,13 +19,14 @@ from retrieval.models.inputs import Crop, Frame, Picture, Read
 from retrieval.models.network.head import Features, Outputs
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import Ranking, load_ranking
+from retrieval.models.restoring import proposal_arrays, restore_network
 from retrieval.models.runner import Runner
-from retrieval.models.stored import DESCRIPTION, locate_model, read_arrays, read_description, write_model
+from retrieval.models.stored import locate_model, read_arrays, read_description, write_model
 from retrieval.models.stream import Batch, stream
 
 
 class EncodedBatch(NamedTuple):
-    reads: Sequence[Read | Known | ImageError]  # one for each picture
+    reads: Sequence[Read | ImageError]  # one for each picture
     encoding: Encoding | None  # a row for each that was neither known nor unreadable, if there are any
 
 
@@ -60,23 +61,10 @@ class Model:
         """The model in a training run's folder, or a shipped one by name; by default, voc20."""
         folder, where = locate_model(folder), choose_device(device)
         description = read_description(folder)
-        weights, ranking, training = read_arrays(folder, description, "network", "ranking", "training")
-        try:
-            with torch.random.fork_rng(devices=[]):
-                network = Network(description.settings, len(description.classes), trained=True)
-        except (KeyError, TypeError) as error:
-            raise InputError(f"The settings in {folder / DESCRIPTION} are damaged ({error}).") from None
-        network.load_own_state({name: torch.from_numpy(array) for name, array in weights.items()})
-        if network.backbone.digest != description.backbone_digest:
-            raise InputError(
-                f"{folder} was trained on other weights of {description.backbone} than those here. "
-                "Copy the Hugging Face cache of the machine that trained it, or train again."
-            )
-        if description.proposals_digest not in (None, network.proposer and network.proposer.fingerprint):
-            raise InputError(
-                f"{folder} was trained with other proposal weights than those installed, so its codes would "
-                "change. Put the original weights back, or train again."
-            )
+        state, ranking, training, proposals = read_arrays(
+            folder, description, "network", "ranking", "training", "proposals"
+        )
+        network = restore_network(folder, description, state, proposals)
         digests = (f"{digest:016x}" for digest in training["digests"].tolist())
         model = cls(
             network.requires_grad_(False).to(where), description.classes, load_ranking(ranking), digests
@@ -90,6 +78,8 @@ class Model:
             f"network.{n}": value.cpu().contiguous().numpy() for n, value in self.network.own_state().items()
         }
         arrays |= {f"ranking.{name}": array for name, array in self.ranking.arrays().items()}
+        arrays |= {f"proposals.{name}": array for name, array in proposal_arrays(self.network).items()}
+        revision = self.network.backbone.revision
         arrays["training.digests"] = np.array(
             sorted(int(digest, 16) for digest in self.trained_on), np.uint64
         )
@@ -102,7 +92,8 @@ class Model:
             backbone=self.network.backbone.architecture,
             backbone_digest=self.network.backbone.digest,
             settings=self.network.settings,
-            proposals_digest=self.network.proposer and self.network.proposer.fingerprint,
+            proposals_digest=self.network.proposer and self.network.proposer.digest(),
+            backbone_revision=revision and revision.commit,
         )
         self.fingerprint = read_description(self.folder).fingerprint
 
@@ -189,10 +180,11 @@ class Model:
 
         def encode(images: list[Known | ImageError]) -> EncodedBatch:
             known = [image for image in images if isinstance(image, Known)]
+            reads = [Read((0, 0, *x.size), x.digest) if isinstance(x, Known) else x for x in images]
             if not known:
-                return EncodedBatch(images, None)
+                return EncodedBatch(reads, None)
             outputs = Outputs(*runner(*cache.read([image.digest for image in known])))
-            return EncodedBatch(images, self._package(outputs, [(0, 0, *x.size) for x in known], regions))
+            return EncodedBatch(reads, self._package(outputs, [(0, 0, *x.size) for x in known], regions))
 
         return cache.stream(encode, paths, progress)
 

@@ -1,21 +1,27 @@
 """A training run's folder: what it is for, the checkpoint from which it resumes, and its progress."""
 
 import hashlib
+import io
 import os
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+import torch
+import yaml
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Callback, Checkpoint
+from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from retrieval.data.dataset import Dataset
 from retrieval.distributed import from_first, gather, place
-from retrieval.errors import InputError
-from retrieval.files import replacing
+from retrieval.errors import DamageError, InputError
+from retrieval.files import replacing, write_whole
 from retrieval.models.module import DivergedError
 from retrieval.models.stored import DESCRIPTION
 
@@ -55,22 +61,42 @@ class RunFolder:
         with lock:
             self._make_room()
             try:
-                yield self._checkpoint if self._checkpoint.exists() else None
+                yield self._sound_checkpoint()
             except DivergedError:
                 self._checkpoint.unlink(missing_ok=True)  # Resuming would only diverge again.
                 raise
             stamp = {"format_version": FORMAT_VERSION, "identity": self.identity}
-            with replacing(self._record) as temporary:
-                OmegaConf.save(stamp, temporary)
-                with temporary.open("a", encoding="utf-8") as file:
-                    OmegaConf.save(self.cfg, file, resolve=True)
+            record = OmegaConf.to_yaml(stamp) + OmegaConf.to_yaml(self.cfg, resolve=True)
+            write_whole(self._record, record.encode())
             self._checkpoint.unlink(missing_ok=True)
+
+    def _sound_checkpoint(self) -> Path | None:
+        if not self._checkpoint.exists():
+            return None
+        try:
+            with zipfile.ZipFile(self._checkpoint) as archive:  # torch itself compares no checksums.
+                if archive.testzip() is None:
+                    torch.load(self._checkpoint, "cpu", weights_only=True)
+                    return self._checkpoint
+        except Exception:  # A damaged archive raises nearly every type.
+            pass
+        raise DamageError(f"{self._checkpoint} is damaged. Delete it, and the same command starts afresh.")
+
+    def _finished_run(self) -> str | None:
+        """The identity of the run that made the model here."""
+        if not self._record.exists() or self.cfg.overwrite is True:
+            return None
+        try:
+            return yaml.safe_load(self._record.read_bytes())["identity"]
+        except (yaml.YAMLError, LookupError, TypeError):
+            raise DamageError(
+                f"{self._record} is damaged, so it cannot say which run made the model beside it. The model "
+                "does not need it. Choose another output=, or pass overwrite=true."
+            ) from None
 
     def _make_room(self) -> None:
         others = [path for path in self.folder.glob("run-*.ckpt") if path != self._checkpoint]
-        finished = (
-            OmegaConf.select(OmegaConf.load(self._record), "identity") if self._record.exists() else None
-        )
+        finished = self._finished_run()
         other_model = (self.folder / DESCRIPTION).exists() and finished != self.identity
         # A checkpoint of this run shows that the folder was already given to it.
         if (others or other_model) and self.cfg.overwrite is not True and not self._checkpoint.exists():
@@ -87,16 +113,20 @@ class RunFolder:
 
 
 class _EveryEpoch(Checkpoint):
-    """Writes beside the last checkpoint and renames, so that a kill always leaves a whole one."""
-
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        unfinished = self.path.with_suffix(".part")
-        trainer.save_checkpoint(unfinished, weights_only=False)
-        if trainer.is_global_zero:
-            unfinished.replace(self.path)
+        trainer.save_checkpoint(self.path, weights_only=False)
+
+
+class WholeCheckpoints(TorchCheckpointIO):
+    """A kill leaves the last checkpoint and nothing else, and a full disk is blamed on the right file."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        torch.save(checkpoint, content := io.BytesIO())  # Given a file, torch would hide an OSError.
+        with replacing(Path(path)) as file:
+            file.write(content.getbuffer())
 
 
 class EpochLines(Callback):

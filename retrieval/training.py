@@ -1,6 +1,7 @@
 """A training run: wires the data, the network and the trainer, and writes the model."""
 
 import logging
+import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -31,7 +32,7 @@ from retrieval.models.ranking import load_ranking
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.models.trained import Model
 from retrieval.reading import check_labels, read_once
-from retrieval.runs import EpochLines, RunFolder
+from retrieval.runs import EpochLines, RunFolder, WholeCheckpoints
 from retrieval.search.bits import whole_number
 from retrieval.strategy import JoinedStrategy, copy_from_first, device_group, launched
 
@@ -99,7 +100,8 @@ def _train(cfg: DictConfig, dataset: Dataset | None, here: Place) -> Model:
             ),
         )
         module.prepare(data)
-        trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+        with _explaining_stops(trainer, run.folder):
+            trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
         log.info("Calibrating and fitting the codes")
         model = _finish(
             module.to(device), data, dataset.classes, [image.digest for image in known], run.folder
@@ -173,12 +175,30 @@ def _trainer(cfg: DictConfig, run: RunFolder, module: HashingModule) -> Trainer:
         max_epochs=schedule.epochs,
         logger=[table, TensorBoardLogger(run.folder, "logs", table.version, default_hp_metric=False)],
         callbacks=[run.checkpointer(), *([EpochLines()] if in_lines else [])],
+        plugins=[WholeCheckpoints()],
         reload_dataloaders_every_n_epochs=1,
         limit_val_batches=1.0 if len(schedule.held) else 0,
         num_sanity_val_steps=0,
         enable_model_summary=False,
         **options,
     )
+
+
+@contextmanager
+def _explaining_stops(trainer: Trainer, folder: Path) -> Iterator[None]:
+    """Lightning answers Ctrl-C by exiting in silence, and its loggers name no file when the disk is full."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, handler)  # Lightning leaves Ctrl-C ignored.
+        log.warning("Stopped in epoch %d. The same command resumes the run.", trainer.current_epoch + 1)
+        raise KeyboardInterrupt from None
+    except OSError as error:
+        error.filename = error.filename or str(folder / "logs")
+        raise
 
 
 @contextmanager

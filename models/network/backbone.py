@@ -7,12 +7,12 @@ from typing import Any
 
 import timm
 import torch
-from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 from torch.nn import functional
 
 from retrieval.errors import InputError
 from retrieval.models.devices import has_fast_bfloat16, has_fast_int8
+from retrieval.models.network.hub import Revision, fetch
 from retrieval.models.network.int8 import has_int8_form, int8_form
 
 PRECISIONS = ("auto", "float32", "bfloat16")
@@ -21,14 +21,19 @@ Maps = tuple[Tensor, Tensor, Tensor]
 
 
 class Backbone(nn.Module):
-    """`pretrained=False` gives the same random weights on every call."""
+    """`pretrained=False` gives the same random weights on every call. `revision` picks pretrained ones."""
 
     body: Any  # Each family in timm has its own class.
     mean: Tensor
     deviation: Tensor
 
     def __init__(
-        self, architecture: str, side: int = 224, pretrained: bool = True, precision: str = "auto"
+        self,
+        architecture: str,
+        side: int = 224,
+        pretrained: bool = True,
+        precision: str = "auto",
+        revision: Revision | None = None,
     ) -> None:
         super().__init__()
         if not timm.is_model(architecture):
@@ -38,7 +43,8 @@ class Backbone(nn.Module):
         if side < 32:
             raise InputError(f"model.backbone.side must be at least 32 pixels, not {side}.")
         self.architecture, self.side, self.precision = architecture, side, precision
-        self.body = _create(architecture, side, pretrained).to(memory_format=torch.channels_last)
+        body, self.revision = _create(architecture, side, pretrained, revision)
+        self.body = body.to(memory_format=torch.channels_last)
         self.fine_width, self.coarse_width = (stage["num_chs"] for stage in self.body.feature_info[-2:])
         self._has_int8_form = has_int8_form(self.body)
         self.pooled_width = self.body.head_hidden_size
@@ -49,7 +55,10 @@ class Backbone(nn.Module):
 
     @property
     def digest(self) -> str:
-        """Identifies the weights as they are now."""
+        """Identifies the weights: by their file, until they are trained and `revision` is dropped."""
+        return self.revision.digest if self.revision else self.tensors_digest()
+
+    def tensors_digest(self) -> str:
         digest = hashlib.sha256()
         for parameter in self.body.parameters():
             digest.update(parameter.detach().cpu().contiguous().numpy())
@@ -103,18 +112,30 @@ class Backbone(nn.Module):
         return (fine, coarse, pooled) if pooled.requires_grad else (fine.half(), coarse.half(), pooled)
 
 
-def _create(architecture: str, side: int, pretrained: bool) -> nn.Module:
-    fixed_size = timm.get_pretrained_cfg_value(architecture, "fixed_input_size")
-    options: dict[str, Any] = {"img_size": side} if fixed_size else {}
-    # Weights that are here are used without asking the hub, which would be slow, and might change them.
-    repository = timm.get_pretrained_cfg_value(architecture, "hf_hub_id")
-    saved = try_to_load_from_cache(repository, "model.safetensors") if pretrained and repository else None
-    if isinstance(saved, str):
-        options["pretrained_cfg_overlay"] = {"file": saved}
+def repository_of(architecture: str) -> str | None:
+    return timm.get_pretrained_cfg_value(architecture, "hf_hub_id")
+
+
+def has_fixed_size(architecture: str) -> bool:
+    """If so, timm resamples its position embeddings to the side that is asked for."""
+    return bool(timm.get_pretrained_cfg_value(architecture, "fixed_input_size"))
+
+
+def _create(
+    architecture: str, side: int, pretrained: bool, revision: Revision | None
+) -> tuple[nn.Module, Revision | None]:
+    options: dict[str, Any] = {"img_size": side} if has_fixed_size(architecture) else {}
     try:
+        repository = repository_of(architecture)
+        file = fetch(repository, revision) if pretrained and repository else None
+        if file:
+            options["pretrained_cfg_overlay"] = {"file": str(file.path)}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return timm.create_model(architecture, pretrained=pretrained, num_classes=0, **options)
+            body = timm.create_model(architecture, pretrained=pretrained, num_classes=0, **options)
+        return body, file.revision if file else None
+    except InputError:
+        raise
     except Exception as error:  # The hub's client raises types of several libraries.
         raise InputError(
             f"The backbone {architecture} could not be downloaded or built "

@@ -8,8 +8,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy import float32, int32, uint32
+
+from retrieval import compiling
 
 Rounded = tuple[np.ndarray, np.ndarray]
 
@@ -24,7 +25,7 @@ BUMP = tuple(
     .astype(float32)
 )
 
-kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+kernel = compiling.kernel(fastmath=True, error_model="numpy")
 
 
 @kernel

@@ -1,17 +1,19 @@
 """The whole network: proposals, backbone and head, from pixels to codes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
 from retrieval.errors import InputError
 from retrieval.models.network.backbone import Backbone
 from retrieval.models.network.head import Features, Head, Outputs, Shape
+from retrieval.models.network.hub import Revision
 from retrieval.models.network.paper import PaperHead
 from retrieval.models.network.regions import RegionHead
 from retrieval.models.network.whole_image import ClassifierHead, HashingHead, ItqHead
 from retrieval.models.proposals.proposer import Proposer
+from retrieval.models.proposals.stored import Weights
 
 HEADS: dict[str, type[Head]] = {
     "regions": RegionHead,
@@ -23,13 +25,18 @@ HEADS: dict[str, type[Head]] = {
 MIN_BITS, MAX_BITS = 8, 1024
 
 
+class Sources(NamedTuple):
+    backbone: Revision | None
+    proposals: Weights | None
+
+
 class Network(nn.Module):
     """`settings` are the plain values of a config in configs/model. They name no code to import.
 
-    `trained` says that `load_own_state` will follow, so that a fine-tuned backbone needs no download.
+    A stored model gives the `sources` that it was trained with, and `load_own_state` then follows.
     """
 
-    def __init__(self, settings: dict[str, Any], classes: int, trained: bool = False) -> None:
+    def __init__(self, settings: dict[str, Any], classes: int, sources: Sources | None = None) -> None:
         super().__init__()
         bits, category_bits = settings["bits"], settings["category_bits"]
         options = dict(settings["head"])
@@ -44,9 +51,12 @@ class Network(nn.Module):
                     f"model.{name} must be a whole number from {MIN_BITS} to {MAX_BITS}, not {value!r}."
                 )
         self.settings = settings
-        replaced = {"pretrained": False} if trained and settings["finetune"] else {}
-        self.backbone = Backbone(**settings["backbone"] | replaced)
-        self.proposer = Proposer(**settings["proposals"]) if uses_regions else None
+        replaced = {"pretrained": False} if sources and settings["finetune"] else {}
+        self.backbone = Backbone(
+            **settings["backbone"] | replaced, revision=sources.backbone if sources else None
+        )
+        stored = {"weights": sources.proposals} if sources else {}
+        self.proposer = Proposer(**settings["proposals"] | stored) if uses_regions else None
         shape = Shape(
             classes=classes,
             lengths=tuple(sorted({bits, *(length for length in settings["shorter_bits"] if length < bits)})),
@@ -57,6 +67,8 @@ class Network(nn.Module):
         )
         self.head = HEADS[kind](shape, **options)
         self.backbone.requires_grad_(settings["finetune"])
+        if settings["finetune"]:
+            self.backbone.revision = None
 
     def propose(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes and their validity; none for a whole-image head."""

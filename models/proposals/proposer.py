@@ -17,12 +17,12 @@ from retrieval.models.proposals.boxes import areas, overlap, take
 from retrieval.models.proposals.geodesic import Candidates, critical_sets
 from retrieval.models.proposals.kernels import kernels_for
 from retrieval.models.proposals.pixels import SIDE, resize
-from retrieval.models.proposals.stored import SHIPPED, read_weights
+from retrieval.models.proposals.stored import SHIPPED, Weights, read_weights
 
 METHODS = ("learned", "heuristic", "grid")
 MOST_BOXES = 2000
 FEW_BOXES = 128  # up to here every n draws on the same candidates, so a shorter list starts a longer one
-REVISION = 1  # raise it with any change of code that moves boxes: caches and collections are keyed by it
+REVISION = 1  # raise it with any change of code that moves boxes: the cache is keyed by it
 CUDA_GROUP = 128  # A group's few hundred launches then cost less than its share of the backbone.
 
 
@@ -42,7 +42,9 @@ class Proposer(nn.Module):
     `weights` names a file written by `retrieval train-proposals`, to use in place of the shipped one.
     """
 
-    def __init__(self, n: int = 100, method: str = "learned", weights: str | Path | None = None) -> None:
+    def __init__(
+        self, n: int = 100, method: str = "learned", weights: str | Path | Weights | None = None
+    ) -> None:
         super().__init__()
         if method not in METHODS:
             raise InputError(f"The proposal method must be one of {', '.join(METHODS)}, not {method!r}.")
@@ -54,9 +56,15 @@ class Proposer(nn.Module):
             raise InputError(f"Only the learned proposal method takes weights, not {method!r}.")
         self.n, self.method = int(n), method
         # Kept out of the module tree, so that casts, optimisers and checkpoints never reach the weights.
-        self._weights = read_weights(Path(weights or SHIPPED)) if method == "learned" else None
-        settings = f"{REVISION} {method} {n}" + (self._weights.digest if self._weights else "")
-        self.fingerprint = hashlib.sha256(settings.encode()).hexdigest()[:16]
+        self.weights = weights if isinstance(weights, Weights) else None
+        if method == "learned" and not isinstance(weights, Weights):
+            self.weights = read_weights(Path(weights or SHIPPED))
+        self.fingerprint = self.digest(REVISION)
+
+    def digest(self, revision: int = 1) -> str:
+        """Of the settings and the weights. Stored models hold it at revision 1, whatever the code's."""
+        settings = f"{revision} {self.method} {self.n}" + (self.weights.digest if self.weights else "")
+        return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
     def extra_repr(self) -> str:
         return f"n={self.n}, method={self.method!r}"
@@ -84,9 +92,9 @@ class Proposer(nn.Module):
 
     def _candidates(self, pixels: Tensor) -> Candidates:
         many = self.n > FEW_BOXES
-        if self._weights is None:
+        if self.weights is None:
             return heuristic.heuristic_candidates(resize(pixels), many)
-        return self._weights.on(pixels.device)(resize(pixels), many)
+        return self.weights.on(pixels.device)(resize(pixels), many)
 
     def _choose(self, found: Candidates) -> tuple[Tensor, Tensor]:
         """Remove duplicates. The whole image is always on offer, since no level set can stand for it."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 import torch
@@ -10,17 +10,22 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from retrieval.errors import InputError
-from retrieval.files import replacing
+from retrieval.files import write_whole
 from retrieval.models.proposals.learned import LearnedProposals
 
 SHIPPED = Path(__file__).parents[1] / "weights" / "proposals" / "proposals.safetensors"
+# Never to be changed: a stored model that holds no proposal weights was trained with these.
+FIRST_RELEASE = SHIPPED.with_name("first-release.safetensors")
 FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Weights:
     content: bytes
-    digest: str
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
 
     def on(self, device: torch.device) -> LearnedProposals:
         """The models on a device, built once and shared."""
@@ -29,8 +34,7 @@ class Weights:
 
 def save_weights(model: LearnedProposals, path: Path) -> None:
     tensors = {name: value.half().contiguous() for name, value in model.state_dict().items()}
-    with replacing(path) as temporary:
-        temporary.write_bytes(save(tensors | {"format": torch.tensor(FORMAT)}))
+    write_whole(path, save(tensors | {"format": torch.tensor(FORMAT)}))
 
 
 def read_weights(path: Path) -> Weights:
@@ -49,7 +53,7 @@ def read_weights(path: Path) -> Weights:
 def _read(path: Path, modified: int) -> Weights:
     content = path.read_bytes()
     _build(content, torch.device("cpu"))
-    return Weights(content, hashlib.sha256(content).hexdigest())
+    return Weights(content)
 
 
 @cache  # A CUDA graph reads the weights at their address, so they are never let go.

@@ -1,5 +1,8 @@
 """The `retrieval` command."""
 
+import signal
+import sys
+
 import typer
 
 from retrieval.cli.demo import demo
@@ -27,5 +30,6 @@ for command in (demo, index, search, teach, serve, export, info, inspect, propos
 
 def main() -> None:
     collect_seldom()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Unwinding removes unfinished files.
     with reporting():
         app()

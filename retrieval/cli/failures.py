@@ -1,5 +1,6 @@
 """Turning what a user can put right into a short message and exit status 1."""
 
+import errno
 import logging
 import sys
 from collections.abc import Iterator
@@ -21,7 +22,9 @@ def reporting() -> Iterator[None]:
     except BrokenPipeError:
         sys.exit(1)
     except OSError as error:
-        sys.exit(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")
+        told = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        sys.exit(f"Error: {told}" + " Make room on its disk, and run the same command again." * is_full)
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

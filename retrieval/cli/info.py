@@ -36,6 +36,8 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"Size: {summary['bytes'] / 1e6:,.1f} MB"
     for folder in summary["folders"]:
         yield f"Folder: {folder['path']}" + ("" if folder["found"] else " (cannot be found)")
+    if summary["unfinished_rebuild"]:
+        yield "A rebuild is unfinished. The same command resumes it; deleting `rebuild` gives it up."
     if summary["searches"]:
         yield f"Saved searches: {', '.join(summary['searches'])}"
     if summary["classes"]:

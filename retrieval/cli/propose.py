@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from retrieval.errors import InputError
-from retrieval.files import replacing
 
 
 def propose(
@@ -38,17 +37,16 @@ def propose(
 
     pixels = read_image(image)  # before torch is imported, so that a wrong name is reported at once
 
+    from retrieval.data.drawing import save_image
     from retrieval.models.proposals.api import segment
     from retrieval.models.proposals.picture import draw_stages
 
     found = segment(pixels, n, method, weights)
     try:
-        with replacing(output) as temporary:
-            draw_stages(pixels, found).save(temporary)
+        save_image(draw_stages(pixels, found), output)
         if masks:
             for index in range(len(found.boxes)):
-                with replacing(masks / f"{index + 1:04}.png") as temporary:
-                    Image.fromarray(found.mask(index)).save(temporary)
+                save_image(Image.fromarray(found.mask(index)), masks / f"{index + 1:04}.png")
     except OSError as error:
         raise InputError(
             f"Cannot write to {Path(error.filename or output).parent}: {error.strerror}."

@@ -53,7 +53,7 @@ def search(
         image, k, by=by, id=number, box=box, classes=classes or (), without=without or (), min_score=min_score
     )
     if html is not None:
-        from retrieval.collection.sheet import check_sheet_path, write_search_sheet
+        from retrieval.collection.export.sheet import check_sheet_path, write_search_sheet
 
         check_sheet_path(html, overwrite)
         if number is not None:

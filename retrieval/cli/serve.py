@@ -10,9 +10,9 @@ from retrieval.cli.showing import CollectionFolder, Device, say
 def serve(
     collection: CollectionFolder,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
-    host: Annotated[str, typer.Option(help="Any address but loopback needs the token.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     token: Annotated[
-        str | None, typer.Option(envvar="RETRIEVAL_TOKEN", help="By default one is made up where needed.")
+        str | None, typer.Option(envvar="RETRIEVAL_TOKEN", help="By default one is made up.")
     ] = None,
     allow_host: Annotated[
         list[str] | None,
@@ -26,15 +26,16 @@ def serve(
     from retrieval.collection.photos import Collection
     from retrieval.web.access import Access
     from retrieval.web.app import create_app
-    from retrieval.web.server import listen, page_address, run
+    from retrieval.web.server import listen, opening_page, page_address, run
 
     access = Access.for_address(host, token, allow_host or ())
     photos = Collection.open(collection, device=device)
     app = create_app(photos, access, upload_limit * 10**6)
     with listen(host, port) as listener:
-        address = page_address(host, listener.getsockname()[1], access)
+        port = listener.getsockname()[1]
+        address = page_address(host, port, access)
         say(f"Serving {len(photos):,} images at {address}")
         say("Press Ctrl+C to stop. Every label is saved as it is given.", aside=True)
         if open_page:
-            typer.launch(address)
+            typer.launch(opening_page(address, port).as_uri())
         run(app, photos, listener)

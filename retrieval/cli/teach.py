@@ -88,8 +88,8 @@ def _list(photos: "Collection", as_json: bool) -> None:
 
 def _check_outputs(export: Path | None, html: Path | None, overwrite: bool) -> None:
     """Before any step is taken, so that a refused command can be given again."""
+    from retrieval.collection.export.sheet import check_sheet_path
     from retrieval.collection.lessons import export_paths
-    from retrieval.collection.sheet import check_sheet_path
 
     if export is not None:
         export_paths(export, overwrite)
@@ -142,7 +142,7 @@ def _reply() -> str:
 
 def _write_sheet(html: Path | None, lesson: "Lesson", best: "list[Hit]", questions: "list[Hit]") -> None:
     if html is not None:
-        from retrieval.collection.sheet import write_sheet
+        from retrieval.collection.export.sheet import write_sheet
 
         write_sheet(
             html, lesson.name, {"Best results": best, "Next questions": questions}, labels=lesson.labels

@@ -1,7 +1,7 @@
 """Named feedback searches on a collection, saved at every label."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import compress
 from pathlib import Path
@@ -11,16 +11,18 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from retrieval.collection.counting import count_predicted
-from retrieval.collection.paths import require_replaceable
+from retrieval.collection.export.paths import require_replaceable
+from retrieval.collection.export.spreadsheet import csv_text, has_header, write_csv
+from retrieval.collection.querying import Query
+from retrieval.collection.reader import Reader
 from retrieval.collection.results import Hit, hits_of
-from retrieval.collection.spreadsheet import csv_text, has_header, write_csv
+from retrieval.collection.saved import SavedSearch, saved_in
+from retrieval.collection.view import View
 from retrieval.errors import InputError
 from retrieval.files import expanded
 from retrieval.search.searcher import Matches
 
 if TYPE_CHECKING:
-    from retrieval.collection.photos import Collection
-    from retrieval.collection.snapshot import Snapshot
     from retrieval.feedback.audit import Estimate
     from retrieval.feedback.search import FeedbackSearch
     from retrieval.feedback.space import Space
@@ -34,16 +36,19 @@ _HEADER = ("id", "name", "path", "score")
 class Lessons:
     """A collection's lessons. They share one `Space`, and so one lock."""
 
-    def __init__(self, collection: "Collection") -> None:
+    def __init__(self, collection: Reader) -> None:
         self.collection, self.folder = collection, collection.folder / "searches"
         self._lock, self._depth = threading.RLock(), 0
         self._open: dict[str, Lesson] = {}
-        self._space: tuple[Snapshot, Space] | None = None
+        self._space: tuple[View, Space] | None = None
         self._latest: Space | None = None
         self._learning: dict[Lesson, None] = {}  # least recently used first
 
     def names(self) -> list[str]:
-        return sorted(unquote(path.stem) for path in self.folder.glob("[!.]*.json"))
+        return sorted(unquote(saved.path.stem) for saved in saved_in(self.folder))
+
+    def checks(self) -> list[Callable[[], None]]:
+        return [saved.check for saved in saved_in(self.folder)]
 
     def __getitem__(self, name: str) -> "Lesson":
         if not name.strip() or not name.isprintable():
@@ -54,7 +59,7 @@ class Lessons:
         return self._open.setdefault(stem, Lesson(self, name.strip(), self.folder / f"{stem}.json"))
 
     @contextmanager
-    def holding(self) -> "Iterator[tuple[Snapshot, Space]]":
+    def holding(self) -> "Iterator[tuple[View, Space]]":
         """The lock, and the images as they are now. Calls within the block see the same images."""
         with self._lock:
             if self._space is None or not self._depth:
@@ -79,7 +84,7 @@ class Lessons:
             lesson.release()
         self._latest = space
 
-    def _refreshed(self) -> "tuple[Snapshot, Space]":
+    def _refreshed(self) -> "tuple[View, Space]":
         from retrieval.feedback.space import Space
 
         snapshot = self.collection.snapshot()
@@ -97,6 +102,7 @@ class Lesson:
 
     def __init__(self, lessons: Lessons, name: str, path: Path) -> None:
         self._lessons, self.name, self.path = lessons, name, path
+        self._file = SavedSearch(path)
         self._search: FeedbackSearch | None = None
         self._saved: bytes | None = None  # the file as `_search` knows it
 
@@ -115,8 +121,9 @@ class Lesson:
         from retrieval.feedback.search import FeedbackSearch
 
         with self._lessons.holding() as (_, space):
-            saved = self.path.read_bytes() if self.path.exists() else None
+            saved = self._file.content()
             if self._search is None or saved != self._saved:
+                self._file.require_readable()
                 self._search = (
                     FeedbackSearch(space) if saved is None else FeedbackSearch.load(self.path, space)
                 )
@@ -133,7 +140,7 @@ class Lesson:
             try:
                 yield search
                 search.save(self.path)
-                self._saved = self.path.read_bytes()
+                self._saved = self._file.make_spare()
             except BaseException:
                 self.release()
                 raise
@@ -189,7 +196,9 @@ class Lesson:
         """Questions to start from: the look-alikes of any picture, neither labelled nor skipped."""
         with self.reading() as search:
             asked = {*search.labels, *search.skipped}
-        hits = self._lessons.collection.search(image, k + len(asked), by="appearance")
+        hits = Query(self._lessons.collection, "appearance", k + len(asked), ()).answer(
+            image, None, None, None, 1, 1
+        )
         return [hit for hit in hits if hit.id not in asked][:k]
 
     def rank(self, k: int = 20) -> list[Hit]:
@@ -228,7 +237,7 @@ class Lesson:
         return {kind: len(hits) for kind, hits in lists.items()}
 
     def delete(self) -> None:
-        self.path.unlink(missing_ok=True)
+        self._file.delete()
 
     def _hits(self, search: "FeedbackSearch", ids: Any) -> list[Hit]:
         ids = np.asarray(ids, np.int64)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from retrieval.collection.catalogue import FILE
 from retrieval.collection.photos import Collection
 from retrieval.collection.results import IndexReport
-from retrieval.collection.upkeep import photo_folders
-from retrieval.collection.vectors import read_vectors
+from retrieval.collection.store.catalogue import FILE
+from retrieval.collection.sync.membership import photo_folders
+from retrieval.collection.sync.vectors import read_vectors
 from retrieval.errors import InputError
 from retrieval.files import absolute
 

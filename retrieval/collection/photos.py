@@ -1,30 +1,30 @@
 """A collection of photographs on disk."""
 
 import os
-import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from retrieval.collection import writer
-from retrieval.collection.catalogue import Catalogue
+from retrieval.collection.inspection import describe_collection
 from retrieval.collection.lessons import Lesson, Lessons
 from retrieval.collection.querying import Query, id_at, id_named
+from retrieval.collection.reader import Location, Reader
 from retrieval.collection.results import Hit, IndexReport, Photo, Results, photos_at
-from retrieval.collection.snapshot import Snapshot, model_folder
+from retrieval.collection.store import writer
+from retrieval.collection.store.state import State
 from retrieval.errors import InputError
 from retrieval.files import absolute
+from retrieval.search.rows import SKETCH_BITS
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
 
-Location = str | os.PathLike[str]
 Names = str | Iterable[str]
 
 
-class Collection:
+class Collection(Reader):
     """Get one from `create`, `open` or `from_vectors`.
 
     Any number of threads and processes may read it, and each call sees the latest commit. Only encoding
@@ -32,11 +32,7 @@ class Collection:
     """
 
     def __init__(self, folder: Location, device: str | None = None) -> None:
-        self.folder, self.device = absolute(folder), device
-        self.catalogue = Catalogue(self.folder)
-        self._snapshot: Snapshot | None = None
-        self._model: Model | None = None
-        self._loading = threading.Lock()
+        super().__init__(folder, device)
         self._lessons = Lessons(self)
 
     @classmethod
@@ -44,7 +40,11 @@ class Collection:
         cls, folder: Location, model: "Model | Location | None" = None, device: str | None = None
     ) -> Self:
         """An empty collection with its own copy of a model: a Model, a run's folder, or a shipped name."""
-        writer.create(absolute(folder), _model_or_folder(model))
+        from retrieval.collection.store.models import describe, keep_model
+
+        place, given = absolute(folder), _model_or_folder(model)
+        describe(given)  # A wrong name is refused before anything is made.
+        writer.create(place, lambda: keep_model(place, given))
         return cls.open(folder, model, device)
 
     @classmethod
@@ -54,8 +54,10 @@ class Collection:
         """If a model is given, it must be the one that the collection was built with."""
         collection = cls(folder, device)
         if model is not None:
+            from retrieval.collection.store.models import require_same_model
+
             given = _model_or_folder(model)
-            writer.require_same_model(collection.catalogue, given)
+            require_same_model(collection.folder, collection.catalogue.state(), given)
             collection._model = None if isinstance(given, Path) else given
         return collection
 
@@ -68,11 +70,11 @@ class Collection:
         photos: Location | None = None,
     ) -> Self:
         """Of (n, d) vectors, compared by cosine. `names` may be paths within the folder `photos`."""
-        from retrieval.collection.vectors import checked_names, checked_vectors
+        from retrieval.collection.sync.vectors import checked_names, checked_vectors
 
         vectors = checked_vectors(vectors)
         checked = None if names is None else checked_names(list(names), len(vectors))
-        writer.create(absolute(folder), None)
+        writer.create(absolute(folder), lambda: State(None, "", [], [], SKETCH_BITS, 0))
         collection = cls(folder)
         collection.add_vectors(vectors, checked, photos)
         return collection
@@ -92,58 +94,49 @@ class Collection:
     def __repr__(self) -> str:
         return f"Collection({str(self.folder)!r})"
 
-    def snapshot(self) -> Snapshot:
-        """The arrays as of the latest commit."""
-        with self.catalogue.transaction():
-            if self._snapshot is None or self._snapshot.state.revision != self.catalogue.revision():
-                self._snapshot = Snapshot(self.catalogue)
-            return self._snapshot
-
     @property
     def classes(self) -> list[str]:
         return self.catalogue.state().classes
 
-    @property
-    def model(self) -> "Model":
-        """Loaded when first needed."""
-        state = self.catalogue.state()
-        if state.model is None:
-            raise InputError(
-                f"{self.folder} was made from vectors and has no model to encode pictures with. "
-                "Give it vectors, or search by one of its own items."
-            )
-        with self._loading:
-            if self._model is None or self._model.fingerprint != state.fingerprint:
-                from retrieval.models.trained import Model
-
-                self._model = Model.load(model_folder(self.folder, state), self.device)
-            return self._model
-
     def add(self, *folders: Location, progress: bool = False) -> IndexReport:
         """Follow what is new, changed, moved or gone in these folders, or in all that are known."""
-        from retrieval.collection.upkeep import update
+        from retrieval.collection.sync.membership import photo_folders
+        from retrieval.collection.sync.update import update
 
-        return update(self, folders, progress)
+        paths = photo_folders(folders)
+        with self.diagnosing(), writer.writing(self.folder) as catalogue:
+            return update(catalogue, lambda: self.model, paths, progress)
 
     def add_vectors(self, vectors: Any, names: Any = None, photos: Location | None = None) -> IndexReport:
         """For a collection made by `from_vectors`. A known name takes its new vector and keeps its id."""
-        from retrieval.collection.vectors import add_vectors
+        from retrieval.collection.sync.vectors import add_vectors
 
-        return add_vectors(self.folder, vectors, names, None if photos is None else absolute(photos))
+        with writer.writing(self.folder) as catalogue:
+            return add_vectors(catalogue, vectors, names, None if photos is None else absolute(photos))
 
     def rebuild(
         self, *folders: Location, model: "Model | Location | None" = None, progress: bool = False
     ) -> IndexReport:
         """Encode every known folder again, and these, with another model or the same. Ids and labels stay."""
-        from retrieval.collection.upkeep import rebuild
+        from retrieval.collection.store.models import kept_model
+        from retrieval.collection.sync.membership import photo_folders
+        from retrieval.collection.sync.rebuild import rebuild
+        from retrieval.models.trained import Model
 
-        return rebuild(self, folders, None if model is None else _model_or_folder(model), progress)
+        paths = photo_folders(folders)
+        with self.diagnosing(), writer.writing(self.folder) as catalogue:
+            if (state := catalogue.state()).model is None:
+                raise InputError(f"{self.folder} was made from vectors. Index them into a new collection.")
+            source = kept_model(self.folder, state) if model is None else _model_or_folder(model)
+            loaded = Model.load(source, self.device) if isinstance(source, Path) else source
+            return rebuild(catalogue, lambda: self.model, loaded, source, paths, progress)
 
     def forget(self, *folders: Location) -> IndexReport:
         """Remove the images under these folders from the collection. The files are left alone."""
-        from retrieval.collection.upkeep import forget
+        from retrieval.collection.sync.membership import forget
 
-        return forget(self.folder, [absolute(folder) for folder in folders])
+        with writer.writing(self.folder) as catalogue:
+            return forget(catalogue, [absolute(folder) for folder in folders])
 
     def search(
         self,
@@ -166,12 +159,15 @@ class Collection:
         The searches by category, labels and clusters give up to k hits for each class. In the last, each
         region is answered by its nearest `clusters` clusters within `reach` times their threshold.
         """
-        query = Query(self, by, k, classes, without, min_score)
-        return query.answer(image, id, vector, box, clusters, reach)
+        with self.diagnosing():
+            return Query(self, by, k, classes, without, min_score).answer(
+                image, id, vector, box, clusters, reach
+            )
 
     def browse(self, label: str | None = None, start: int = 0, count: int = 60) -> list[Hit]:
         """A page of the images of one class, surest first, or of all images in the order of indexing."""
-        return Query(self, "default", count, label or ()).page(start)
+        with self.diagnosing():
+            return Query(self, "default", count, label or ()).page(start)
 
     def counts(self) -> dict[str, int]:
         """The number of images in which each class was found."""
@@ -181,8 +177,10 @@ class Collection:
         return self.get_many([id])[0]
 
     def get_many(self, ids: Iterable[int]) -> list[Photo]:
-        snapshot = self.snapshot()
-        return photos_at(self.catalogue, snapshot, np.array([snapshot.checked_row(n) for n in ids], np.int64))
+        with self.diagnosing():
+            snapshot = self.snapshot()
+            rows = np.array([snapshot.checked_row(number) for number in ids], np.int64)
+            return photos_at(self.catalogue, snapshot, rows)
 
     def find(self, path: Location) -> int | None:
         """The id of the image indexed at a path, or under a name within its folder; None if there is none."""
@@ -201,15 +199,13 @@ class Collection:
         self, path: Location, label: str | None = None, embeddings: bool = False, overwrite: bool = False
     ) -> list[Path]:
         """Write .npz, .parquet, .csv, .mat or .faiss, and give the files. `label` keeps one class."""
-        from retrieval.collection.exporting import export
+        from retrieval.collection.export.writers import export
 
         return export(self.catalogue, self.snapshot(), absolute(path), label, embeddings, overwrite)
 
     def info(self, check: bool | None = None) -> dict[str, Any]:
         """Counts, size, skipped files and problems. `check` reads every byte: by default if quick."""
-        from retrieval.collection.inspection import describe_collection
-
-        return describe_collection(self, check)
+        return describe_collection(self, self._lessons, check)
 
 
 def _model_or_folder(model: "Model | Location | None") -> "Model | Path":

@@ -5,21 +5,19 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from retrieval.collection.catalogue import Catalogue
-from retrieval.collection.results import Box, Hit, Results, found_in, hits_of
-from retrieval.collection.snapshot import Snapshot
+from retrieval.collection.reader import Reader
+from retrieval.collection.results import Box, Hit, Results, found_in, hits_of, photos_at
+from retrieval.collection.store.catalogue import Catalogue
+from retrieval.collection.view import View
 from retrieval.data.finding import fold, listing
 from retrieval.errors import InputError
 from retrieval.files import absolute, expanded
 from retrieval.search.rows import Rows
 from retrieval.search.searcher import GROUPED, SEARCHES, Matches
-
-if TYPE_CHECKING:
-    from retrieval.collection.photos import Collection
 
 
 class Query:
@@ -27,7 +25,7 @@ class Query:
 
     def __init__(
         self,
-        collection: "Collection",
+        collection: Reader,
         by: str,
         k: int,
         classes: str | Iterable[str],
@@ -97,14 +95,18 @@ class Query:
         from retrieval.data.images import read_header
 
         if number is not None and (image is None or not image.exists()):
-            image = Path(self.collection.get(number).path)
+            image = Path(
+                photos_at(
+                    self.collection.catalogue, self.snapshot, np.array([self.snapshot.checked_row(number)])
+                )[0].path
+            )
         boxes = None if box is None else [checked_box(box)]
         if isinstance(image, Path):
             read_header(image)  # A wrong path is refused before the model is loaded.
         return Rows.encoded_by(self.collection.model, [image], boxes=boxes)
 
     def _vector_rows(self, vector: Any) -> Rows:
-        from retrieval.collection.vectors import checked_vectors
+        from retrieval.collection.sync.vectors import checked_vectors
 
         if self.snapshot.state.model is not None and self.by != "appearance":
             raise InputError('A vector has no classes or codes. Search by "appearance", or give the image.')
@@ -124,11 +126,11 @@ class Query:
         digest = bytes.fromhex(content_digest(expanded(path)))
         with catalogue.transaction():  # The digest must be that of the snapshot's row.
             self.snapshot = self.collection.snapshot()
-            twins = catalogue.select("SELECT id FROM images WHERE digest = ? AND present LIMIT 1", digest)
-        return twins[0][0] if twins else None
+            twins = catalogue.images("digest = ? AND present LIMIT 1", digest)
+        return twins[0].id if twins else None
 
 
-def id_at(catalogue: Catalogue, snapshot: Snapshot, path: str | os.PathLike[str]) -> int | None:
+def id_at(catalogue: Catalogue, snapshot: View, path: str | os.PathLike[str]) -> int | None:
     whole = absolute(path)
     for inner, resolved in ((whole, False), (whole.parent.resolve() / whole.name, True)):
         for number, root in snapshot.folders.items():
@@ -140,7 +142,7 @@ def id_at(catalogue: Catalogue, snapshot: Snapshot, path: str | os.PathLike[str]
     return None
 
 
-def id_named(catalogue: Catalogue, snapshot: Snapshot, name: str | os.PathLike[str]) -> int | None:
+def id_named(catalogue: Catalogue, snapshot: View, name: str | os.PathLike[str]) -> int | None:
     """A file that lies at `name` from here is not its namesake in an indexed folder."""
     folders = () if os.path.isfile(expanded(name)) else snapshot.folders  # noqa: PTH113
     found = [n for folder in (0, *folders) for n in _named(catalogue, folder, os.fspath(name))]
@@ -168,8 +170,7 @@ def _plain(name: object) -> str:
 
 
 def _named(catalogue: Catalogue, folder: int, name: str) -> list[int]:
-    query = "SELECT id FROM images WHERE folder = ? AND name = ? AND present"
-    return [number for (number,) in catalogue.select(query, folder, os.fsencode(name))]
+    return [x.id for x in catalogue.images("folder = ? AND name = ? AND present", folder, os.fsencode(name))]
 
 
 def _count(name: str, value: int) -> int:

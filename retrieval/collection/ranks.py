@@ -9,11 +9,11 @@ from pathlib import Path
 from retrieval.collection.opening import open_for_indexing
 from retrieval.collection.photos import Collection
 from retrieval.collection.results import IndexReport
-from retrieval.collection.scanning import enter_scope, find_scope
-from retrieval.collection.shards import encode_share
-from retrieval.collection.upkeep import photo_folders, require_model, update_locked
-from retrieval.collection.writer import writing
-from retrieval.distributed import own_device, together, wait
+from retrieval.collection.store.writer import writing
+from retrieval.collection.sync.membership import enter_folders, photo_folders
+from retrieval.collection.sync.shares import encode_share
+from retrieval.collection.sync.update import update
+from retrieval.distributed import from_first, own_device, together, wait
 
 
 def index_across_ranks(
@@ -24,13 +24,8 @@ def index_across_ranks(
         paths, device = photo_folders(photos), own_device(device)
         if rank == 0:
             catalogue = stack.enter_context(writing(open_for_indexing(folder, paths, model, device).folder))
-            require_model(catalogue)
-            for path in paths:
-                enter_scope(catalogue, path)
-        wait()
+        scopes = from_first(lambda: enter_folders(catalogue, paths))
         collection = stack.enter_context(Collection.open(folder, device=device))
-        for path in paths or collection.catalogue.folders().values():
-            if path.is_dir() and (scope := find_scope(collection.catalogue, path)):
-                encode_share(collection.catalogue, scope, lambda: collection.model, rank, ranks, rank == 0)
+        encode_share(collection.catalogue, scopes, lambda: collection.model, rank, ranks)
         wait()
-        return update_locked(catalogue, lambda: collection.model, paths, progress=True) if rank == 0 else None
+        return update(catalogue, lambda: collection.model, paths, progress=True) if rank == 0 else None

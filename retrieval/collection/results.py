@@ -1,6 +1,5 @@
 """What a collection answers with. Boxes are x0, y0, x1, y1 in pixels of the upright, full-size image."""
 
-import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from retrieval.collection.catalogue import Catalogue
-from retrieval.collection.snapshot import Snapshot
+from retrieval.collection.folders import folders_of, path_in
+from retrieval.collection.store.catalogue import Catalogue
+from retrieval.collection.view import View
 from retrieval.data.dataset import Problem
 from retrieval.search.rows import Rows
 from retrieval.search.searcher import Matches
@@ -96,11 +96,7 @@ def found_in(rows: Rows, objects: np.ndarray, classes: Sequence[str]) -> list[Fo
     return [Found(classes[label], probability, tuple(box)) for label, probability, box in values]
 
 
-def path_in(root: str | os.PathLike | None, name: str) -> str:
-    return name if root is None else os.path.join(root, name.replace("/", os.sep))  # noqa: PTH118
-
-
-def photos_at(catalogue: Catalogue, snapshot: Snapshot, rows: np.ndarray) -> list[Photo]:
+def photos_at(catalogue: Catalogue, snapshot: View, rows: np.ndarray) -> list[Photo]:
     objects, places = snapshot.rows.objects_of(rows)
     photos = [Photo(*record, []) for record in _records(catalogue, snapshot, rows)]
     for place, found in zip(
@@ -110,7 +106,7 @@ def photos_at(catalogue: Catalogue, snapshot: Snapshot, rows: np.ndarray) -> lis
     return photos
 
 
-def hits_of(catalogue: Catalogue, snapshot: Snapshot, matches: Matches) -> list[Hit]:
+def hits_of(catalogue: Catalogue, snapshot: View, matches: Matches) -> list[Hit]:
     classes, count = snapshot.state.classes, len(matches.rows)
     objects = np.full(count, -1) if matches.objects is None else matches.objects
     shown = iter(found_in(snapshot.rows, objects[objects >= 0], classes))
@@ -128,19 +124,24 @@ def hits_of(catalogue: Catalogue, snapshot: Snapshot, matches: Matches) -> list[
 
 
 def _records(
-    catalogue: Catalogue, snapshot: Snapshot, rows: np.ndarray
+    catalogue: Catalogue, snapshot: View, rows: np.ndarray
 ) -> list[tuple[int, str, str, tuple[int, int] | None, str | None]]:
     """The id, path, name, size and digest at each row."""
-    query = """SELECT images.id, folder, name, width, height, digest
-               FROM json_each(?) AS asked CROSS JOIN images ON images.id = asked.value ORDER BY asked.key"""
     with catalogue.transaction():
-        stored = catalogue.select(query, json.dumps(snapshot.ids[rows].tolist()))
+        images = catalogue.images_by_id(snapshot.ids[rows].tolist())
         # A writer may have moved an image into a folder that the snapshot does not know.
-        is_current = catalogue.revision() == snapshot.state.revision
-        folders = snapshot.folders if is_current else catalogue.folders()
-    roots = {folder: os.fspath(folders[folder]) for folder in {row[1] for row in stored} if folder in folders}
+        folders = snapshot.folders if catalogue.revision() == snapshot.revision else folders_of(catalogue)
+    roots = {folder: os.fspath(folders[folder]) for folder in {x.folder for x in images} if folder in folders}
     records = []
-    for number, folder, name, width, height, digest in stored:
-        name, size = os.fsdecode(name), width and (width, height)
-        records.append((number, path_in(roots.get(folder), name), name, size, digest and digest.hex()))
+    for image in images:
+        name, size = os.fsdecode(image.name), image.width and (image.width, image.height)
+        records.append(
+            (
+                image.id,
+                path_in(roots.get(image.folder), name),
+                name,
+                size,
+                image.digest and image.digest.hex(),
+            )
+        )
     return records

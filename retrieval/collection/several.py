@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from retrieval.collection.photos import Collection, Location, Names
+from retrieval.collection.photos import Collection, Names
 from retrieval.collection.querying import Query
+from retrieval.collection.reader import Location
 from retrieval.collection.results import Hit, Results, found_in
-from retrieval.collection.snapshot import Snapshot
+from retrieval.collection.view import View
 from retrieval.errors import InputError
 from retrieval.files import absolute, expanded
 from retrieval.search.rows import Rows
@@ -146,12 +147,11 @@ class _Across(Query):
         return [hit for hit in hits if self.min_score is None or hit.score >= self.min_score]
 
 
-def _require_alike(snapshots: list[Snapshot]) -> None:
+def _require_alike(snapshots: list[View]) -> None:
     """Scores from different models cannot be compared."""
     first = snapshots[0]
     for other in snapshots[1:]:
-        kinds = [(state.fingerprint, state.classes, state.thresholds) for state in (first.state, other.state)]
-        if kinds[0] != kinds[1]:
+        if first.state.model_identity != other.state.model_identity:
             raise InputError(
                 f"{first.folder} and {other.folder} were built with different models, or thresholds: "
                 f"{_maker(first)} and {_maker(other)}. Run `index --rebuild --model` on one of them."
@@ -162,6 +162,6 @@ def _require_alike(snapshots: list[Snapshot]) -> None:
         raise InputError(f"The collections' vectors differ in length: {told}. Search them one at a time.")
 
 
-def _maker(snapshot: Snapshot) -> str:
+def _maker(snapshot: View) -> str:
     state = snapshot.state
     return "your own vectors" if state.model is None else f"{state.model} ({state.fingerprint[:6]})"

@@ -59,8 +59,8 @@ def write_codes(
             f"{side}_labels": dataset.labels,
             f"{side}_names": np.array(dataset.names, str),
         }
-    with replacing(path) as temporary:
-        np.savez_compressed(temporary, **arrays)
+    with replacing(path) as file:
+        np.savez_compressed(file, **arrays)
 
 
 @dataclass(frozen=True)

@@ -97,5 +97,5 @@ def _draw(axes: Axes, curves: dict[str, dict[str, list]], scale: float) -> None:
 
 
 def _save(figure: Figure, path: Path) -> None:
-    with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=100)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:], dpi=100)

@@ -5,8 +5,9 @@ Each `measure_` function fills its last three arrays with a row for each query.
 """
 
 import numpy as np
-from numba import njit, uint32, uint64
+from numba import uint32, uint64
 
+from retrieval.compiling import kernel
 from retrieval.evaluation.placing import WINDOW, count_between, sort_by_high_half
 from retrieval.evaluation.ties import GAIN, HITS, SHARED, SIZE, RankTables, gain, summarise
 from retrieval.search.bits import popcount
@@ -15,7 +16,7 @@ TILE = 1024
 COUNTERS = 4  # for each cell of a histogram, so that increments of a crowded cell do not wait on each other
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _count_labels(labels: np.ndarray) -> int:
     count = 0
     for word in labels:
@@ -23,7 +24,7 @@ def _count_labels(labels: np.ndarray) -> int:
     return count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _add_shared(labels: np.ndarray, item_labels: np.ndarray, start: int, out: np.ndarray) -> None:
     """Add to `out` how many labels one query shares with each of the items from `start` on."""
     for word in range(len(labels)):
@@ -33,7 +34,7 @@ def _add_shared(labels: np.ndarray, item_labels: np.ndarray, start: int, out: np
                 out[item] += np.uint32(popcount(wanted & row[item]))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _add(
     groups: np.ndarray, by_shared: np.ndarray, group: int, shared: int, worth: float, count: int
 ) -> None:
@@ -44,7 +45,7 @@ def _add(
     by_shared[shared] += count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def measure_hamming(
     codes: np.ndarray,
     item_codes: np.ndarray,
@@ -92,7 +93,7 @@ def measure_hamming(
         )
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _separate(
     keys: np.ndarray,
     labels: np.ndarray,
@@ -120,7 +121,7 @@ def _separate(
     return np.int64(found), np.int64(missed)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def measure_keys(
     keys: np.ndarray,
     labels: np.ndarray,

@@ -6,7 +6,9 @@ Indices are unsigned throughout, which spares numba its test for negative ones.
 """
 
 import numpy as np
-from numba import njit, uint32, uint64
+from numba import uint32, uint64
+
+from retrieval.compiling import kernel
 
 DIGIT = 11  # bits sorted in one pass; three passes cover a key
 COARSE_BITS = 10  # the range of the keys is cut into 2^this equal spans
@@ -27,7 +29,7 @@ def order_keys(scores: np.ndarray) -> np.ndarray | None:
     return LAST_KEY - 1 - np.array([np.unique(row, return_inverse=True)[1] for row in scores], np.uint32)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _write_keys(floats: np.ndarray, keys: np.ndarray) -> bool:
     """From the bits of float32 values; both zeros get one key. Says whether all of them were numbers."""
     largest = uint32(0)
@@ -38,7 +40,7 @@ def _write_keys(floats: np.ndarray, keys: np.ndarray) -> bool:
     return bool(largest <= 0x7F800000)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def sort_by_high_half(entries: np.ndarray, spare: np.ndarray) -> np.ndarray:
     """A radix sort of uint64 entries, which ends in `spare`."""
     mask, places = uint64(2**DIGIT - 1), np.zeros((3, 2**DIGIT), np.uint32)
@@ -57,19 +59,19 @@ def sort_by_high_half(entries: np.ndarray, spare: np.ndarray) -> np.ndarray:
     return entries
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _stretched(key: int, least: int, most: int, scale: np.uint32) -> np.uint32:
     """The key's place between `least` and `most`, as a 32-bit fraction."""
     return uint32(uint32(min(max(key, least), most) - least) * scale)
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _bucket(fraction: np.uint32, spans: np.ndarray) -> np.uint32:
     span, within = uint64(fraction >> 32 - COARSE_BITS), uint64(uint32(fraction << COARSE_BITS))
     return uint32(spans[span] + (within * uint32(spans[span + uint64(1)] - spans[span]) >> uint64(32)))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def count_between(marks: np.ndarray, count: int, keys: np.ndarray) -> np.ndarray:
     """How many `keys` lie before mark 0, at it, between it and mark 1, and so on: (2 count + 1,).
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from retrieval.evaluation.examples import Example
-from retrieval.files import replacing
+from retrieval.files import write_whole
 
 
 def write_report(path: Path, metrics: dict[str, Any], examples: Sequence[Example] = ()) -> None:
@@ -26,8 +26,7 @@ def write_report(path: Path, metrics: dict[str, Any], examples: Sequence[Example
     page = template.render(
         metrics=metrics, rankings=_rankings(metrics), notes=_notes(metrics), examples=examples
     )
-    with replacing(path) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+    write_whole(path, page.encode(errors="backslashreplace"))
 
 
 def print_summary(metrics: dict[str, Any]) -> None:

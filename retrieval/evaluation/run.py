@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from retrieval.distributed import from_first, place, together
 from retrieval.errors import InputError
 from retrieval.evaluation.hashing import evaluate_code_file, evaluate_model
-from retrieval.files import replacing
+from retrieval.files import write_whole
 
 FORMAT_VERSION = 1
 
@@ -40,8 +40,7 @@ def _evaluate(cfg: DictConfig) -> dict[str, Any]:
         figures = evaluate_code_file(cfg, instantiate(cfg.data) if cfg.data.get("labels_only") else None)
     metrics = {"format_version": FORMAT_VERSION, **figures}
     if not place().rank:
-        with replacing(output / "metrics.json") as temporary:
-            temporary.write_text(json.dumps(metrics, indent=1) + "\n", encoding="utf-8")
+        write_whole(output / "metrics.json", (json.dumps(metrics, indent=1) + "\n").encode())
         print(f"Results are in {output}")
     return metrics
 

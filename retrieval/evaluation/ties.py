@@ -7,7 +7,8 @@ items are relevant (HITS), and the sums of their SHARED label counts r and of th
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from retrieval.compiling import kernel
 
 SIZE, HITS, SHARED, GAIN = range(4)
 
@@ -38,7 +39,7 @@ def rank_tables(items: int) -> RankTables:
     return RankTables(*(np.concatenate([[0], np.cumsum(term)]) for term in terms))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _precision_sum(
     start: int, before: float, size: int, hits: float, mass: float, harmonic: np.ndarray
 ) -> float:
@@ -53,18 +54,18 @@ def _precision_sum(
     return ((hits * before + mass) * inverse_ranks + mass * (hits - 1) / (size - 1) * earlier_in_group) / size
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _log_choose(total: int, chosen: int, log_factorial: np.ndarray) -> float:
     return log_factorial[total] - log_factorial[chosen] - log_factorial[total - chosen]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def gain(shared: int, most_shared: int) -> float:
     """2^r - 1, scaled so that no number of labels overflows; the scale cancels in NDCG."""
     return 2.0 ** float(shared - most_shared) - 2.0 ** float(-most_shared)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _ideal_dcg(by_shared: np.ndarray, k: int, discount: np.ndarray) -> float:
     total, start = 0.0, 0
     for shared in range(len(by_shared) - 1, 0, -1):
@@ -74,7 +75,7 @@ def _ideal_dcg(by_shared: np.ndarray, k: int, discount: np.ndarray) -> float:
     return total
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _measure(
     groups: np.ndarray, by_shared: np.ndarray, relevant: int, k: int, tables: RankTables, out: np.ndarray
 ) -> None:
@@ -126,7 +127,7 @@ def _measure(
     out[7] = hits / relevant
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def summarise(
     groups: np.ndarray,
     by_shared: np.ndarray,

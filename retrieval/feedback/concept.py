@@ -1,6 +1,7 @@
 """What a search has learned, in a form that scores any other vectors of the same kind."""
 
 import json
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +13,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from retrieval.errors import InputError
+from retrieval.errors import DamageError, InputError
 from retrieval.feedback.frame import Frame
 from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.regions import RegionModel, Regions
 from retrieval.feedback.vectors import Vectors
-from retrieval.files import expanded, replacing
+from retrieval.files import expanded, write_whole
 from retrieval.models.devices import choose_device
 
-FORMAT, VERSION = "retrieval-concept", 1
+FORMAT, VERSION = "retrieval-concept", 2
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,12 @@ class Concept:
         }
         tensors = {name: x.cpu().contiguous() for name, x in values.items() if isinstance(x, Tensor)}
         plain = {name: x for name, x in values.items() if isinstance(x, int | float | str)}
+        plain["version"] = VERSION
         try:
-            with replacing(expanded(path)) as temporary:
-                temporary.write_bytes(save(tensors, {FORMAT: json.dumps({"version": VERSION, **plain})}))
+            write_whole(
+                expanded(path),
+                save(tensors, {FORMAT: json.dumps(plain | {"checksum": _checksum(plain | tensors)})}),
+            )
         except OSError as error:
             raise InputError(f"Cannot save the concept to {path}: {error.strerror}.") from error
 
@@ -75,7 +79,9 @@ class Concept:
             with safe_open(expanded(path), "pt") as file:
                 values = json.loads(file.metadata()[FORMAT])
                 values |= {name: file.get_tensor(name).to(device, copy=True) for name in file.keys()}  # noqa: SIM118
-            if values["version"] == VERSION:
+            if values["version"] == VERSION and values.pop("checksum") != _checksum(values):
+                raise ValueError("its checksum differs")
+            if values["version"] in (1, VERSION):  # Version 1 differs only in having no checksum.
                 frame, kernel, regions = (
                     {name.removeprefix(prefix): x for name, x in values.items() if name.startswith(prefix)}
                     for prefix in ("frame.", "kernel.", "regions.")
@@ -87,5 +93,20 @@ class Concept:
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error}.") from error
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is not a saved concept, or is damaged.") from error
+            raise DamageError(
+                f"{path} is not a saved concept, or is damaged. Save it again from its search."
+            ) from error
         raise InputError(f"{path} has format version {values['version']}, not {VERSION}. Upgrade retrieval.")
+
+
+def _checksum(values: dict[str, Any]) -> int:
+    total = 0
+    for name, value in sorted(values.items()):
+        is_tensor = isinstance(value, Tensor)
+        content = (
+            [list(value.shape), zlib.crc32(value.cpu().contiguous().numpy().tobytes())]
+            if is_tensor
+            else value
+        )
+        total = zlib.crc32(json.dumps([name, content]).encode(), total)
+    return total

@@ -1,18 +1,16 @@
 """Everything that the user did in a search, in order, and the file that keeps it."""
 
 import json
-import os
-from dataclasses import asdict
+import zlib
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
-from retrieval.errors import InputError
-from retrieval.feedback.settings import Settings
-from retrieval.files import replacing
+from retrieval.errors import DamageError, InputError
+from retrieval.files import write_whole
 
-FORMAT, VERSION = "retrieval-feedback", 1
+FORMAT, VERSION = "retrieval-feedback", 2
 Id = int | str
 
 
@@ -33,10 +31,11 @@ class Audit(msgspec.Struct, tag="audit", frozen=True):
 Step = Label | Skip | Audit
 
 
-class _Saved(msgspec.Struct):
-    dimensions: int
+class Journal(msgspec.Struct):
+    dimensions: int  # of the vectors
     settings: dict[str, Any]
     steps: list[Step]
+    version: int = VERSION
 
 
 def replay(steps: list[Step]) -> tuple[dict[Id, bool], set[Id]]:
@@ -56,30 +55,33 @@ def replay(steps: list[Step]) -> tuple[dict[Id, bool], set[Id]]:
     return labels, skipped - labels.keys()
 
 
-def write_journal(path: Path, dimensions: int, settings: Settings, steps: list[Step]) -> None:
-    saved = msgspec.to_builtins(_Saved(dimensions, asdict(settings), steps))
+def write_journal(path: Path, journal: Journal) -> None:
+    content = {"format": FORMAT, **msgspec.to_builtins(journal)}
     try:
-        with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-            file.write(json.dumps({"format": FORMAT, "version": VERSION, **saved}))
-            file.flush()
-            os.fsync(file.fileno())
+        write_whole(path, json.dumps(content | {"checksum": _checksum(content)}).encode(), durable=True)
     except OSError as error:
         raise InputError(f"Cannot save the search to {path}: {error.strerror}.") from error
 
 
-def read_journal(path: Path) -> tuple[int, Settings, list[Step]]:
-    """The vectors' dimensions, the settings and the steps."""
+def read_journal(path: Path) -> Journal:
+    """Version 1 differs only in having no checksum."""
     try:
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise ValueError(f"its format is not {FORMAT}")
-        if content.get("version") == VERSION:
-            saved = msgspec.convert(content, _Saved)
-            return saved.dimensions, Settings.of(**saved.settings), saved.steps
+        version = content["version"]
+        if version == VERSION and content.pop("checksum") != _checksum(content):
+            raise ValueError("its checksum differs")
+        if version in (1, VERSION):
+            return msgspec.convert(content, Journal)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, msgspec.ValidationError) as error:
-        raise InputError(f"{path} is not a saved search, or is damaged: {error}.") from error
-    raise InputError(
-        f"{path} has format version {content.get('version')!r}, not {VERSION}. Upgrade retrieval."
-    )
+    except (ValueError, KeyError, msgspec.ValidationError) as error:
+        raise DamageError(
+            f"{path} is not a saved search, or is damaged: {error}. Restore it from a copy."
+        ) from error
+    raise InputError(f"{path} has format version {version!r}, not {VERSION}. Upgrade retrieval.")
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content).encode())

@@ -11,7 +11,17 @@ import torch
 from retrieval.errors import InputError
 from retrieval.feedback.audit import Estimate, draw_audit, estimate_count, strata_edges
 from retrieval.feedback.concept import Concept
-from retrieval.feedback.journal import Audit, Id, Label, Skip, Step, read_journal, replay, write_journal
+from retrieval.feedback.journal import (
+    Audit,
+    Id,
+    Journal,
+    Label,
+    Skip,
+    Step,
+    read_journal,
+    replay,
+    write_journal,
+)
 from retrieval.feedback.kernels import positive_number
 from retrieval.feedback.learner import Learner
 from retrieval.feedback.settings import Settings
@@ -173,16 +183,19 @@ class FeedbackSearch:
 
     def save(self, path: str | Path) -> None:
         """Write the settings and every step, but no vectors, as JSON: whole or not at all."""
-        write_journal(expanded(path), self.space.vectors.dimensions, self.settings, self._steps)
+        write_journal(
+            expanded(path), Journal(self.space.vectors.dimensions, asdict(self.settings), self._steps)
+        )
 
     @classmethod
     def load(
         cls, path: str | Path, vectors: Any, *, ids: Any = None, regions: Any = None, device: Device = None
     ) -> "FeedbackSearch":
         """Resume a search. With `ids`, the collection may have gained, lost or reordered items since."""
-        dimensions, settings, steps = read_journal(expanded(path))
+        journal = read_journal(expanded(path))
+        dimensions, settings = journal.dimensions, Settings.of(**journal.settings)
         search = cls(vectors, ids=ids, regions=regions, device=device, **asdict(settings))
-        search._steps = steps
+        search._steps = journal.steps
         # The ids of a Space are deliberate: its items may have been encoded anew, or all have left.
         if isinstance(vectors, Space):
             return search

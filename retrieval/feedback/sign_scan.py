@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from llvmlite import ir
-from numba import int64, njit, void
+from numba import int64, void
 from numba.core import cgutils
 from torch import Tensor
 
+from retrieval.compiling import kernel
 from retrieval.search.bits import CACHE_LINE, aligned_bytes, emit_prefetch, intrinsic, popcount
 from retrieval.search.threads import default_threads, even_slices, run_together
 
@@ -138,7 +139,7 @@ def _tile_test(planes: int) -> Any:
 _graded_test, _hamming_test = _tile_test(3), _tile_test(0)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def limits_for(tiles: np.ndarray, count: int, queries: np.ndarray, places: np.ndarray) -> np.ndarray:
     """For each query, the least cost within which lie `places` of these `count` codes."""
     limits = np.empty(len(queries), np.int64)
@@ -155,7 +156,7 @@ def limits_for(tiles: np.ndarray, count: int, queries: np.ndarray, places: np.nd
     return limits
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _mark(tiles: np.ndarray, queries: np.ndarray, limits: np.ndarray, masks: np.ndarray) -> None:
     graded = np.array([query[2:].any() or (~query[1]).any() for query in queries])
     for tile in range(len(tiles)):
@@ -166,7 +167,7 @@ def _mark(tiles: np.ndarray, queries: np.ndarray, limits: np.ndarray, masks: np.
                 masks[number, tile] = _hamming_test(tiles, tile, queries, number, limits[number])
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _marked_rows(masks: np.ndarray) -> np.ndarray:
     count = 0
     for mask in masks:
@@ -190,7 +191,7 @@ def _prefetch_levels(_context: Any, levels: Any, row: Any) -> Any:
     return void(levels, int64), generate
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _weigh(levels: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weighted sums of these rows of (n, 128) bytes, whose low halves are the first 128 levels."""
     sums = np.empty(len(rows), np.float32)

@@ -7,6 +7,7 @@ import numpy as np
 from retrieval.errors import InputError
 from retrieval.search.bits import checked_codes
 from retrieval.search.hamming import HammingIndex
+from retrieval.search.threads import Lock
 
 
 class Hits(NamedTuple):
@@ -34,7 +35,7 @@ class CategoryTable:
             )
         self._indexes = [HammingIndex(bits) for _ in self.thresholds]
         self._ids = [np.empty(0, np.int64) for _ in self.thresholds]
-        self._next_id = 0
+        self._next_id, self._adding = 0, Lock()
 
     def __len__(self) -> int:
         """The number of entries: an image counts once for each of its columns."""
@@ -50,12 +51,13 @@ class CategoryTable:
         Without `ids`, they count on from the highest so far.
         """
         self._check_shapes(probabilities, codes, dimensions=2)
-        ids = self._next_id + np.arange(len(codes)) if ids is None else np.asarray(ids)
-        if ids.shape != (len(codes),):
-            raise InputError(f"ids must have shape {(len(codes),)}, not {ids.shape}.")
-        images, labels = np.nonzero(entered(probabilities, self.thresholds))
-        self.add_entries(ids[images], labels, codes[images, labels])
-        self._next_id = int(ids.max(initial=self._next_id - 1)) + 1 if len(ids) else self._next_id
+        with self._adding:
+            ids = self._next_id + np.arange(len(codes)) if ids is None else np.asarray(ids)
+            if ids.shape != (len(codes),):
+                raise InputError(f"ids must have shape {(len(codes),)}, not {ids.shape}.")
+            images, labels = np.nonzero(entered(probabilities, self.thresholds))
+            self.add_entries(ids[images], labels, codes[images, labels])
+            self._next_id = int(ids.max(initial=self._next_id - 1)) + 1 if len(ids) else self._next_id
 
     def add_entries(self, ids: np.ndarray, labels: np.ndarray, codes: np.ndarray) -> None:
         """Enter objects that are already chosen: (m,) image ids, (m,) classes and (m, bytes) codes."""
@@ -71,10 +73,11 @@ class CategoryTable:
         order = np.argsort(labels, kind="stable")
         present, starts = np.unique(labels[order], return_index=True)
         columns = [self._checked_label(label) for label in present]
-        for label, rows in zip(columns, np.split(order, starts[1:]), strict=True):
-            self._ids[label] = np.concatenate([self._ids[label], ids[rows].astype(np.int64)])
-            self._indexes[label].add(codes[rows])
-        self._next_id = max(self._next_id, int(ids.max()) + 1)
+        with self._adding:
+            for label, rows in zip(columns, np.split(order, starts[1:]), strict=True):
+                self._ids[label] = np.concatenate([self._ids[label], ids[rows].astype(np.int64)])
+                self._indexes[label].add(codes[rows])
+            self._next_id = max(self._next_id, int(ids.max()) + 1)
 
     def search_column(self, label: int, queries: np.ndarray, k: int) -> Hits:
         """The (queries, min(k, entries)) nearest entries of one column to (queries, bytes) codes."""

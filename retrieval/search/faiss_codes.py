@@ -1,12 +1,12 @@
 """The codes of a HammingIndex in faiss's flat index, on the CPU or a GPU."""
 
-from threading import Lock
 from typing import Any
 
 import numpy as np
 
 from retrieval.errors import InputError
 from retrieval.search.bits import joined_hits, split_hits
+from retrieval.search.threads import Lock
 
 MOST_ON_GPU = 2048  # the largest k of faiss's selection kernels
 
@@ -22,19 +22,23 @@ def _faiss(build: str) -> Any:
 class FaissCodes:
     def __init__(self, width: int) -> None:
         self.index = _faiss("faiss-cpu").IndexBinaryFlat(8 * width)
+        self.lock = Lock()  # Adding moves the codes from under a search.
 
     def __len__(self) -> int:
         return self.index.ntotal
 
     def add(self, codes: np.ndarray) -> None:
-        self.index.add(np.ascontiguousarray(codes))
+        if len(codes):
+            with self.lock:
+                self.index.add(np.ascontiguousarray(codes))
 
     def search(self, queries: np.ndarray, k: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
         faiss = _faiss("faiss-cpu")
         before = faiss.omp_get_max_threads()
         faiss.omp_set_num_threads(threads)
         try:
-            return self.index.search(np.ascontiguousarray(queries), k)
+            with self.lock:
+                return self.index.search(np.ascontiguousarray(queries), k)
         finally:
             faiss.omp_set_num_threads(before)
 
@@ -56,11 +60,6 @@ class FaissGpuCodes(FaissCodes):
         self.resources, self.lock = faiss.StandardGpuResources(), Lock()  # they serve one thread at a time
         self.resources.setTempMemory(2**26)  # the default reserves up to 1.5 GB for each index
         self.index = faiss.GpuIndexBinaryFlat(self.resources, 8 * width, config)
-
-    def add(self, codes: np.ndarray) -> None:
-        if len(codes):
-            with self.lock:
-                super().add(codes)
 
     def search(self, queries: np.ndarray, k: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
         if k > MOST_ON_GPU:

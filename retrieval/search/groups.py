@@ -7,8 +7,8 @@ then holds a row ahead of all the other's rows, so the k nearest rows always lie
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from retrieval.compiling import kernel
 from retrieval.search.bits import ROW_BITS, as_words
 
 LOW_HALF = 2**32 - 1
@@ -37,7 +37,7 @@ def group_equal(codes: np.ndarray) -> Groups | None:
     return Groups(starts.astype(np.int32), members.astype(np.int32))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _number(words: np.ndarray, most: int, table: np.ndarray, numbers: np.ndarray) -> bool:
     """Give each row its group's number, through a hash table of first rows. Give up past `most` groups."""
     groups = 0
@@ -72,7 +72,7 @@ def nearest_members(groups: Groups, group_hits: np.ndarray, k: int) -> np.ndarra
     return hits
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _merge_members(
     starts: np.ndarray,
     members: np.ndarray,

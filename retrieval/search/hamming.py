@@ -12,7 +12,7 @@ from retrieval.search.faiss_codes import FaissCodes, FaissGpuCodes
 from retrieval.search.groups import group_equal, nearest_members
 from retrieval.search.lanes import LANES, from_blocks, lane_words, to_blocks
 from retrieval.search.scan import nearest_rows
-from retrieval.search.threads import default_threads, even_slices, run_together
+from retrieval.search.threads import Lock, default_threads, even_slices, run_together
 
 if TYPE_CHECKING:
     import torch
@@ -45,13 +45,15 @@ class HammingIndex:
         self.bits = whole_number("bits", bits, least=1)
         self.threads = default_threads() if threads is None else whole_number("threads", threads, least=1)
         self._store = _store(-(-self.bits // 8), backend, "cpu" if device is None else str(device))
+        self._adding = Lock()
 
     def __len__(self) -> int:
         return len(self._store)
 
     def add(self, codes: np.ndarray) -> None:
         """Copy in (n, bytes) uint8 codes, packed with bitorder="little"."""
-        self._store.add(checked_codes(codes, self.bits))
+        with self._adding:
+            self._store.add(checked_codes(codes, self.bits))
 
     def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """int32 distances and int64 ids, each (queries, min(k, len(self))), nearest first and ties by id."""

@@ -117,6 +117,9 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     if vectors.ndim > 1 and len(vectors) > UNIT_BLOCK:
         starts = range(0, len(vectors), UNIT_BLOCK)
         return np.concatenate([unit(vectors[start : start + UNIT_BLOCK]) for start in starts])
+    if vectors.dtype.kind == "f" and vectors.itemsize >= 8:
+        # Squares of such values could overflow or vanish. A power of two changes no digit.
+        vectors = np.ldexp(vectors, -np.frexp(abs(vectors).max(-1, keepdims=True, initial=0))[1])
     vectors = vectors.astype(np.float64, copy=False)
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32)

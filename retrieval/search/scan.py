@@ -1,8 +1,8 @@
 """The exact top k of a run of blocks, by counting instead of a heap."""
 
 import numpy as np
-from numba import njit
 
+from retrieval.compiling import kernel
 from retrieval.search.bits import ROW_BITS, popcount
 from retrieval.search.lanes import LANES, any_closer
 
@@ -29,7 +29,7 @@ def nearest_rows(blocks: np.ndarray, rows: slice, queries: np.ndarray, k: int, b
     return hits
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _scan(
     blocks: np.ndarray,
     start: int,
@@ -78,7 +78,7 @@ def _scan(
             state[query, 0], state[query, 1], state[query, 2] = limit, below, held
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _place(candidates: np.ndarray, counts: np.ndarray, state: np.ndarray, hits: np.ndarray) -> None:
     """A counting sort by distance, which keeps ties in row order."""
     for query in range(len(hits)):

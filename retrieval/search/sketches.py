@@ -1,8 +1,8 @@
 """The default search's first pass over a large collection, which reads 40 bytes of each image."""
 
 import numpy as np
-from numba import njit
 
+from retrieval.compiling import kernel
 from retrieval.search.bits import popcount
 from retrieval.search.rows import SKETCH_BITS, Rows
 from retrieval.search.threads import default_threads, even_slices, run_together
@@ -27,7 +27,7 @@ def estimate_gaps(
     return gaps
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _estimate(
     sketches: np.ndarray,
     codes: np.ndarray,

@@ -1,6 +1,7 @@
 """Plain threads for kernels that release the GIL. Unlike numba's own pool, they survive a fork."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -33,3 +34,19 @@ def run_together(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Res
     """`work` on every job at once. The caller takes any job that no thread has begun, so calls may nest."""
     others = [(_pool(os.getpid()).submit(work, job), job) for job in jobs[1:]]
     return [work(jobs[0]), *(work(job) if future.cancel() else future.result() for future, job in others)]
+
+
+class Lock:
+    """A re-entrant lock that does not keep its owner from being copied or pickled."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Lock, ()

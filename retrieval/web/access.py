@@ -5,7 +5,7 @@ import re
 import secrets
 import socket
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from starlette.datastructures import MutableHeaders
@@ -27,14 +27,14 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Access:
-    """By default: requests addressed to loopback, with no token."""
+    """Every request needs the token, since any user of this machine can connect to its loopback."""
 
-    token: str | None = None
+    token: str = field(default_factory=lambda: secrets.token_urlsafe(24))
     names: frozenset[str] = frozenset({"localhost"})
 
     @classmethod
     def for_address(cls, host: str, token: str | None = None, names: Iterable[str] = ()) -> Self:
-        """The rules for listening on `host`. Where others could reach it, a missing token is made up."""
+        """The rules for listening on `host`. A missing token is made up."""
         if token is not None and not _TOKEN.fullmatch(token):
             raise InputError("A token needs 16 or more letters, digits, or any of - _ . ~")
         known = {"localhost"}
@@ -45,24 +45,21 @@ class Access:
         if not _is_loopback(host):
             machine = socket.gethostname().lower()
             known |= {host.lower(), machine, f"{machine}.local"}
-        # A further name means a proxy or tunnel, through which others reach loopback too.
-        if known != {"localhost"}:
-            token = token or secrets.token_urlsafe(24)
-        return cls(token, frozenset(known))
+        return cls(token or cls().token, frozenset(known))
 
     def answers_to(self, name: str) -> bool:
         """A stranger can point a name of theirs at this machine, but not a numeric address."""
-        return name in self.names or _is_loopback(name) or bool(self.token and _address(name))
+        return name in self.names or _address(name) is not None
 
     def is_token(self, given: str) -> bool:
-        return self.token is not None and secrets.compare_digest(given.encode(), self.token.encode())
+        return secrets.compare_digest(given.encode(), self.token.encode())
 
 
 class Guard:
     """Applies `Access` before anything else sees a request, and adds the protective headers."""
 
-    def __init__(self, app: ASGIApp, access: Access) -> None:
-        self.app, self.access = app, access
+    def __init__(self, app: ASGIApp, access: Access, body_limit: int) -> None:
+        self.app, self.access, self.body_limit = app, access, body_limit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_protected(message: Message) -> None:
@@ -82,8 +79,6 @@ class Guard:
             return _refusal(403, "This server does not answer to that host name. See --allow-host.")
         if _is_foreign(request, host):
             return _refusal(403, "This server does not answer requests made by other sites.")
-        if self.access.token is None:
-            return None
         cookie = f"retrieval-token-{parts[3] or ''}"  # Browsers share cookies between a host's ports.
         if request.method == "GET" and self.access.is_token(request.query_params.get("token", "")):
             rest = request.url.remove_query_params("token")
@@ -93,6 +88,9 @@ class Guard:
             return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         if self.access.is_token(bearer) or self.access.is_token(request.cookies.get(cookie, "")):
+            length = request.headers.get("content-length", "")
+            if length.isdecimal() and float(length) > self.body_limit:
+                return _refusal(413, f"The upload is over {self.body_limit / 1e6:g} MB. See --upload-limit.")
             return None
         refusal = _refusal(
             401, "This server needs its token. Open the address that `retrieval serve` printed."

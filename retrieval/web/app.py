@@ -10,8 +10,8 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
+from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.photos import Collection
-from retrieval.collection.spreadsheet import as_unicode
 from retrieval.errors import InputError
 from retrieval.web.access import Access, Guard
 from retrieval.web.pictures import Pictures
@@ -25,7 +25,7 @@ UPLOAD_LIMIT = 50 * 10**6
 mimetypes.add_type("text/javascript", ".js")
 
 
-def create_app(photos: Collection, access: Access | None = None, upload_limit: int = UPLOAD_LIMIT) -> FastAPI:
+def create_app(photos: Collection, access: Access, upload_limit: int = UPLOAD_LIMIT) -> FastAPI:
     """`upload_limit` is the largest body of any request, in bytes."""
     # FastAPI's own documentation pages would load their scripts from the network.
     app = FastAPI(
@@ -41,7 +41,7 @@ def create_app(photos: Collection, access: Access | None = None, upload_limit: i
     for kind in (InputError, OSError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=upload_limit)
-    app.add_middleware(Guard, access=access or Access())
+    app.add_middleware(Guard, access=access, body_limit=upload_limit)
     return app
 
 

@@ -3,14 +3,16 @@
 import hashlib
 import io
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
 from retrieval.data.images import ImageError, read_image
 from retrieval.errors import InputError
-from retrieval.files import cache_folder, replacing
+from retrieval.files import cache_folder, replacing, write_whole
 
 THUMBNAIL_SIDE, VIEW_SIDE = 240, 1600
 THUMBNAIL_ROOM, UPLOAD_ROOM = 2 * 10**9, 500 * 10**6  # bytes; the oldest files go first
@@ -18,8 +20,7 @@ THUMBNAIL_ROOM, UPLOAD_ROOM = 2 * 10**9, 500 * 10**6  # bytes; the oldest files 
 
 class Pictures:
     def __init__(self) -> None:
-        root = cache_folder() / "web-1"
-        root.mkdir(0o700, parents=True, exist_ok=True)
+        self.root = root = cache_folder("web-1")
         self.thumbnails, self.uploads = root / "thumbnails", root / "uploads"
 
     def thumbnail(self, path: str | Path, scale: int) -> bytes:
@@ -30,19 +31,22 @@ class Pictures:
                 return content
         content = jpeg(path, THUMBNAIL_SIDE * scale)
         # The file only saves time, so a full disk is no obstacle.
-        with suppress(OSError), replacing(cached) as temporary:
-            temporary.write_bytes(content)
+        with suppress(OSError):
+            write_whole(cached, content)
         return content
 
-    def keep_upload(self, content: bytes) -> str:
+    def keep_upload(self, body: Any) -> str:
         """Store a picture under its digest, so that a bookmark of its search outlasts a restart."""
-        key = hashlib.sha256(content).hexdigest()[:32]
-        with replacing(self.uploads / key) as temporary:
-            temporary.write_bytes(content)
-            try:
-                read_image(temporary, max_side=32)
-            except ImageError as error:
-                raise InputError(f"The picture cannot be read: {error.detail}.") from None
+        body.seek(0)
+        key = hashlib.file_digest(body, "sha256").hexdigest()[:32]
+        body.seek(0)
+        with replacing(path := self.uploads / key) as file:
+            shutil.copyfileobj(body, file)
+        try:
+            read_image(path, max_side=32)
+        except ImageError as error:
+            path.unlink(missing_ok=True)
+            raise InputError(f"The picture cannot be read: {error.detail}.") from None
         prune(self.uploads, UPLOAD_ROOM)
         return key
 

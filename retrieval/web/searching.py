@@ -1,15 +1,16 @@
 """The API for browsing, searching and pictures."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from typing import Annotated
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
+from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.photos import Collection
 from retrieval.collection.results import Photo
-from retrieval.collection.spreadsheet import as_unicode
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
 from retrieval.search.searcher import GROUPED, SEARCHES
@@ -74,7 +75,7 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
 
 def picture_routes(photos: Collection, pictures: Pictures) -> APIRouter:
     router = APIRouter()
-    # Threads of their own: a page of large photographs neither fills the memory nor holds up a label.
+    # Threads of their own: a page of large photographs does not hold up a label.
     decoders = CapacityLimiter(min(os.cpu_count() or 1, 8))
 
     async def respond(read: Callable[[], bytes], lasting: bool) -> Response:
@@ -102,7 +103,10 @@ def picture_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         """Keep the picture that is the request's body, to search by."""
         if request.headers.get("content-type", "").startswith("multipart/"):
             raise InputError("Send the picture itself as the body, as curl --data-binary does, not a form.")
-        key = await to_thread.run_sync(pictures.keep_upload, await request.body(), limiter=decoders)
+        with tempfile.TemporaryFile(dir=pictures.root) as body:  # Many clients' bodies would fill the memory.
+            async for part in request.stream():
+                body.write(part)
+            key = await to_thread.run_sync(pictures.keep_upload, body, limiter=decoders)
         return await to_thread.run_sync(uploaded, key)
 
     @router.get("/uploads/{key}")

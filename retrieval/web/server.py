@@ -1,15 +1,18 @@
 """Listening on an address, and getting ready for the first click."""
 
+import html
 import logging
 import os
 import socket
 import threading
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
 
 from retrieval.collection.photos import Collection
 from retrieval.errors import InputError
+from retrieval.files import cache_folder, write_whole
 from retrieval.web.access import Access
 from retrieval.web.pictures import Pictures
 
@@ -31,7 +34,14 @@ def listen(host: str, port: int) -> socket.socket:
 
 def page_address(host: str, port: int, access: Access) -> str:
     name = socket.gethostname() if host in ("", "0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    return f"http://{name}:{port}/" + (f"?token={access.token}" if access.token else "")
+    return f"http://{name}:{port}/?token={access.token}"
+
+
+def opening_page(address: str, port: int) -> Path:
+    """A private file that leads to the address. Other users can read a browser's command line."""
+    path = cache_folder("web-1") / f"open-{port}.html"
+    write_whole(path, f'<meta http-equiv="refresh" content="0; url={html.escape(address)}">'.encode())
+    return path
 
 
 def run(app: FastAPI, photos: Collection, listener: socket.socket) -> None:

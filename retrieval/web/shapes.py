@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.results import Hit, Photo
-from retrieval.collection.spreadsheet import as_unicode
 from retrieval.data.images import read_header
 from retrieval.web.pictures import stamp
 

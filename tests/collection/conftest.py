@@ -9,8 +9,10 @@ from typer.testing import CliRunner
 
 from retrieval import Collection
 from retrieval.cli.app import app
+from retrieval.data.images import read_square
 from retrieval.data.scenes import scene_dataset
-from retrieval.models.trained import Model
+from retrieval.models.inputs import Reader
+from retrieval.models.trained import EncodedBatch, Model
 
 
 @pytest.fixture(scope="session")
@@ -66,14 +68,20 @@ def forty(tmp_path_factory, model, scenes):
 
 @pytest.fixture
 def encoded(monkeypatch):
-    """The pictures that any model is given from now on."""
-    seen, encode = [], Model.encode
+    """The pictures that any model has decoded and encoded from now on."""
+    seen, stream = [], Model.stream
 
-    def watching(self, images, *arguments, **options):
-        seen.extend(images)
-        return encode(self, images, *arguments, **options)
+    def watching(self, pictures, *arguments):
+        given = iter(pictures)
+        for batch in stream(self, pictures, *arguments):
+            seen.extend(
+                picture
+                for read, picture in zip(batch.reads, given, strict=False)
+                if getattr(read, "frame", None)
+            )
+            yield batch
 
-    monkeypatch.setattr(Model, "encode", watching)
+    monkeypatch.setattr(Model, "stream", watching)
     return seen
 
 
@@ -120,3 +128,21 @@ def python():
         )
 
     return start
+
+
+@pytest.fixture
+def recalling(monkeypatch, model, scenes):
+    """Commits of four files, and a model that recalls its answers by the pixels, so that no network runs."""
+    encoding, side = model.encode(scenes, regions=True), model.network.backbone.side
+    rows = {read_square(path, side)[0].tobytes(): row for row, path in enumerate(scenes)}
+
+    def stream(self, paths, regions, progress, known=()):
+        for path in paths:
+            square = np.empty((1, side, side, 3), np.uint8)
+            reads = Reader(side, known)([path], square)
+            yield EncodedBatch(
+                reads, encoding[[rows[square.tobytes()]]] if getattr(reads[0], "frame", None) else None
+            )
+
+    monkeypatch.setattr(Model, "stream", stream)
+    monkeypatch.setattr("retrieval.collection.sync.encoding.MOST_CHUNK", 4)

@@ -8,7 +8,7 @@ import pytest
 from scipy.io import loadmat, savemat
 
 from retrieval import Collection, InputError
-from retrieval.collection import export_tables
+from retrieval.collection.export import arrow
 from retrieval.models.ranking import load_ranking
 
 
@@ -66,7 +66,7 @@ def test_an_empty_collection_is_exported(tmp_path, model, suffix):
 
 
 def test_parquet_and_csv_have_a_row_for_each_image(tmp_path, forty, model, found, monkeypatch):
-    monkeypatch.setattr(export_tables, "BLOCK", 16)
+    monkeypatch.setattr(arrow, "BLOCK", 16)
     table = pq.read_table(forty.export(tmp_path / "a.parquet")[0])
     assert json.loads(table.schema.metadata[b"retrieval"])["classes"] == model.classes
     path = forty.export(tmp_path / "a.csv", embeddings=True)[0]

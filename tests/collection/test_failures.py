@@ -15,25 +15,10 @@ import numpy as np
 import pytest
 
 from retrieval import Collection, InputError
-from retrieval.collection import encoder
-from retrieval.collection.indexing import Update
-from retrieval.collection.writer import locked
-from retrieval.models.trained import Model
+from retrieval.collection.store.writer import locked
+from retrieval.collection.sync.update import Update
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they fork, and limit the size of files")
-
-
-@pytest.fixture
-def recalling(monkeypatch, model, forty):
-    """Commits of four files, and a model that recalls its answers: forks then spend their time writing."""
-    held = forty.get_many(range(1, 41))
-    rows = {photo.digest: row for row, photo in enumerate(held)}
-    encoding = model.encode([photo.path for photo in held], regions=True)
-    monkeypatch.setattr(
-        Model, "encode", lambda _, paths, **__: encoding[[rows[encoder.content_digest(p)] for p in paths]]
-    )
-    monkeypatch.setattr(encoder, "LEAST_CHUNK", 4)
-    monkeypatch.setattr(encoder, "MOST_CHUNK", 4)
 
 
 def forked(work):
@@ -52,13 +37,13 @@ def test_killed_at_random_moments_it_resumes_to_the_same_collection(tmp_path, mo
 
     def index(folder, lifetime):
         """Die with no chance to clean up after so much processor time, wherever that falls."""
-        photos, enter = Collection.open(folder, model), Update._enter
+        photos, enter = Collection.open(folder, model), Update._commit
 
-        def counting(self, files):
-            enter(self, files)
+        def counting(*arguments, **options):
+            enter(*arguments, **options)
             committed.value = len(photos)
 
-        Update._enter, start = counting, time.process_time()
+        Update._commit, start = counting, time.process_time()
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_PROF, lifetime)
         photos.add(album)
@@ -130,7 +115,7 @@ def test_a_full_disk_loses_nothing(tmp_path, model, fill, assert_same, limited):
 
 @pytest.mark.usefixtures("recalling")
 def test_searches_see_whole_commits_during_indexing(photos, album, model, fill):
-    fill(album, range(40))
+    fill(album, range(6, 40))
     process, sizes = forked(lambda: Collection.open(photos.folder, model).add()), set()
     while process.is_alive():
         hits = photos.search(id=1, k=99, by="appearance")
@@ -154,8 +139,8 @@ def test_a_second_writer_is_refused_and_a_reader_is_not(photos, python):
 
 def test_a_newer_format_is_refused(photos):
     with closing(sqlite3.connect(photos.folder / "catalogue.sqlite")) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(InputError, match=r"format 2, newer .* Upgrade"):
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(InputError, match=r"format 3, newer .* Upgrade"):
         Collection.open(photos.folder)
 
 
@@ -172,5 +157,5 @@ def test_damage_is_named_and_a_rebuild_repairs_it(photos):
         reopened.search(id=1)
     assert (reopened.rebuild().total, reopened.info()["problems"]) == (6, [])
     (photos.folder / "catalogue.sqlite").write_bytes(b"not a database" * 99)
-    with pytest.raises(InputError, match="It is damaged"):
+    with pytest.raises(InputError, match=r"catalogue\.sqlite is damaged"):
         Collection.open(photos.folder)

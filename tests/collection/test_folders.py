@@ -1,10 +1,13 @@
 """Folders that are away, replaced, copied or forgotten, and what a rebuild makes of them."""
 
+import os
 import shutil
 
+import numpy as np
 import pytest
 
-from retrieval import Collection, InputError
+from retrieval import Collection, InputError, Model
+from retrieval.collection.sync.staging import Staging
 
 
 def test_a_stray_picture_in_an_unmounted_folder_removes_nothing(tmp_path, photos, album, fill, ids_by_name):
@@ -75,3 +78,57 @@ def test_unchanged_folders_cost_no_commit(tmp_path, photos, fill):
     fill(folders[2], [20])
     report = photos.add()
     assert (report.unchanged, report.total, photos.find(folders[4] / "12.jpg")) == (11, 13, 9)
+
+
+def test_a_label_follows_a_photograph_whose_old_name_is_refilled(tmp_path, photos, album, fill, scenes):
+    archive = fill(tmp_path / "archive", [10])
+    photos.add(archive)
+    (album / "00.jpg").rename(archive / "kept.jpg")
+    shutil.copyfile(scenes[30], album / "00.jpg")
+    shutil.copyfile(album / "01.jpg", archive / "copy.jpg")
+    os.utime(album / "01.jpg")
+    assert (photos.add(archive).moved, photos.find(archive / "kept.jpg"), photos.find(album / "01.jpg")) == (
+        1,
+        1,
+        2,
+    )
+    assert (photos.add().total, photos.find(album / "00.jpg")) == (9, 9)
+
+
+def test_a_killed_rebuild_leaves_the_old_collection_and_resumes(
+    tmp_path, photos, model, encoded, monkeypatch
+):
+    other = Model.load(model.folder)
+    other.thresholds = np.zeros_like(model.thresholds)
+    before, lives, keep = photos.counts(), iter([Staging.keep]), Staging.keep
+    monkeypatch.setattr("retrieval.collection.sync.encoding.MOST_CHUNK", 4)
+    monkeypatch.setattr(Staging, "keep", lambda *given: next(lives)(*given))
+    with pytest.raises(StopIteration):
+        photos.rebuild(model=other)
+    info = Collection.open(photos.folder, model).info()
+    assert (info["classes"], info["problems"], info["unfinished_rebuild"]) == (before, [], True)
+    monkeypatch.setattr(Staging, "keep", keep)
+    encoded.clear()
+    assert (photos.rebuild(model=other).total, len(encoded), photos.info()["unfinished_rebuild"]) == (
+        6,
+        2,
+        False,
+    )
+
+
+def test_new_thresholds_hold_for_what_is_added_after_a_rebuild(photos, album, model, fill):
+    other = Model.load(model.folder)
+    other.thresholds = np.zeros_like(model.thresholds)
+    photos.rebuild(model=other)
+    photos.add(fill(album, [20]))
+    assert set(photos.counts().values()) == {7}
+
+
+def test_a_link_that_cannot_be_followed_hides_nothing_else(photos, album, fill):
+    (album / "0 loop").symlink_to(album / "0 loop")
+    report = photos.add(fill(album, [20]))
+    assert (report.total, [problem.path for problem in report.skipped]) == (7, [str(album / "0 loop")])
+
+
+def test_a_collection_is_private(photos):
+    assert photos.folder.stat().st_mode & 0o777 == 0o700

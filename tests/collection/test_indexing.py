@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from retrieval import Collection, InputError, Model
-from retrieval.collection import scanning
+from retrieval.collection.sync import scanning
 from retrieval.data.images import content_digest
 
 

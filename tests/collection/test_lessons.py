@@ -126,8 +126,9 @@ def test_look_alikes_leave_out_what_was_answered_or_skipped(blobs):
 
 def test_a_lesson_outlives_a_rebuild_with_wider_embeddings(photos, monkeypatch):
     photos.teach("mine").label({2: True, 3: False})
-    wide = np.random.default_rng(0).normal(size=(6, photos.snapshot().rows.embeddings.shape[1] + 8))
-    monkeypatch.setattr(Rows, "encoded_by", lambda *_, **__: Rows.of_vectors(wide))
+    monkeypatch.setattr(
+        Rows, "of", lambda found, _: Rows.of_vectors(np.pad(found.embeddings, [(0, 0), (0, 8)]))
+    )
     photos.rebuild()
     lesson = photos.teach("mine")
     assert (lesson.labels, lesson.rank(1)[0].id) == ({2: True, 3: False}, 2)
@@ -138,8 +139,7 @@ def test_an_audit_ends_when_the_images_are_encoded_anew(photos, monkeypatch):
     lesson.label({1: True})
     lesson.label({lesson.audit(3)[0]: False})
     assert Collection.open(photos.folder).teach("mine").estimate().audited == 1
-    other = np.random.default_rng(0).normal(size=photos.snapshot().rows.embeddings.shape)
-    monkeypatch.setattr(Rows, "encoded_by", lambda *_, **__: Rows.of_vectors(other))
+    monkeypatch.setattr(Rows, "of", lambda found, _: Rows.of_vectors(found.embeddings[:, ::-1]))
     photos.rebuild()
     for again in (lesson, Collection.open(photos.folder).teach("mine")):
         with again.reading() as search:

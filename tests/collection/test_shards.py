@@ -9,9 +9,10 @@ import pytest
 import torch
 
 from retrieval import Collection
-from retrieval.collection import encoder
-from retrieval.collection.scanning import enter_scope
-from retrieval.collection.shards import Shards, encode_share
+from retrieval.collection.sync.membership import enter_folders
+from retrieval.collection.sync.shares import encode_share
+from retrieval.collection.sync.staging import Staging
+from retrieval.data.images import content_digest
 
 
 @pytest.fixture
@@ -64,20 +65,23 @@ def test_two_processes_make_the_same_collection_as_one(tmp_path, run, model, mix
 def test_a_rank_that_dies_loses_no_finished_shard(
     tmp_path, model, mixed, alone, assert_same, encoded, monkeypatch
 ):
-    monkeypatch.setattr(encoder, "LEAST_CHUNK", 4)
-    monkeypatch.setattr(encoder, "MOST_CHUNK", 4)
+    monkeypatch.setattr("retrieval.collection.sync.encoding.MOST_CHUNK", 4)
     photos = Collection.create(tmp_path / "together", model)
-    scope, lives = enter_scope(photos.catalogue, mixed), iter([model, model])
-    first = encode_share(photos.catalogue, scope, lambda: model, rank=0, ranks=2, progress=False)
+    scopes = enter_folders(photos.catalogue, [mixed])
+    first = encode_share(photos.catalogue, scopes, lambda: model, rank=0, ranks=2)
+    lives, keep = iter([Staging.keep] * 2), Staging.keep
+    monkeypatch.setattr(Staging, "keep", lambda *arguments: next(lives)(*arguments))
     with pytest.raises(StopIteration):
-        encode_share(photos.catalogue, scope, lambda: next(lives), rank=1, ranks=2, progress=False)
-    finished = set(encoded)
+        encode_share(photos.catalogue, scopes, lambda: model, rank=1, ranks=2)
+    monkeypatch.setattr(Staging, "keep", keep)
+    staging = Staging(photos.folder / "shards", photos.catalogue.state())
+    finished = {path for path in encoded if bytes.fromhex(content_digest(path)) in staging.contents}
     assert 0 < first < len(finished) < 24
-    (Shards(photos.catalogue, scope).folder / "torn.npz").write_bytes(b"PK\3\4 cut short")
+    (staging.folder / "torn.npz").write_bytes(b"PK\3\4 cut short")
 
     encoded.clear()
     for rank in range(3):
-        encode_share(photos.catalogue, scope, lambda: model, rank, ranks=3, progress=False)
+        encode_share(photos.catalogue, scopes, lambda: model, rank, ranks=3)
     assert encoded
     assert finished.isdisjoint(encoded)
     encoded.clear()
@@ -88,7 +92,7 @@ def test_a_rank_that_dies_loses_no_finished_shard(
 
 def test_a_file_changed_after_its_shard_is_encoded_again(tmp_path, model, album, scenes, encoded):
     photos = Collection.create(tmp_path / "collection", model)
-    encode_share(photos.catalogue, enter_scope(photos.catalogue, album), lambda: model, 0, 1, progress=False)
+    encode_share(photos.catalogue, enter_folders(photos.catalogue, [album]), lambda: model, 0, 1)
     shutil.copyfile(scenes[30], album / "02.jpg")
     encoded.clear()
     assert photos.add(album).total == 6

@@ -47,8 +47,8 @@ def test_labels_follow_their_ids_and_outlive_their_items(clusters, tmp_path, ids
         (lambda text: text[:-9], "damaged"),
         (lambda text: "[]", "not a saved search"),
         (lambda text: text.replace("[1, true]", '[1, "yes"]'), "damaged"),
-        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "version 2"),
-        (lambda text: json.dumps(json.loads(text) | {"dimensions": 4}), "4 dimensions"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 3}), "version 3"),
+        (lambda text: json.dumps(json.loads(text) | {"dimensions": 4, "version": 1}), "4 dimensions"),
     ],
 )
 def test_a_wrong_file_is_refused(tmp_path, change, message):
@@ -81,7 +81,7 @@ def test_a_wrong_concept_is_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="2 dimensions"):
         Concept.load(path).score(np.eye(2))
     monkeypatch.setattr(concept, "VERSION", 0)
-    with pytest.raises(InputError, match="version 1"):
+    with pytest.raises(InputError, match="version 2"):
         Concept.load(path)
     search.save(path)
     with pytest.raises(InputError, match="not a saved concept"):
@@ -109,3 +109,18 @@ def test_labels_by_number_do_not_become_labels_by_name(tmp_path):
     named.label({"2": True, "0": False})
     assert named.rank().tolist() == ["2", "1", "0"]
     assert named.labels == {1: True, "2": True, "0": False}
+
+
+def test_no_flipped_bit_changes_a_saved_search_or_concept_unnoticed(clusters, teach, tmp_path):
+    vectors, truth = clusters(60, 4)
+    search, rng = teach(FeedbackSearch(vectors), truth, rounds=1), np.random.default_rng(0)
+    for save, load in (
+        (search.save, lambda x: FeedbackSearch.load(x, vectors)),
+        (search.concept().save, Concept.load),
+    ):
+        save(path := tmp_path / "saved")
+        content = path.read_bytes()
+        for place in rng.integers(len(content), size=100):
+            path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+            with pytest.raises(InputError, match="saved"):
+                load(path)

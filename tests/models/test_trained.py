@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-import timm
 import torch
 from omegaconf import OmegaConf
 from PIL import Image
@@ -18,6 +17,7 @@ from retrieval.models.features import pooled_features
 from retrieval.models.network.backbone import Backbone
 from retrieval.models.network.pipeline import Network
 from retrieval.models.proposals.proposer import Proposer
+from retrieval.models.proposals.stored import FIRST_RELEASE
 from retrieval.models.ranking import Ranking
 from retrieval.models.stored import SHIPPED_NAMES, locate_model, read_description, read_ranking
 
@@ -147,11 +147,12 @@ def test_pooled_features_are_timms_own(paths):
     np.testing.assert_allclose(pooled_features(paths[:1], "tiny"), backbone.body(image[None]), atol=0.03)
 
 
-def test_a_backbone_that_cannot_be_downloaded_is_named(monkeypatch):
+def test_a_backbone_that_cannot_be_downloaded_is_named(monkeypatch, tmp_path):
     def unreachable(*_, **__):
         raise ConnectionError("no route\nand much more")
 
-    monkeypatch.setattr(timm, "create_model", unreachable)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     with pytest.raises(InputError, match=r"resnet50.a1_in1k could not be downloaded or built \(no route\)"):
         Backbone("resnet50.a1_in1k")
 
@@ -177,8 +178,9 @@ def test_a_shipped_model_is_whole_and_small(name):
     shipped = read_description(folder)
     assert shipped.settings["name"] == name
     assert len(shipped.classes) == read_ranking(folder).centroids.shape[1] == 20
-    # New proposal weights would lock out every stored model; they need a migration first.
-    assert shipped.proposals_digest == Proposer(**shipped.settings["proposals"]).fingerprint
+    assert (
+        shipped.proposals_digest == Proposer(**shipped.settings["proposals"], weights=FIRST_RELEASE).digest()
+    )
     assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000
 
 

@@ -3,6 +3,8 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 
 from retrieval import HammingIndex, InputError
 from retrieval.search import hamming, scan
+from retrieval.search.categories import CategoryTable
 
 
 def filled(codes, bits, **options):
@@ -109,6 +112,7 @@ def test_a_plain_processor_and_no_torch(tmp_path):
     program = """
 import sys, numpy as np
 import retrieval.evaluation.protocols
+from retrieval.search.categories import CategoryTable
 from retrieval import HammingIndex
 codes = np.random.default_rng(0).integers(0, 256, (999, 8), np.uint8)
 index = HammingIndex(64); index.add(codes)
@@ -131,3 +135,12 @@ def test_threads_still_work_in_a_forked_child(random_codes, assert_exact, monkey
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_codes_added_from_several_threads_are_all_kept():
+    codes = np.random.default_rng(0).integers(256, size=(60, 500, 8), dtype=np.uint8)
+    index, table = HammingIndex(64), CategoryTable([0.5], 64)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda some: (index.add(some), table.add(np.ones((500, 1)), some[:, None])), codes))
+    assert len(deepcopy(index)) == len(set(table.column(0))) == 30_000
+    assert not index.search(codes[:, 0], 1)[0].any()

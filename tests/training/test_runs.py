@@ -137,3 +137,55 @@ def test_a_model_trained_on_cuda_agrees_with_itself_on_the_cpu(quick_config, tmp
     paths = instantiate(cfg.data).query.paths
     on_gpu, on_cpu = train(cfg).encode(paths), Model.load(tmp_path, "cpu").encode(paths)
     np.testing.assert_allclose(on_gpu.probabilities, on_cpu.probabilities, atol=0.05)
+
+
+def test_features_on_the_device_give_the_batches_of_the_loader(quick_config, tiny_model, tmp_path):
+    assert train(quick_config(tmp_path, "memory_gb=0")).fingerprint == tiny_model.fingerprint
+
+
+def test_a_step_for_a_gpu_has_no_loader_and_reads_nothing_back(quick_config, tmp_path, monkeypatch):
+    reads, read = [], HashingModule._read_losses
+    monkeypatch.setattr(HashingModule, "_read_losses", lambda module: reads.append(1) or read(module))
+    monkeypatch.setattr("retrieval.data.module.DataLoader", None)
+    options = "trainer.log_every_n_steps=1", "model.fit.batch_size=8"
+    train(quick_config(tmp_path / "cpu", *options, model="hyp2"))
+    reads.clear()
+    monkeypatch.setattr("retrieval.models.devices.is_accelerator", lambda _: True)
+    train(quick_config(tmp_path / "gpu", *options, model="hyp2"))
+    assert len(reads) == 3  # once an epoch
+    assert logged(tmp_path / "gpu", "loss") == logged(tmp_path / "cpu", "loss")
+    assert len(logged(tmp_path / "gpu", "loss")) > 15
+
+
+def test_ctrl_c_is_reported_and_a_damaged_checkpoint_is_named(
+    quick_config, tiny_model, tmp_path, monkeypatch, caplog
+):
+    def start_epoch(module):
+        if module.current_epoch == 1:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched:
+        patched.setattr(HashingModule, "on_train_epoch_start", start_epoch)
+        with pytest.raises(KeyboardInterrupt):
+            train(quick_config(tmp_path))
+    assert "Stopped in epoch 2" in caplog.text
+    (checkpoint,) = tmp_path.glob("*.ckpt")
+    content = checkpoint.read_bytes()
+    middle = len(content) // 2
+    for damaged in (
+        content[:middle],
+        content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :],
+    ):
+        checkpoint.write_bytes(damaged)
+        with pytest.raises(InputError, match=r"\.ckpt is damaged\. Delete it"):
+            train(quick_config(tmp_path))
+    checkpoint.unlink()
+    assert train(quick_config(tmp_path)).fingerprint == tiny_model.fingerprint
+
+
+@pytest.mark.parametrize("content", [b"identity: [\0", b"", b"\xff\xfe\xfd"])
+def test_a_damaged_record_is_named_and_can_be_overwritten(quick_config, tmp_path, content):
+    (tmp_path / "run.yaml").write_bytes(content)
+    with pytest.raises(InputError, match=r"run\.yaml is damaged.*overwrite=true"):
+        train(quick_config(tmp_path, model="itq"))
+    assert train(quick_config(tmp_path, "overwrite=true", model="itq")).name == "itq"

@@ -10,8 +10,10 @@ from starlette.testclient import TestClient
 
 from retrieval import Collection, Model
 from retrieval.data.scenes import draw_scene
+from retrieval.web.access import Access
 from retrieval.web.app import create_app
 
+TOKEN = "a-token-for-these-tests"
 CLASSES = ["<img src=x onerror=alert(1)>", "R&D #1 / 50%", "=2+3", "湖"]
 NAMES = ["50% off #2.jpg", "crème brûlée.jpg", "湖/夕方.jpg", "=2+3.jpg", "a  b&c=d.jpg"]
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
@@ -47,8 +49,11 @@ def photos(indexed):
 def connect(photos):
     """Makes clients that call an application in this process, with no socket."""
 
-    def make(collection=photos, address="http://localhost:8000", **options):
-        return TestClient(create_app(collection, **options), base_url=address)
+    def make(collection=photos, address="http://localhost:8000", access=None, **options):
+        """Given no rules of access, the client knows the token."""
+        headers = {} if access else {"Authorization": f"Bearer {TOKEN}"}
+        app = create_app(collection, access or Access(TOKEN), **options)
+        return TestClient(app, base_url=address, headers=headers)
 
     return make
 
@@ -74,9 +79,9 @@ class Server:
     def start(self):
         command = [sys.executable, "-c", "from retrieval.cli.app import main; main()", "serve"]
         command += ["--collection", self.folder, "--port", str(self.port)]
-        environment = {name: value for name, value in os.environ.items() if name != "RETRIEVAL_TOKEN"}
+        environment = os.environ | {"RETRIEVAL_TOKEN": TOKEN}
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
-        self.address = self.process.stdout.readline().split()[-1].rstrip("/")
+        self.address = self.process.stdout.readline().split()[-1].removesuffix(f"/?token={TOKEN}")
         self.port = int(self.address.rpartition(":")[2])
 
     def kill(self):
@@ -108,6 +113,7 @@ def page(browser, server):
     problems = []
     with browser.new_context(base_url=server.address, viewport={"width": 1200, "height": 700}) as context:
         context.set_default_timeout(60_000)
+        context.request.get(f"/?token={TOKEN}")  # It leaves the cookie.
         tab = context.new_page()
         tab.on("pageerror", problems.append)
         tab.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))

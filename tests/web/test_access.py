@@ -4,27 +4,31 @@ import pytest
 
 from retrieval.errors import InputError
 from retrieval.web.access import Access
-from retrieval.web.server import listen, page_address
+from retrieval.web.server import listen, opening_page, page_address
 
 TOKEN = "a-token-of-enough-letters"
 ELSEWHERE = "192.0.2.7"  # reserved for examples
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "127.0.0.2", "::1", "localhost"])
-def test_loopback_needs_no_token(host):
-    assert Access.for_address(host).token is None
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "0", ELSEWHERE, "photos.example", "localhost.example"])
-def test_any_other_address_gets_a_token(host):
+@pytest.mark.parametrize(
+    "host", ["127.0.0.1", "::1", "localhost", "0.0.0.0", "", ELSEWHERE, "photos.example"]
+)
+def test_every_address_gets_a_token(host):
     access = Access.for_address(host)
     assert len(access.token) >= 32
     assert access.token != Access.for_address(host).token
     assert page_address(host, 8000, access).endswith(f":8000/?token={access.token}")
 
 
-def test_a_proxy_needs_a_token_too():
-    assert Access.for_address("127.0.0.1", names=["photos.example"]).token
+def test_loopback_needs_the_token_too(connect):
+    assert connect(access=Access.for_address("127.0.0.1")).get("/api/images/1/thumbnail").status_code == 401
+
+
+def test_the_browser_is_opened_through_a_private_file():
+    page = opening_page(f"http://localhost:8000/?token={TOKEN}", 8000)
+    assert TOKEN in page.read_text()
+    assert TOKEN not in page.as_uri()
+    assert not page.parent.stat().st_mode & 0o077
 
 
 @pytest.mark.parametrize("token", ["", "short", "sixteen letters; and more"])
@@ -56,7 +60,7 @@ def test_the_token_guards_everything(connect):
         ({"Host": "stranger.example:8000"}, 403),
         ({"Host": "localhost.stranger.example"}, 403),
         ({"Host": "localhost@stranger.example"}, 403),
-        ({"Host": ELSEWHERE}, 403),
+        ({"Host": ELSEWHERE}, 200),
         ({"Host": ""}, 403),
         ({"Origin": "http://localhost:8000"}, 200),
         ({"Origin": "http://localhost:8001"}, 403),
@@ -95,10 +99,9 @@ def test_the_upload_limit(connect, new_scene):
     content = new_scene.read_bytes()
     client = connect(upload_limit=len(content))
     assert client.post("/api/uploads", content=content).status_code == 201
-    assert client.post("/api/uploads", content=content + b"!").status_code == 413
-    assert (
-        client.post("/api/uploads", content=iter([content, b"!"])).status_code == 413
-    )  # of no stated length
+    for body in (content + b"!", iter([content, b"!"])):  # The second has no stated length.
+        refusal = client.post("/api/uploads", content=body)
+        assert (refusal.status_code, list(refusal.json())) == (413, ["error"])
     assert "empty" in client.post("/api/uploads").json()["error"]
     assert "not a form" in client.post("/api/uploads", files={"file": b"x"}).json()["error"]
 

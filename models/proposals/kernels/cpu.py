@@ -2,14 +2,14 @@
 
 import numpy as np
 import torch
-from numba import njit
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numpy import float32, int32
 from torch import Tensor
 
+from retrieval import compiling
 from retrieval.models.proposals.kernels import FAR, INDEX_BITS, SLOTS, STEPS
 
-kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"nnan", "ninf", "nsz"})
+kernel = compiling.kernel(error_model="numpy", fastmath={"nnan", "ninf", "nsz"})
 
 
 def assign(colours: Tensor, centres: Tensor, cell: int, compactness: int) -> Tensor:

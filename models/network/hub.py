@@ -1,0 +1,89 @@
+"""Pretrained weights from the Hugging Face hub, known by their file and fetched by revision."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import huggingface_hub
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+from retrieval.errors import InputError
+from retrieval.files import cache_folder
+
+FILE = "model.safetensors"
+
+
+class Revision(NamedTuple):
+    commit: str
+    digest: str  # the first sixteen hex digits of the file's SHA-256
+
+
+class WeightsFile(NamedTuple):
+    path: Path
+    revision: Revision
+
+
+# The backbones of configs/model/backbone. Models of format 1 recorded no revision, and were trained on these.
+PINNED = {
+    "timm/convnext_tiny.fb_in22k_ft_in1k": Revision(
+        "bc48a87f119bae1b06418f5340bfa97ef75d4609", "77b619e187de71bc"
+    ),
+    "timm/mobilenetv3_large_100.ra_in1k": Revision(
+        "96f46a1c52932f27492dff66c72378eb99b443a7", "f425af34cc1cead2"
+    ),
+    "timm/resnet50.a1_in1k": Revision("767268603ca0cb0bfe326fa87277f19c419566ef", "773525d5821de224"),
+    "timm/vit_small_patch14_dinov2.lvd142m": Revision(
+        "4610ca143709d58a633b6397a74412c2c3842454", "04d27f3400d059fc"
+    ),
+}
+
+
+def fetch(repository: str, wanted: Revision | None = None) -> WeightsFile | None:
+    """That revision, else the pinned one, else any that is here, else the latest.
+
+    Weights that are here are used without asking the hub. A repository with no such file gives None.
+    """
+    wanted = wanted or PINNED.get(repository)
+    for found in cached_files(repository, wanted and wanted.commit):
+        if wanted is None or found.revision.digest == wanted.digest:
+            return WeightsFile(found.path, wanted or found.revision)
+    try:
+        found = _identified(_download(repository, wanted and wanted.commit))
+    except LocalEntryNotFoundError:
+        raise
+    except EntryNotFoundError:
+        return None
+    if wanted and found.revision.digest != wanted.digest:
+        raise InputError(f"{found.path.resolve()} is damaged. Delete it, and it will be downloaded again.")
+    return found
+
+
+def cached_files(repository: str, first: str | None = None) -> Iterator[WeightsFile]:
+    """Each revision that is on this machine, the newest first unless another is named."""
+    pattern = f"models--{repository.replace('/', '--')}/snapshots/*/{FILE}"
+    paths = [path for cache in _caches() for path in cache.glob(pattern) if path.is_file()]
+    return map(
+        _identified, sorted(paths, key=lambda path: (path.parent.name != first, -path.stat().st_mtime))
+    )
+
+
+def _caches() -> list[Path]:
+    """The hub's own cache, and one of ours if that cannot be written to."""
+    usual = Path(huggingface_hub.constants.HF_HUB_CACHE)
+    nearest = next(path for path in (usual, *usual.parents) if os.path.exists(path))  # noqa: PTH110
+    if os.access(nearest, os.W_OK):
+        return [usual]
+    return [*([usual] if os.access(usual, os.R_OK) else []), cache_folder("hub")]
+
+
+def _download(repository: str, commit: str | None) -> Path:
+    return Path(huggingface_hub.hf_hub_download(repository, FILE, revision=commit, cache_dir=_caches()[-1]))
+
+
+def _identified(path: Path) -> WeightsFile:
+    with path.open("rb") as file:
+        return WeightsFile(
+            path, Revision(path.parent.name, hashlib.file_digest(file, "sha256").hexdigest()[:16])
+        )

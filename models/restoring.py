@@ -1,0 +1,81 @@
+"""Building a stored model's network from exactly the weights that it was trained with."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from retrieval.errors import DamageError, InputError
+from retrieval.models.network.backbone import has_fixed_size, repository_of
+from retrieval.models.network.hub import PINNED, Revision, cached_files
+from retrieval.models.network.pipeline import Network, Sources
+from retrieval.models.proposals.stored import FIRST_RELEASE, Weights, read_weights
+from retrieval.models.stored import DESCRIPTION, RECOVER, Description
+
+
+def proposal_arrays(network: Network) -> dict[str, np.ndarray]:
+    """What a model must store of its proposer: nothing, if the package will always have its weights."""
+    weights = network.proposer and network.proposer.weights
+    if not weights or weights == read_weights(FIRST_RELEASE):
+        return {}
+    return {"file": np.frombuffer(weights.content, np.uint8)}
+
+
+def restore_network(
+    folder: Path, description: Description, state: dict[str, np.ndarray], proposals: dict[str, np.ndarray]
+) -> Network:
+    try:
+        weights = _proposal_weights(description, proposals)
+        for revision in _revisions(description):
+            with torch.random.fork_rng(devices=[]):
+                network = Network(description.settings, len(description.classes), Sources(revision, weights))
+            if _is_its_backbone(network, description):
+                break
+        else:
+            raise InputError(
+                f"{folder} was trained on other weights of {description.backbone} than those here. "
+                "Copy the Hugging Face cache of the machine that trained it, or train again."
+            )
+        network.load_own_state({name: torch.from_numpy(array) for name, array in state.items()})
+    except (KeyError, TypeError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise DamageError(
+            f"The settings in {folder / DESCRIPTION} are damaged ({cause}). {RECOVER}"
+        ) from None
+    if description.proposals_digest not in (None, network.proposer and network.proposer.digest()):
+        raise InputError(
+            f"{folder} was trained with other proposal weights than those that its settings name, so its "
+            "codes would change. Put the original weights back, or train again."
+        )
+    return network
+
+
+def _proposal_weights(description: Description, arrays: dict[str, np.ndarray]) -> Weights | None:
+    settings = description.settings.get("proposals") or {}
+    if arrays:
+        return Weights(arrays["file"].tobytes())
+    if not settings or settings.get("method", "learned") != "learned":
+        return None
+    # Version 1 only named the user's own weights.
+    named = Path(settings.get("weights") or FIRST_RELEASE)
+    return read_weights(named if named.is_file() else FIRST_RELEASE)
+
+
+def _revisions(description: Description) -> Iterator[Revision | None]:
+    """The one that it recorded; or else the usual one, and then any other that is on this machine."""
+    if description.backbone_revision:
+        yield Revision(description.backbone_revision, description.backbone_digest)
+        return
+    yield None
+    if repository := repository_of(description.backbone):
+        yield from (file.revision for file in cached_files(repository))
+
+
+def _is_its_backbone(network: Network, description: Description) -> bool:
+    settings, architecture = description.settings, description.backbone
+    if description.backbone_revision or settings["finetune"] or not settings["backbone"]["pretrained"]:
+        return True  # Its file has been checked, or it is among the stored weights.
+    # The last digits of resampled position embeddings depend on the processor, and so would their digest.
+    is_resampled = has_fixed_size(architecture) and repository_of(architecture) in PINNED
+    return is_resampled or network.backbone.tensors_digest() == description.backbone_digest

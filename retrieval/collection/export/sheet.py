@@ -1,0 +1,86 @@
+"""A contact sheet: one HTML file that holds its pictures, with no script and nothing to fetch."""
+
+import base64
+import io
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, StrictUndefined
+from PIL import Image
+
+from retrieval.collection.export.paths import head, require_replaceable
+from retrieval.collection.export.spreadsheet import as_unicode
+from retrieval.collection.querying import checked_box
+from retrieval.collection.results import Box, Hit, Results
+from retrieval.data.images import ImageError, read_header, read_image
+from retrieval.errors import InputError
+from retrieval.files import expanded, write_whole
+
+SIDE = 320
+_MARK = b'<meta name="generator" content="multilabel-retrieval">'
+
+
+class Thumbnail(NamedTuple):
+    jpeg: str  # base64
+    size: tuple[int, int]  # of the full picture
+    address: str
+
+
+class Asked(NamedTuple):
+    path: str
+    boxes: list[tuple[str, Box]]
+
+
+def check_sheet_path(path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The contact sheet's name must end in .html, unlike {path}.")
+    require_replaceable(expanded(path), lambda file: _MARK in head(file), overwrite)
+
+
+def write_search_sheet(
+    path: Path, hits: Results, image: str | None, box: str | None, terms: Sequence[str]
+) -> None:
+    boxes = [(f"{found.label} {found.probability:.2f}", found.box) for found in hits.objects]
+    boxes += [] if box is None else [("", checked_box(box))]
+    asked = None if image is None else Asked(str(expanded(image)), boxes)
+    title = ", ".join([*([Path(image).name] if image else []), *terms])
+    write_sheet(path, title, {label or "Results": group for label, group in hits.groups().items()}, asked)
+
+
+def write_sheet(
+    path: Path,
+    title: str,
+    sections: Mapping[str, Sequence[Hit]],
+    asked: Asked | None = None,
+    labels: Mapping[int, bool] | None = None,
+) -> None:
+    """To a path that `check_sheet_path` has passed."""
+    pictures = list(
+        {hit.path for hits in sections.values() for hit in hits} | ({asked.path} if asked else set())
+    )
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        thumbnails = dict(zip(pictures, pool.map(_thumbnail, pictures), strict=True))
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    template = environment.from_string(
+        files("retrieval.collection.export").joinpath("sheet.html").read_text("utf-8")
+    )
+    page = template.render(
+        title=title, sections=sections, asked=asked, labels=labels or {}, thumbnails=thumbnails
+    )
+    write_whole(expanded(path), as_unicode(page).encode())
+
+
+def _thumbnail(path: str) -> Thumbnail | None:
+    try:
+        pixels, size = read_image(path, max_side=SIDE), read_header(path)[0]
+    except ImageError:
+        return None
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, "JPEG", quality=85)
+    return Thumbnail(base64.b64encode(stream.getvalue()).decode(), size, Path(path).absolute().as_uri())

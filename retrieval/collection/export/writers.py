@@ -1,0 +1,119 @@
+"""The codes in other tools' formats, each with the names, the classes and the bit order."""
+
+import json
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retrieval.collection.export.paths import head, require_replaceable
+from retrieval.collection.export.spreadsheet import has_header
+from retrieval.collection.export.table import Export, gathered
+from retrieval.collection.store.catalogue import Catalogue
+from retrieval.collection.view import View
+from retrieval.errors import InputError
+from retrieval.files import replacing
+
+_FAISS_MARK = b'{"index_crc32": '
+
+
+def export(
+    catalogue: Catalogue, snapshot: View, path: Path, label: str | None, embeddings: bool, overwrite: bool
+) -> list[Path]:
+    suffix = path.suffix.lower()
+    if suffix not in _WRITERS:
+        raise InputError(
+            f"The name {path.name} must end in one of {', '.join(_WRITERS)}, which says its format."
+        )
+    require_replaceable(path, _is_export, overwrite)
+    if _WRITERS[suffix] is _write_faiss:
+        require_replaceable(_beside(path), lambda file: head(file).startswith(_FAISS_MARK), overwrite)
+    if embeddings and _WRITERS[suffix] is _write_faiss:
+        raise InputError("A faiss binary index holds no embeddings. Export them to .npz or .parquet.")
+    return [path, *(_WRITERS[suffix](gathered(catalogue, snapshot, label, embeddings), path) or ())]
+
+
+def _is_export(path: Path) -> bool:
+    variables = {"format_version", "fingerprint", "bit_order", "object_rows"}
+    match path.suffix.lower():
+        case ".npz":
+            with np.load(path) as arrays:
+                return variables <= set(arrays)
+        case ".mat":
+            from scipy.io import whosmat
+
+            return variables <= {name for name, *_ in whosmat(path)}
+        case ".parquet":
+            import pyarrow.parquet as pq
+
+            with path.open("rb") as file:
+                return b"retrieval" in (pq.read_schema(file).metadata or {})
+        case ".csv":
+            return has_header(path, ("id", "name", "path", "code_first_bit_first"))
+        case _:  # A faiss index has no room for a mark, so the JSON beside it holds its checksum.
+            return head(_beside(path)).startswith(b"%b%d," % (_FAISS_MARK, zlib.crc32(path.read_bytes())))
+
+
+def _beside(index: Path) -> Path:
+    return index.with_name(f"{index.name}.json")
+
+
+def _write_npz(table: Export, path: Path) -> None:
+    texts: dict[str, Any] = {name: np.array(values, str) for name, values in table.texts().items()}
+    with replacing(path) as file:
+        np.savez(file, **table.arrays() | texts)
+
+
+def _write_mat(table: Export, path: Path) -> None:
+    from retrieval.collection.export.matlab import write_mat
+
+    write_mat(path, table.arrays(), table.texts())
+
+
+def _write_parquet(table: Export, path: Path) -> None:
+    from retrieval.collection.export.arrow import write_parquet
+
+    write_parquet(table, path)
+
+
+def _write_csv(table: Export, path: Path) -> None:
+    from retrieval.collection.export.arrow import write_csv
+
+    write_csv(table, path)
+
+
+def _write_faiss(table: Export, path: Path) -> list[Path]:
+    """A flat index of the semantic codes, or of one class's category codes, and its rows' names as JSON."""
+    try:
+        import faiss
+    except ImportError as error:
+        raise InputError("Writing a faiss index needs faiss: pip install faiss-cpu") from error
+
+    by_class = table.header["only_class"] is not None and table.header["category_bits"] > 0
+    codes = table.objects["codes"] if by_class else table.images["codes"]
+    index = faiss.IndexBinaryFlat(8 * codes.shape[1])
+    index.add(codes)
+    serialized = faiss.serialize_index_binary(index).data
+    described = (
+        {"index_crc32": zlib.crc32(serialized)}
+        | table.header
+        | {"codes": "category" if by_class else "semantic", "ids": table.ids.tolist()}
+        | table.texts()
+    )
+    beside = _beside(path)
+    with replacing(path) as index_file, replacing(beside) as json_file:
+        index_file.write(serialized)
+        json_file.write(json.dumps(described).encode())
+    return [beside]
+
+
+_WRITERS: dict[str, Callable[[Export, Path], list[Path] | None]] = {
+    ".npz": _write_npz,
+    ".parquet": _write_parquet,
+    ".csv": _write_csv,
+    ".mat": _write_mat,
+    ".faiss": _write_faiss,
+    ".index": _write_faiss,
+}

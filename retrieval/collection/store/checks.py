@@ -1,0 +1,47 @@
+"""Reading all that the store holds, to find what is damaged."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from retrieval.collection.store.arrays import is_intact, is_whole, mapped
+from retrieval.collection.store.catalogue import Catalogue
+from retrieval.collection.store.snapshot import Snapshot
+from retrieval.errors import DamageError
+
+
+def failures(*checks: Callable[[], object]) -> Iterator[str]:
+    for check in checks:
+        try:
+            check()
+        except DamageError as error:
+            yield str(error)
+
+
+def store_problems(catalogue: Catalogue) -> list[str]:
+    from retrieval.collection.store.models import kept_model
+
+    with catalogue.transaction():
+        state = catalogue.state()
+        place, tables = state.arrays_folder(catalogue.folder), ("folders", "skipped")
+        arrays = {
+            name: mapped(place / name, x) for name, x in state.extents.items() if is_whole(place / name, x)
+        }
+        problems = list(failures(catalogue.check_structure, *(partial(catalogue.rows, x) for x in tables)))
+        if state.model is not None:
+            problems += failures(partial(kept_model, catalogue.folder, state))
+    for name, extent in state.extents.items():
+        if name not in arrays:
+            problems.append(str(state.damage(place / name, "missing or cut short")))
+        elif not is_intact(arrays[name], extent):
+            problems.append(str(state.damage(place / name, "damaged: its checksum differs")))
+    return problems or list(failures(partial(_check_images, catalogue)))
+
+
+def _check_images(catalogue: Catalogue) -> None:
+    with catalogue.transaction():
+        snapshot = Snapshot(catalogue)
+        listed = np.fromiter((image.id for image in catalogue.all_images() if image.present), np.int64)
+    if not np.array_equal(listed, np.sort(snapshot.ids[snapshot.live])):
+        raise snapshot.state.damage(catalogue.path, "damaged: it and the arrays do not hold the same images")

@@ -1,0 +1,1 @@
+"""Bringing a collection up to date: scan, encode, plan, commit."""

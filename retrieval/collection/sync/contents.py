@@ -1,0 +1,34 @@
+"""What is in a file, and where its encoding lies."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from retrieval.collection.sync.scanning import File
+from retrieval.search.rows import Rows
+
+
+class Content(NamedTuple):
+    digest: bytes
+    width: int
+    height: int
+    source: Callable[[], Rows] | None = None  # None if it has no encoding that can be read
+    row: int = -1
+
+
+class Arrival(NamedTuple):
+    """A new or touched file that has been read."""
+
+    file: File
+    content: Content
+
+
+def gather(contents: Sequence[Content]) -> Rows:
+    """Their rows in order, taken from each source in one step."""
+    sources: dict[Callable[[], Rows], list[int]] = {}
+    for place, content in enumerate(contents):
+        assert content.source is not None
+        sources.setdefault(content.source, []).append(place)
+    parts = [source().take([contents[place].row for place in places]) for source, places in sources.items()]
+    return Rows.concatenate(parts).take(np.argsort(np.concatenate(list(sources.values()))))

@@ -1,0 +1,110 @@
+"""Which file is which photograph. It only computes: nothing here reads a folder or writes a record.
+
+An image is loose if its file is no longer where it was, as it was. An arrival takes the id of a loose image
+by the strongest evidence that there is, and each id goes to one file.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from retrieval.collection.store.catalogue import Image
+from retrieval.collection.sync.contents import Arrival, gather
+
+SAME_PIXELS = 0.9995  # the cosine above which two files differ only in their tags
+SAME_PICTURE = 0.97  # and above which a file that was saved again under its name is the same picture
+BLOCK = 256  # arrivals compared at a time
+
+Waiting = dict[int, Arrival]  # by their places in the list
+Free = dict[int, Image]  # by id
+Pairs = Iterator[tuple[int, int]]  # an arrival's place, and the id that it takes
+
+
+class Plan:
+    """`embedded` gives the rows of `embeddings` that hold the loose images, where there are any."""
+
+    def __init__(self, loose: Sequence[Image], embedded: dict[int, int], embeddings: np.ndarray) -> None:
+        self.loose, self._rows, self._embeddings = loose, embedded, embeddings
+        self._digests = {image.digest for image in loose}
+        self._by_place, self._by_size = defaultdict(list), defaultdict(list)
+        for image in sorted(loose, key=lambda image: (-image.present, -image.id)):
+            if image.id in embedded:
+                self._by_place[image.folder, image.name].append(image.id)
+                self._by_size[image.width, image.height].append(image.id)
+
+    def contenders(self, arrivals: Sequence[Arrival]) -> set[int]:
+        """The places of those that could take an id. The others are new, whatever else arrives."""
+        if not self.loose:
+            return set()
+        others = {place: x for place, x in enumerate(arrivals) if x.content.digest not in self._digests}
+        alike = (
+            *self._alike_in_place(SAME_PICTURE, others, self._rows),
+            *self._same_pixels(others, self._rows),
+        )
+        return set(range(len(arrivals))) - others.keys() | {place for place, _ in alike}
+
+    def owners(self, arrivals: Sequence[Arrival], kept: Collection[int] = ()) -> list[Image | None]:
+        """The image that each arrival is, or None for a new one. The ids in `kept` are not to be had."""
+        waiting, owners = dict(enumerate(arrivals)), list[Image | None]([None] * len(arrivals))
+        present, gone = ({x.id: x for x in self.loose if x.present == p and x.id not in kept} for p in (1, 0))
+        # A photograph whose tags were edited keeps its id, though a copy of its old file has turned up.
+        rules: list[Callable[[Waiting, Free], Pairs]] = [
+            partial(_same_digest, lambda folder, name: (folder, name)),
+            partial(self._alike_in_place, SAME_PIXELS),
+            partial(_same_digest, lambda _, name: name),
+            partial(_same_digest, lambda _, name: name.rpartition(b"/")[2]),
+            partial(_same_digest, lambda *_: None),
+            self._same_pixels,
+        ]
+        saved_again = partial(self._alike_in_place, SAME_PICTURE)
+        turns = [(rule, free) for free in (present, gone) for rule in rules]
+        turns += [(saved_again, present), (saved_again, gone)]
+        for rule, free in turns:
+            # A rule sees each id go as it yields it.
+            for place, number in rule(dict(waiting), free) if waiting and free else ():
+                if waiting.pop(place, None):
+                    owners[place] = free.pop(number)
+        return owners
+
+    def _alike_in_place(self, least: float, waiting: Waiting, free: Collection[int]) -> Pairs:
+        named = {p: x for p, x in waiting.items() if (x.file.folder, x.file.name) in self._by_place}
+        for places, embeddings in _blocks(named):
+            for place, embedding in zip(places, embeddings, strict=True):
+                file = named[place].file
+                for number in self._by_place[file.folder, file.name]:
+                    if number in free and self._embeddings[self._rows[number]] @ embedding > least:
+                        yield place, number
+
+    def _same_pixels(self, waiting: Waiting, free: Collection[int]) -> Pairs:
+        groups: dict[tuple[int, int], Waiting] = defaultdict(dict)
+        for place, arrival in waiting.items():
+            groups[arrival.content.width, arrival.content.height][place] = arrival
+        for size in groups.keys() & self._by_size.keys():
+            ids = [number for number in self._by_size[size] if number in free]
+            stored = self._embeddings[[self._rows[number] for number in ids]]
+            for places, embeddings in _blocks(groups[size] if ids else {}):
+                for place, cosines in zip(places, embeddings @ stored.T, strict=True):
+                    near = np.flatnonzero(cosines > SAME_PIXELS)
+                    best = (ids[at] for at in near[np.argsort(-cosines[near], kind="stable")])
+                    if number := next((number for number in best if number in free), None):
+                        yield place, number
+
+
+def _same_digest(key: Callable[[int, bytes], object], waiting: Waiting, free: Free) -> Pairs:
+    """Among copies, the `key` of their folders and names must agree too."""
+    ids = defaultdict(list)
+    for image in sorted(free.values(), reverse=True):
+        ids[image.digest, key(image.folder, image.name)].append(image.id)
+    for place, (file, content) in waiting.items():
+        if alike := ids.get((content.digest, key(file.folder, file.name))):
+            yield place, alike.pop()
+
+
+def _blocks(waiting: Waiting) -> Iterator[tuple[list[int], np.ndarray]]:
+    """The places of those that have encodings, and their embeddings."""
+    places = [place for place, arrival in waiting.items() if arrival.content.source]
+    for start in range(0, len(places), BLOCK):
+        some = places[start : start + BLOCK]
+        yield some, gather([waiting[place].content for place in some]).embeddings

@@ -1,0 +1,80 @@
+"""A snapshot that can be searched, with what its searches work out once and share."""
+
+import threading
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from retrieval.collection.folders import folders_of
+from retrieval.collection.store.arrays import read_npz
+from retrieval.collection.store.catalogue import Catalogue
+from retrieval.collection.store.snapshot import Snapshot
+from retrieval.errors import DamageError
+from retrieval.files import replacing
+from retrieval.search.searcher import Searcher
+
+if TYPE_CHECKING:
+    from retrieval.models.ranking import Ranking
+    from retrieval.search.clusters import Clusters
+
+CLUSTERS = "clusters-1.npz"
+
+
+class View(Snapshot):
+    def __init__(self, catalogue: Catalogue) -> None:
+        with catalogue.transaction():
+            super().__init__(catalogue)
+            self.folders = folders_of(catalogue)
+        self._clusters: Clusters | None = None
+        self._clustering = threading.Lock()
+
+    @cached_property
+    def searcher(self) -> Searcher:
+        live = None if self.count == len(self.ids) else self.live
+        bits = self.state.bits, self.state.category_bits
+        return Searcher(self.rows, *bits, lambda: self.ranking, self.clusters, live)
+
+    @cached_property
+    def ranking(self) -> "Ranking":
+        from retrieval.collection.store.models import kept_ranking
+
+        return kept_ranking(self.folder, self.state)
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        self.verify("owners", "labels")
+        labels = self.rows.labels[self.live[self.rows.owners]]
+        counts = np.bincount(labels, minlength=len(self.state.classes)).tolist()
+        return dict(zip(self.state.classes, counts, strict=True))
+
+    def clusters(self) -> "Clusters":
+        """The saved clusters, brought up to date with the images that have arrived since."""
+        from retrieval.search.clusters import Clusters
+
+        path, count = self.place / CLUSTERS, len(self.rows.labels)
+        with self._clustering:
+            if self._clusters is None:
+                saved = None
+                # The file only saves time, so a damaged one or a disk that takes none is no obstacle.
+                with suppress(DamageError):
+                    saved = read_clusters(path)
+                held = -1 if saved is None else len(saved.memberships)
+                self._clusters = Clusters.fit(self.rows, saved if held <= count else None)
+                if held < count and path.parent.is_dir():
+                    with suppress(OSError), replacing(path) as file:
+                        np.savez(file, **vars(self._clusters))
+            return self._clusters
+
+
+def read_clusters(path: Path) -> "Clusters | None":
+    from retrieval.search.clusters import Clusters
+
+    try:
+        return Clusters(**read_npz(path)) if path.exists() else None
+    except (DamageError, TypeError):
+        raise DamageError(
+            f"{path} is damaged. Delete it; the next search by clusters makes it again."
+        ) from None

@@ -1,0 +1,147 @@
+"""Random histories of photographs that move, swap, are copied, retagged and deleted, with updates that are
+killed at every commit. HISTORIES=2000 runs more of them."""
+
+import os
+import shutil
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from retrieval import Collection, Model
+from retrieval.collection.store import writer
+from retrieval.collection.store.catalogue import Catalogue
+from retrieval.collection.sync.plan import SAME_PICTURE
+from retrieval.collection.sync.staging import Staging
+from retrieval.data.images import content_digest
+
+HISTORIES = int(os.environ.get("HISTORIES", 12))
+
+
+class Killed(BaseException):
+    pass
+
+
+class Album:
+    """Three folders, and the scene that each file shows. Each keeps a picture, lest it seem unmounted."""
+
+    def __init__(self, root, scenes, rng):
+        self.scenes, self.rng, self.shows, self.unused = scenes, rng, {}, iter(range(len(scenes)))
+        self.folders = [root / name for name in "abc"]
+        for folder in self.folders:
+            (folder / "sub").mkdir(parents=True)
+            for name in ("anchor.jpg", "0.jpg", "1.jpg"):
+                self.write(folder / name)
+
+    def write(self, path):
+        self.shows[path] = scene = next(self.unused)
+        shutil.copyfile(self.scenes[scene], path)
+
+    def pick(self, options):
+        return options[self.rng.integers(len(options))]
+
+    def change(self):
+        target = self.pick(self.folders) / self.pick(["", "sub"]) / f"{self.rng.integers(3)}.jpg"
+        files = sorted(path for path in self.shows if path.stem != "anchor")
+        action = self.pick(["move", "swap", "copy", "retag", "retag", "delete", "new"]) if files else "new"
+        source, other = (self.pick(files or [None]) for _ in range(2))
+        if action == "move":
+            self.shows[source.replace(target)] = self.shows.pop(source)
+        elif action == "swap" and source != other:
+            spare = source.rename(source.with_suffix(".spare"))
+            other.rename(source), spare.rename(other)
+            self.shows[source], self.shows[other] = self.shows[other], self.shows[source]
+        elif action == "copy" and source != target:
+            self.shows[shutil.copyfile(source, target)] = self.shows[source]
+        elif action == "retag":
+            content = source.read_bytes()
+            source.write_bytes(content[:2] + b"\xff\xfe\x00\x06" + self.rng.bytes(4) + content[2:])
+        elif action == "delete":
+            source.unlink()
+            del self.shows[source]
+        elif action == "new":
+            self.write(target)
+
+
+@pytest.fixture
+def fuse(monkeypatch):
+    """Set `fuse.left`, and the job dies at that commit or shard: with its arrays written, or just after."""
+
+    def burn():
+        burn.left -= 1
+        if not burn.left:
+            raise Killed
+
+    def around(function):
+        return lambda *given, **named: (burn(), function(*given, **named), burn())[1]
+
+    burn.left = -1
+    monkeypatch.setattr(Staging, "keep", around(Staging.keep))
+    monkeypatch.setattr(Catalogue, "put", around(Catalogue.put))
+    monkeypatch.setattr(Staging, "clear", around(Staging.clear))
+    monkeypatch.setattr("retrieval.collection.sync.update.tidy", around(writer.tidy))
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    return burn
+
+
+@pytest.mark.usefixtures("recalling")
+def test_each_id_stays_on_its_photograph(tmp_path, model, scenes, fuse, monkeypatch):
+    embeddings = model.encode(scenes).embeddings
+    assert (embeddings @ embeddings.T - np.eye(len(scenes))).max() < SAME_PICTURE
+    monkeypatch.setattr("retrieval.collection.sync.encoding.MOST_CHUNK", 2)
+    monkeypatch.setattr(Model, "load", lambda *_: model)
+    for seed in range(HISTORIES):
+        root, rng = tmp_path / str(seed), np.random.default_rng(seed)
+        album = Album(root, scenes, rng)
+        with Collection.create(root / "collection", model.folder) as photos:
+            photos.add(*album.folders)
+            live_through(album, photos, embeddings, fuse, seed)
+        shutil.rmtree(root)
+
+
+def live_through(album, photos, embeddings, fuse, seed):
+    owners = {}  # the scene of every id that was ever given
+
+    def held():
+        snapshot = photos.snapshot()
+        cosines = snapshot.rows.embeddings[snapshot.live] @ embeddings.T
+        assert (cosines.max(1) > 0.9999).all(), seed
+        shown = dict(zip(snapshot.ids[snapshot.live].tolist(), cosines.argmax(1).tolist(), strict=True))
+        assert all(owners.setdefault(number, scene) == scene for number, scene in shown.items()), seed
+        return shown
+
+    for _ in range(3):
+        before, stayed = held(), {path: (photos.find(path), scene) for path, scene in album.shows.items()}
+        for _ in range(album.rng.integers(1, 6)):
+            album.change()
+        jobs = [photos.add, photos.rebuild, lambda: photos.add(album.pick(album.folders))]
+        job, is_partial = album.pick(list(zip(jobs, [False, False, True], strict=True)))
+        for fuse.left in count(1):
+            try:
+                job()
+                break
+            except Killed:
+                held()
+                if album.rng.random() < 0.1 and not is_partial:
+                    fuse.left = -1
+                    photos.add()
+        fuse.left = -1
+        report, after = photos.add(), held()
+
+        assert report.total == len(album.shows) == report.added + report.moved + report.unchanged, seed
+        for photo in photos.get_many(after):
+            assert (after[photo.id], photo.digest) == (
+                album.shows[Path(photo.path)],
+                content_digest(photo.path),
+            ), seed
+        for scene in set(before.values()):
+            old, new = ({number for number in ids if ids[number] == scene} for ids in (before, after))
+            # No id is dropped while there is a file for it. Only indexing folder by folder can part copies.
+            assert len(old & new) == min(len(old), len(new)) or (
+                is_partial and len(old | new) > 1 and old & new
+            ), seed
+        for path, (number, scene) in stayed.items():
+            if album.shows.get(path) == scene and list(before.values()).count(scene) == 1 and not is_partial:
+                assert photos.find(path) == number, seed
+    assert photos.info(check=True)["problems"] == [], seed
