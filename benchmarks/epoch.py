@@ -2,13 +2,10 @@
 
 import copy
 import tempfile
-from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
-from queue import SimpleQueue
 
 import torch
 from measuring import Contenders
-from pytorch_lightning import Callback
 
 from retrieval.data.module import TrainingData
 from retrieval.data.scenes import scene_dataset
@@ -26,18 +23,6 @@ from retrieval.training import _quiet_lightning, _trainer, batch_source
 ENDLESS = {"epochs": 10_000, "least_steps": 0, "hold_out": 0.0}
 
 
-class Gate(Callback):
-    """Holds one run before each epoch, so that an epoch has its logs and checkpoint but not the set-up."""
-
-    def __init__(self) -> None:
-        self.waiting, self.go = SimpleQueue(), SimpleQueue()
-
-    def on_train_epoch_start(self, *_: object) -> None:
-        self.waiting.put(True)
-        if not self.go.get():
-            raise CancelledError
-
-
 def contenders(images: int, model: Path, device: str) -> Contenders:
     """A new network with the settings of this model. Each call gives the epoch's mean loss."""
     torch.manual_seed(0)
@@ -52,26 +37,18 @@ def contenders(images: int, model: Path, device: str) -> Contenders:
     module.prepare(data)
     head, steps = copy.deepcopy(network.head).train(), max(1, images // fit.batch_size)
 
-    with tempfile.TemporaryDirectory() as folder, _quiet_lightning(), ThreadPoolExecutor(1) as thread:
+    with tempfile.TemporaryDirectory() as folder, _quiet_lightning():
         cfg = configure("train", "trainer.enable_progress_bar=false", output=folder)
-        trainer, gate = _trainer(cfg, RunFolder(cfg, dataset), module), Gate()
-        trainer.callbacks.append(gate)
-        fitting = thread.submit(trainer.fit, module, datamodule=data)
-        fitting.add_done_callback(lambda _: gate.waiting.put(False))
+        trainer = _trainer(cfg, RunFolder(cfg, dataset), module)
 
         def ours() -> float:
+            """One more epoch, with its logs and checkpoint, and Lightning's set-up too."""
             module.loss_sum.zero_()
-            gate.go.put(True)
-            if not gate.waiting.get():
-                fitting.result()
+            trainer.fit_loop.max_epochs = trainer.current_epoch + 1
+            trainer.fit(module, datamodule=data)
             return module.loss_sum.item() / steps
 
-        try:
-            if not gate.waiting.get():
-                fitting.result()
-            yield "Lightning", ours
-        finally:
-            gate.go.put(False)
+        yield "Lightning", ours
 
     everything = source.batcher(list(range(images)))
     features = everything.inputs.to(where)

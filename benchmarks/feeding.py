@@ -22,10 +22,10 @@ from measuring import once, print_header, print_row
 
 from retrieval.files import cache_folder
 from retrieval.models.inputs import Reader
-from retrieval.models.workers import Workers
+from retrieval.models.workers import FILES_A_TASK, Workers
 from retrieval.search.threads import default_threads
 
-SIDE, TASK = 224, 16
+SIDE = 224
 
 
 def index_with_stand_in(folder, outputs_file):
@@ -65,7 +65,7 @@ def decode(paths):
     """The same workers, with nothing behind them."""
     count = default_threads()
     with closing(Workers(Reader(SIDE), count)) as workers, ThreadPoolExecutor(count) as pool:
-        tasks = [paths[start : start + TASK] for start in range(0, len(paths), TASK)]
+        tasks = [paths[start : start + FILES_A_TASK] for start in range(0, len(paths), FILES_A_TASK)]
         list(pool.map(lambda some: workers(some, np.empty((len(some), SIDE, SIDE, 3), np.uint8)), tasks))
 
 

@@ -4,6 +4,7 @@ On a CPU, each thread takes a few pictures through every stage. For a GPU, worke
 batches, and a few threads pass those to the device's `Runner` and pack its results.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from retrieval.data.images import ImageError
@@ -20,7 +22,7 @@ from retrieval.distributed import launched_as
 from retrieval.models import devices
 from retrieval.models.inputs import Crop, Picture, Read, Reader
 from retrieval.models.runner import BATCH_SIZES
-from retrieval.models.workers import Workers
+from retrieval.models.workers import FILES_A_TASK, HAS_WORKERS, Workers
 from retrieval.progress import progress_bar
 from retrieval.search.threads import default_threads
 
@@ -30,7 +32,7 @@ Reading = Callable[[Sequence[Picture | Crop], np.ndarray], list[Read | ImageErro
 CPU_BATCH = 4  # A few images at a time keep the activations in the core's cache.
 MOST_THREADS = 16  # More would only wait for Python's lock.
 GPU_THREADS = 6  # Each has one batch in hand, so this bounds the pinned memory.
-MOST_WORKERS, FILES_A_TASK = 32, 16
+MOST_WORKERS = 32
 LEAST_FILES_FOR_WORKERS = 256  # Threads decode fewer before a process has started.
 AHEAD = 8  # batches for each thread, which go on while the caller is busy with a result
 
@@ -38,7 +40,7 @@ AHEAD = 8  # batches for each thread, which go on while the caller is busy with 
 class Batch(NamedTuple):
     reads: list[Read | ImageError]  # one for each picture
     decoded: list[Read]  # those that were neither known nor unreadable
-    pixels: Tensor  # theirs: (decoded, 3, side, side) uint8, on the host
+    pixels: Tensor  # theirs: (decoded, 3, side, side) uint8 on the host, until the work on the batch ends
     remaining: int  # the pictures of the job after these
 
 
@@ -54,11 +56,16 @@ def stream(
 
     Each file is opened once, and is not decoded if its digest is `known`. `progress` labels a bar.
     """
+    own = threading.local()  # Each thread fills the same memory again.
     with _reading(Reader(side, known), pictures, device) as read:
 
         def read_and_work(rows: slice) -> Result:
-            shape = rows.stop - rows.start, side, side, 3
-            squares = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+            count = rows.stop - rows.start
+            if len(getattr(own, "squares", ())) < count:
+                own.squares = torch.empty(
+                    count, side, side, 3, dtype=torch.uint8, pin_memory=device.type == "cuda"
+                )
+            squares = own.squares[:count]
             reads = read(pictures[rows], squares.numpy())
             decoded = {row: x for row, x in enumerate(reads) if isinstance(x, Read) and x.frame is not None}
             if len(decoded) < len(reads):
@@ -79,7 +86,8 @@ def _reading(reader: Reader, pictures: Sequence[Picture | Crop], device: torch.d
     step = min(FILES_A_TASK, 1 + len(pictures) // (4 * count))
     with ExitStack() as stack:
         read_some: Reading = reader
-        if len(pictures) >= LEAST_FILES_FOR_WORKERS and all(isinstance(x, str | Path) for x in pictures):
+        are_files = all(isinstance(picture, (str, Path)) for picture in pictures)
+        if HAS_WORKERS and are_files and len(pictures) >= LEAST_FILES_FOR_WORKERS:
             read_some = stack.enter_context(closing(Workers(reader, count)))
         pool = stack.enter_context(ThreadPoolExecutor(count))
 
@@ -123,12 +131,14 @@ def _in_threads(
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers, initializer=start_worker)
     try:
-        for batch in batches:
-            pending.append(pool.submit(work, batch))
-            if len(pending) > AHEAD * workers:
+        # After each small product, NumPy's threads would spin on the cores that are wanted for decoding.
+        with threadpool_limits(1, "blas"):
+            for batch in batches:
+                pending.append(pool.submit(work, batch))
+                if len(pending) > AHEAD * workers:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)

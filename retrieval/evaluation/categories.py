@@ -10,7 +10,7 @@ from retrieval.data.dataset import Boxes, Dataset
 from retrieval.distributed import in_shares
 from retrieval.evaluation.metrics import score_hamming
 from retrieval.models.encoding import Encoding
-from retrieval.search.categories import entered
+from retrieval.search.rows import entered
 
 BOX_OVERLAP = 0.5
 

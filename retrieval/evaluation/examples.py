@@ -12,7 +12,8 @@ from retrieval.data.dataset import Dataset
 from retrieval.data.drawing import draw_boxes
 from retrieval.data.images import read_header, read_image
 from retrieval.models.encoding import Encoding
-from retrieval.search.categories import CategoryTable, entered
+from retrieval.search.categories import CategoryTable
+from retrieval.search.rows import entered
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model

@@ -7,6 +7,7 @@ import numpy as np
 from retrieval.errors import InputError
 from retrieval.search.bits import checked_codes
 from retrieval.search.hamming import HammingIndex
+from retrieval.search.rows import entered
 from retrieval.search.threads import Lock
 
 
@@ -15,12 +16,6 @@ class Hits(NamedTuple):
 
     distances: np.ndarray
     ids: np.ndarray
-
-
-def entered(probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """(..., classes) bool: the columns that each image enters."""
-    # In the precision that models use, so that a threshold read back from text gives the same entries.
-    return np.asarray(probabilities, np.float32) > np.asarray(thresholds, np.float32)
 
 
 class CategoryTable:

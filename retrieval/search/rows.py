@@ -44,8 +44,6 @@ class Rows:
 
     @classmethod
     def of(cls, encoding: Encoding, thresholds: np.ndarray) -> "Rows":
-        from retrieval.search.categories import entered  # It brings numba, which readers do without.
-
         owners, labels = np.nonzero(entered(encoding.probabilities, thresholds))
         order = np.lexsort((-encoding.probabilities[owners, labels], owners))
         found = owners[order], labels[order]
@@ -110,6 +108,12 @@ class Rows:
         if self.regions.shape[1]:
             return self.regions[objects].astype(np.float32)
         return self.embeddings[self.owners[objects]]
+
+
+def entered(probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """(..., classes) bool: the columns that each image enters."""
+    # In the precision that models use, so that a threshold read back from text gives the same entries.
+    return np.asarray(probabilities, np.float32) > np.asarray(thresholds, np.float32)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ from retrieval.models.network.pipeline import Network
 from retrieval.models.runner import Runner
 from retrieval.models.workers import Workers
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has workers")
 CPU = torch.device("cpu")
 FILES = int(os.environ.get("FILES", 3000))
 # Every Python that finds this on its path notes each picture that it opens.

@@ -31,4 +31,5 @@ def gather(contents: Sequence[Content]) -> Rows:
         assert content.source is not None
         sources.setdefault(content.source, []).append(place)
     parts = [source().take([contents[place].row for place in places]) for source, places in sources.items()]
-    return Rows.concatenate(parts).take(np.argsort(np.concatenate(list(sources.values()))))
+    rows, places = Rows.concatenate(parts), np.concatenate(list(sources.values()))
+    return rows if (np.diff(places) > 0).all() else rows.take(np.argsort(places))
