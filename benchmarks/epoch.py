@@ -2,10 +2,13 @@
 
 import copy
 import tempfile
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 
 import torch
 from measuring import Contenders
+from pytorch_lightning import Callback
 
 from retrieval.data.module import TrainingData
 from retrieval.data.scenes import scene_dataset
@@ -23,6 +26,18 @@ from retrieval.training import _quiet_lightning, _trainer, batch_source
 ENDLESS = {"epochs": 10_000, "least_steps": 0, "hold_out": 0.0}
 
 
+class Gate(Callback):
+    """Holds one run before each epoch, so that an epoch has its logs and checkpoint but not the set-up."""
+
+    def __init__(self) -> None:
+        self.waiting, self.go = SimpleQueue(), SimpleQueue()
+
+    def on_train_epoch_start(self, *_: object) -> None:
+        self.waiting.put(True)
+        if not self.go.get():
+            raise CancelledError
+
+
 def contenders(images: int, model: Path, device: str) -> Contenders:
     """A new network with the settings of this model. Each call gives the epoch's mean loss."""
     torch.manual_seed(0)
@@ -37,18 +52,26 @@ def contenders(images: int, model: Path, device: str) -> Contenders:
     module.prepare(data)
     head, steps = copy.deepcopy(network.head).train(), max(1, images // fit.batch_size)
 
-    with tempfile.TemporaryDirectory() as folder, _quiet_lightning():
+    with tempfile.TemporaryDirectory() as folder, _quiet_lightning(), ThreadPoolExecutor(1) as thread:
         cfg = configure("train", "trainer.enable_progress_bar=false", output=folder)
-        trainer = _trainer(cfg, RunFolder(cfg, dataset), module)
+        trainer, gate = _trainer(cfg, RunFolder(cfg, dataset), module), Gate()
+        trainer.callbacks.append(gate)
+        fitting = thread.submit(trainer.fit, module, datamodule=data)
+        fitting.add_done_callback(lambda _: gate.waiting.put(False))
 
         def ours() -> float:
-            """One more epoch, with its logs and checkpoint, and Lightning's set-up too."""
             module.loss_sum.zero_()
-            trainer.fit_loop.max_epochs = trainer.current_epoch + 1
-            trainer.fit(module, datamodule=data)
+            gate.go.put(True)
+            if not gate.waiting.get():
+                fitting.result()
             return module.loss_sum.item() / steps
 
-        yield "Lightning", ours
+        try:
+            if not gate.waiting.get():
+                fitting.result()
+            yield "Lightning", ours
+        finally:
+            gate.go.put(False)
 
     everything = source.batcher(list(range(images)))
     features = everything.inputs.to(where)
@@ -69,4 +92,5 @@ def contenders(images: int, model: Path, device: str) -> Contenders:
             total += loss.detach()
         return total.item() / steps
 
-    yield "plain PyTorch loop", plain
+    with ThreadPoolExecutor(1) as thread:  # As ours is: steps are a tenth slower off the main thread.
+        yield "plain PyTorch loop", lambda: thread.submit(plain).result()

@@ -20,9 +20,10 @@ from cases import run_command
 from indexing import copy, prepared
 from measuring import once, print_header, print_row
 
+from retrieval.cli.garbage import collect_seldom
 from retrieval.files import cache_folder
 from retrieval.models.inputs import Reader
-from retrieval.models.workers import FILES_A_TASK, Workers
+from retrieval.models.workers import Workers
 from retrieval.search.threads import default_threads
 
 SIDE = 224
@@ -30,8 +31,6 @@ SIDE = 224
 
 def index_with_stand_in(folder, outputs_file):
     """The whole command. It prints the seconds and this process's CPU, from its start and for the job."""
-    from retrieval.cli.garbage import collect_seldom
-
     collect_seldom()
     import torch
 
@@ -63,10 +62,12 @@ def index_with_stand_in(folder, outputs_file):
 
 def decode(paths):
     """The same workers, with nothing behind them."""
+    from retrieval.models.stream import FILES_A_TASK
+
     count = default_threads()
-    with closing(Workers(Reader(SIDE), count)) as workers, ThreadPoolExecutor(count) as pool:
+    with closing(Workers(Reader(SIDE), count, FILES_A_TASK)) as workers, ThreadPoolExecutor(count) as pool:
         tasks = [paths[start : start + FILES_A_TASK] for start in range(0, len(paths), FILES_A_TASK)]
-        list(pool.map(lambda some: workers(some, np.empty((len(some), SIDE, SIDE, 3), np.uint8)), tasks))
+        list(pool.map(lambda some: workers(some, 0), tasks))
 
 
 def save_outputs(paths, file):

@@ -47,6 +47,8 @@ class Runner:
         """From host tensors to host tensors. `remaining` counts the job's images after this batch."""
         if self._thread is None:
             return list(self.stage(*inputs))
+        if self.device.type == "cuda":  # On the caller's thread, so that the device's only queues the upload.
+            inputs = tuple(part.pin_memory() for part in inputs)
         return self._thread.submit(self._run, inputs, remaining).result()
 
     @torch.no_grad()

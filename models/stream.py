@@ -5,10 +5,10 @@ batches, and a few threads pass those to the device's `Runner` and pack its resu
 """
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Container, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -22,17 +22,18 @@ from retrieval.distributed import launched_as
 from retrieval.models import devices
 from retrieval.models.inputs import Crop, Picture, Read, Reader
 from retrieval.models.runner import BATCH_SIZES
-from retrieval.models.workers import FILES_A_TASK, HAS_WORKERS, Workers
+from retrieval.models.workers import HAS_WORKERS, Workers
 from retrieval.progress import progress_bar
 from retrieval.search.threads import default_threads
 
 Result = TypeVar("Result")
-Reading = Callable[[Sequence[Picture | Crop], np.ndarray], list[Read | ImageError]]
+Pictures = Sequence[Picture | Crop]
+Reading = Callable[[Pictures], tuple[list[Read | ImageError], np.ndarray]]
 
 CPU_BATCH = 4  # A few images at a time keep the activations in the core's cache.
 MOST_THREADS = 16  # More would only wait for Python's lock.
-GPU_THREADS = 6  # Each has one batch in hand, so this bounds the pinned memory.
-MOST_WORKERS = 32
+GPU_THREADS = 6  # Each has one batch in hand, so this bounds the memory for pixels.
+MOST_WORKERS, FILES_A_TASK = 32, 16
 LEAST_FILES_FOR_WORKERS = 256  # Threads decode fewer before a process has started.
 AHEAD = 8  # batches for each thread, which go on while the caller is busy with a result
 
@@ -46,7 +47,7 @@ class Batch(NamedTuple):
 
 def stream(
     work: Callable[[Batch], Result],
-    pictures: Sequence[Picture | Crop],
+    pictures: Pictures,
     side: int,
     device: torch.device,
     known: Container[str] = (),
@@ -56,47 +57,54 @@ def stream(
 
     Each file is opened once, and is not decoded if its digest is `known`. `progress` labels a bar.
     """
-    own = threading.local()  # Each thread fills the same memory again.
     with _reading(Reader(side, known), pictures, device) as read:
 
         def read_and_work(rows: slice) -> Result:
-            count = rows.stop - rows.start
-            if len(getattr(own, "squares", ())) < count:
-                own.squares = torch.empty(
-                    count, side, side, 3, dtype=torch.uint8, pin_memory=device.type == "cuda"
-                )
-            squares = own.squares[:count]
-            reads = read(pictures[rows], squares.numpy())
+            reads, squares = read(pictures[rows])
             decoded = {row: x for row, x in enumerate(reads) if isinstance(x, Read) and x.frame is not None}
             if len(decoded) < len(reads):
                 squares = squares[list(decoded)]
-            pixels = squares.permute(0, 3, 1, 2)
+            pixels = torch.from_numpy(squares).permute(0, 3, 1, 2)
             return work(Batch(reads, list(decoded.values()), pixels, len(pictures) - rows.stop))
 
         yield from map_batches(read_and_work, len(pictures), device, progress)
 
 
 @contextmanager
-def _reading(reader: Reader, pictures: Sequence[Picture | Crop], device: torch.device) -> Iterator[Reading]:
+def _reading(reader: Reader, pictures: Pictures, device: torch.device) -> Iterator[Reading]:
     """For a GPU, each batch is read by all the cores, in processes if the job is one of many files."""
-    if not devices.is_accelerator(device) or len(pictures) == 1:
-        yield reader
+    cores = min(MOST_WORKERS, max(1, default_threads() // launched_as().local_ranks))
+    step = min(FILES_A_TASK, 1 + len(pictures) // (4 * cores))
+    is_shared = devices.is_accelerator(device) and len(pictures) > 1
+
+    def in_parts(
+        read_part: Callable[[slice], list[Read | ImageError]], count: int
+    ) -> list[Read | ImageError]:
+        parts = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+        return [one for part in pool.map(read_part, parts) for one in part]
+
+    def in_threads(some: Pictures) -> tuple[list[Read | ImageError], np.ndarray]:
+        squares = np.empty((len(some), reader.side, reader.side, 3), np.uint8)
+        if not is_shared:
+            return reader(some, squares), squares
+        return in_parts(lambda part: reader(some[part], squares[part]), len(some)), squares
+
+    def in_workers(some: Pictures) -> tuple[list[Read | ImageError], np.ndarray]:
+        first = first_rows[threading.get_ident()]
+        reads = in_parts(lambda part: workers(some[part], first + part.start), len(some))
+        return reads, workers.squares[first : first + len(some)]
+
+    is_long = is_shared and len(pictures) >= LEAST_FILES_FOR_WORKERS
+    if not (HAS_WORKERS and is_long and all(isinstance(picture, (str, Path)) for picture in pictures)):
+        with ThreadPoolExecutor(cores) as pool:
+            yield in_threads
         return
-    count = min(MOST_WORKERS, max(1, default_threads() // launched_as().local_ranks))
-    step = min(FILES_A_TASK, 1 + len(pictures) // (4 * count))
-    with ExitStack() as stack:
-        read_some: Reading = reader
-        are_files = all(isinstance(picture, (str, Path)) for picture in pictures)
-        if HAS_WORKERS and are_files and len(pictures) >= LEAST_FILES_FOR_WORKERS:
-            read_some = stack.enter_context(closing(Workers(reader, count)))
-        pool = stack.enter_context(ThreadPoolExecutor(count))
-
-        def read(some: Sequence[Picture | Crop], squares: np.ndarray) -> list[Read | ImageError]:
-            starts = range(0, len(some), step)
-            parts = pool.map(lambda at: read_some(some[at : at + step], squares[at : at + step]), starts)
-            return [one for part in parts for one in part]
-
-        yield read
+    rows = GPU_THREADS * BATCH_SIZES[-1]
+    first_rows = defaultdict[int, int](
+        iter(range(0, rows, BATCH_SIZES[-1])).__next__
+    )  # Each thread has its own.
+    with closing(Workers(reader, cores, rows)) as workers, ThreadPoolExecutor(cores) as pool:
+        yield in_workers
 
 
 def map_batches(

@@ -1,7 +1,7 @@
 """Processes that read and decode files, as threads cannot feed a GPU past Python's lock. No torch.
 
 Each is a new interpreter that runs this module, so a caller's script needs no `__main__` guard and nothing
-of CUDA is inherited. Pixels come back through an unnamed file in memory, which only Linux has; it takes no
+of CUDA is inherited. They decode straight into an unnamed file in memory, which only Linux has; it takes no
 room in /dev/shm, of which containers have little. A worker ends when its input does, however its parent ends.
 """
 
@@ -22,18 +22,19 @@ from retrieval.errors import InputError
 from retrieval.models.inputs import Read, Reader
 
 HAS_WORKERS = hasattr(os, "memfd_create")
-FILES_A_TASK = 16
 
 
 class Workers:
-    """Does what `reader` does with up to FILES_A_TASK paths, for `count` threads at once."""
+    """Does what `reader` does with paths, for `count` threads at once, into rows of its own `squares`."""
 
-    def __init__(self, reader: Reader, count: int) -> None:
+    def __init__(self, reader: Reader, count: int, rows: int) -> None:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         self.processes: list[subprocess.Popen] = []
-        self._idle: SimpleQueue[tuple[Any, np.ndarray, Reader | None]] = SimpleQueue()
-        for _ in range(count):
-            with os.fdopen(shared := os.memfd_create("squares"), "wb"):
+        self._idle: SimpleQueue[tuple[Any, Reader | None]] = SimpleQueue()
+        with os.fdopen(shared := os.memfd_create("squares"), "wb") as file:
+            file.truncate(rows * reader.side**2 * 3)
+            self.squares = _squares_in(shared, reader.side)
+            for _ in range(count):
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-m", __name__, str(shared)],
                     stdin=subprocess.PIPE,
@@ -43,17 +44,14 @@ class Workers:
                     start_new_session=True,  # It leaves Ctrl-C to its parent.
                 )
                 self.processes.append(process)
-                # The reader goes along with the first task alone.
-                self._idle.put((process, _squares_in(shared, reader.side), reader))
+                self._idle.put((process, reader))  # The reader goes along with the first task alone.
 
-    def __call__(self, paths: Sequence[Any], squares: np.ndarray) -> list[Read | ImageError]:
-        process, shared, reader = self._idle.get()
+    def __call__(self, paths: Sequence[Any], first_row: int) -> list[Read | ImageError]:
+        process, reader = self._idle.get()
         try:
-            pickle.dump((reader, list(map(os.fspath, paths))), process.stdin)
+            pickle.dump((reader, list(map(os.fspath, paths)), first_row), process.stdin)
             process.stdin.flush()
-            reads = pickle.load(process.stdout)
-            squares[:] = shared[: len(paths)]
-            return reads
+            return pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             process.kill()
             raise InputError(
@@ -62,7 +60,7 @@ class Workers:
                 "at the same files again, take them out."
             ) from None
         finally:
-            self._idle.put((process, shared, None))
+            self._idle.put((process, None))
 
     def close(self) -> None:
         for process in self.processes:
@@ -73,20 +71,19 @@ class Workers:
 
 
 def _squares_in(file: int, side: int) -> np.ndarray:
-    os.ftruncate(file, size := FILES_A_TASK * side * side * 3)
-    return np.frombuffer(mmap.mmap(file, size), np.uint8).reshape(FILES_A_TASK, side, side, 3)
+    return np.frombuffer(mmap.mmap(file, 0), np.uint8).reshape(-1, side, side, 3)
 
 
 def _serve(shared: int) -> None:
     tasks, results = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a decoder prints must not get among the results.
     with suppress(EOFError, BrokenPipeError), results:
-        reader, paths = pickle.load(tasks)
+        reader, paths, start = pickle.load(tasks)
         squares = _squares_in(shared, reader.side)
         while True:
-            pickle.dump(reader(paths, squares[: len(paths)]), results)
+            pickle.dump(reader(paths, squares[start : start + len(paths)]), results)
             results.flush()
-            _, paths = pickle.load(tasks)
+            _, paths, start = pickle.load(tasks)
 
 
 if __name__ == "__main__":

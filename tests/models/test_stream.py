@@ -121,8 +121,8 @@ def test_a_dead_worker_is_an_error_and_the_others_end(paths, monkeypatch):
 
 
 def test_a_worker_ends_with_its_parents_pipe(paths):
-    workers = Workers(Reader(8), 1)
-    assert workers(paths[:1], np.empty((1, 8, 8, 3), np.uint8))[0].size == (320, 240)
+    workers = Workers(Reader(8), 1, rows=1)
+    assert workers(paths[:1], 0)[0].size == (320, 240)
     workers.processes[0].stdin.close()
     assert workers.processes[0].wait(60) == 0
     workers.close()
