@@ -23,6 +23,9 @@ with suppress(ImportError):
 
     pillow_heif.register_heif_opener()
 
+# glibc keeps freed blocks of up to 32 MB for the thread that had them, so every thread would hold a picture.
+Image.core.set_block_size(2**26)
+
 # A JPEG can be decoded at an eighth of its size; other formats must fit in memory whole.
 MAX_JPEG_PIXELS = 250_000_000
 MAX_PIXELS = 175_000_000
