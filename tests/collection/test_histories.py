@@ -17,6 +17,7 @@ from retrieval.collection.sync.staging import Staging
 from retrieval.data.images import content_digest
 
 HISTORIES = int(os.environ.get("HISTORIES", 12))
+SEEDS = sorted({*range(HISTORIES), 71})  # In the last, a photograph is missed by an update of one folder.
 
 
 class Killed(BaseException):
@@ -91,7 +92,7 @@ def test_each_id_stays_on_its_photograph(tmp_path, model, scenes, fuse, monkeypa
     assert (embeddings @ embeddings.T - np.eye(len(scenes))).max() < SAME_PICTURE
     monkeypatch.setattr("retrieval.collection.sync.encoding.MOST_CHUNK", 2)
     monkeypatch.setattr(Model, "load", lambda *_: model)
-    for seed in range(HISTORIES):
+    for seed in SEEDS:
         root, rng = tmp_path / str(seed), np.random.default_rng(seed)
         album = Album(root, scenes, rng)
         with Collection.create(root / "collection", model.folder) as photos:

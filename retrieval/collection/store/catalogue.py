@@ -196,15 +196,14 @@ class Catalogue:
                 raise self.state().damage(self.path, f"damaged ({verdict})")
             raise _beyond_repair(self.folder, f"damaged ({' '.join(verdict.split())})")
 
-    def repair(self) -> int:
-        """Count damaged images as gone, so that their files can claim them again. Gives their number."""
+    def repair(self) -> None:
+        """Count damaged images as gone, so that their files can claim them again."""
         with self.committing(), self.transaction() as db:
             db.execute("REINDEX")
             if any(_checksum(*row[:-1]) != row[-1] for row in self.select("SELECT * FROM skipped")):
                 db.execute("DELETE FROM skipped")
             damaged = [x[:-1] for x in db.execute("SELECT * FROM images") if _checksum(*x[:-1]) != x[-1]]
             self.put("images", (Image(*row)._replace(present=0) for row in damaged))
-        return len(damaged)
 
     def _upgrade(self) -> None:
         state = self.state()

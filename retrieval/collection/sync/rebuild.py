@@ -43,13 +43,13 @@ def rebuild(
     progress: bool,
 ) -> IndexReport:
     """With the `new` model, which the collection copies from `source`. The caller holds the lock."""
-    repaired = catalogue.repair()
+    catalogue.repair()
     enter_folders(catalogue, paths)
     fresh = keep_model(catalogue.folder, source, catalogue.state())
     old = (lambda: new) if fresh.model_identity == catalogue.state().model_identity else old
     staging = Staging(catalogue.folder / REBUILD, fresh)
     for attempt in range(1, ATTEMPTS + 1):
-        _settle_ids(catalogue, old, repaired > 0, progress)
+        _settle_ids(catalogue, old, progress)
         images = catalogue.images("present ORDER BY id")
         encoder = _stage(catalogue, staging, images, new, progress)
         stale = [image for image in images if image.digest not in staging.contents]
@@ -68,7 +68,7 @@ def rebuild(
     return replace(report, added=report.total, changed=0, moved=0, unchanged=0)
 
 
-def _settle_ids(catalogue: Catalogue, old: Callable[[], "Model"], repaired: bool, progress: bool) -> None:
+def _settle_ids(catalogue: Catalogue, old: Callable[[], "Model"], progress: bool) -> None:
     scans = {scope: scan(catalogue, scope) for scope in enter_folders(catalogue, [])}
     for scope, found in scans.items():
         if found.out_of_reach:
@@ -77,7 +77,8 @@ def _settle_ids(catalogue: Catalogue, old: Callable[[], "Model"], repaired: bool
                 f"its images ({len(found.out_of_reach):,}). Mount it, index its new place first, or --forget "
                 "that part."
             )
-    if not (repaired or any(found.touched or found.missing for found in scans.values())):
+    has_gone = catalogue.select("SELECT 1 FROM images WHERE NOT present LIMIT 1")
+    if not any(found.touched or found.missing or (found.new and has_gone) for found in scans.values()):
         return
     with suppress(DamageError):  # The old encodings or model may be the damage that is being repaired.
         (snapshot := Snapshot(catalogue)).verify("ids", "embeddings")

@@ -62,7 +62,7 @@ def update(
             report.out_of_reach += held[0][0]
             log.warning("%s cannot be found. Its images are kept: index its new place, or --forget it.", root)
     # A photograph that has gone may be among the files not yet read, and its row is what would show that.
-    report.total = tidy(catalogue, compact=not any(x.new or x.touched for x in job.elsewhere))
+    report.total = tidy(catalogue, compact=job.has_read_all())
     return report
 
 
@@ -84,7 +84,13 @@ class Update:
         self.missing = [number for x in scans.values() for number in x.missing]
         self.problems = [problem for x in scans.values() for problem in x.problems]
         self.staging = Staging(catalogue.folder / UPDATE, catalogue.state())
-        self.elsewhere: list[Scan] = []
+        self._other_scopes = [scope for scope in known_scopes(catalogue).values() if scope not in scans]
+        self.elsewhere: list[Scan] = []  # their scans, if there is anything to follow
+
+    def has_read_all(self) -> bool:
+        """Whether no folder is known to hold, or may hold, a file that has not been read."""
+        unread = {file for x in self.elsewhere for file in (*x.new, *x.touched)}.difference(self.files)
+        return len(self.elsewhere) == len(self._other_scopes) and not unread
 
     def run(self, adding: bool = True) -> IndexReport:
         """Unless `adding`, files that are new to the collection are left for later."""
@@ -123,8 +129,7 @@ class Update:
 
     def _plan(self) -> Plan:
         """A photograph may have come from any folder, so the others are scanned too."""
-        others = [scope for scope in known_scopes(self.catalogue).values() if scope not in self.scans]
-        self.elsewhere = [scan(self.catalogue, scope) for scope in others]
+        self.elsewhere = [scan(self.catalogue, scope) for scope in self._other_scopes]
         scans = *self.scans.values(), *self.elsewhere
         ids = {number for x in scans for number in (*x.missing, *x.touched.values(), *x.out_of_reach)}
         loose = self.catalogue.images_by_id(sorted(ids)) + self.catalogue.images("NOT present")
