@@ -26,14 +26,20 @@ def restore_network(
     folder: Path, description: Description, state: dict[str, np.ndarray], proposals: dict[str, np.ndarray]
 ) -> Network:
     try:
-        weights = _proposal_weights(description, proposals)
+        weights, failure = _proposal_weights(description, proposals), None
         for revision in _revisions(description):
-            with torch.random.fork_rng(devices=[]):
-                network = Network(description.settings, len(description.classes), Sources(revision, weights))
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    network = Network(
+                        description.settings, len(description.classes), Sources(revision, weights)
+                    )
+            except InputError as error:  # Offline, its own weights may yet be among the others.
+                failure = failure or error
+                continue
             if _is_its_backbone(network, description):
                 break
         else:
-            raise InputError(
+            raise failure or InputError(
                 f"{folder} was trained on other weights of {description.backbone} than those here. "
                 "Copy the Hugging Face cache of the machine that trained it, or train again."
             )

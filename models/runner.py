@@ -8,8 +8,9 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -125,10 +126,23 @@ def capture(stage: Stage, inputs: list[Tensor], pool: Any) -> tuple[Any, list[Te
         for _ in range(2):
             stage(*inputs)
         # Other threads go on pinning memory meanwhile, which the default mode would make an error.
-        with torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"):
+        with _own_workspace(), torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"):
             outputs = list(stage(*inputs))
     main.wait_stream(side)
     return graph, outputs
+
+
+@contextmanager
+def _own_workspace() -> Iterator[None]:
+    """Destroying a graph frees its stream's cuBLAS workspace, so each takes one from the graphs' own memory.
+
+    torch has no public name for this, and does the same for the graphs of torch.compile.
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 def _padded(part: Tensor, size: int, device: torch.device) -> Tensor:

@@ -28,7 +28,10 @@ class Workers:
     """Does what `reader` does with paths, for `count` threads at once, into rows of its own `squares`."""
 
     def __init__(self, reader: Reader, count: int, rows: int) -> None:
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+            "OPENBLAS_NUM_THREADS": "1",
+        }
         self.processes: list[subprocess.Popen] = []
         self._idle: SimpleQueue[tuple[Any, Reader | None]] = SimpleQueue()
         with os.fdopen(shared := os.memfd_create("squares"), "wb") as file:

@@ -5,9 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
+from torch.nn.functional import normalize
 
 from retrieval import Collection, InputError, Model
 from retrieval.collection.sync.staging import Staging
+from retrieval.models.network.pipeline import Network
 
 
 def test_a_stray_picture_in_an_unmounted_folder_removes_nothing(tmp_path, photos, album, fill, ids_by_name):
@@ -132,3 +135,51 @@ def test_a_link_that_cannot_be_followed_hides_nothing_else(photos, album, fill):
 
 def test_a_collection_is_private(photos):
     assert photos.folder.stat().st_mode & 0o777 == 0o700
+
+
+def retag(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:2] + b"\xff\xfe\x00\x07hello" + content[2:])
+    return path
+
+
+def test_a_near_copy_in_its_place_does_not_take_the_id_of_a_photograph_in_another_folder(
+    tmp_path, photos, album, fill
+):
+    photos.add(other := fill(tmp_path / "other", [10]))
+    moved = (album / "00.jpg").rename(other / "moved.jpg")
+    Image.open(moved).crop((2, 2, 320, 240)).save(album / "00.jpg")
+    assert [photos.add(album).total, photos.add(other).total, photos.find(moved)] == [7, 8, 1]
+
+
+def test_a_copy_does_not_take_the_id_of_its_retagged_original_in_another_folder(
+    tmp_path, photos, album, fill
+):
+    photos.add(other := fill(tmp_path / "other", [10]))
+    shutil.copyfile(album / "00.jpg", other / "copy.jpg")
+    retag(album / "00.jpg")
+    assert [photos.add(other).total, photos.add(album).total, photos.find(album / "00.jpg")] == [8, 8, 1]
+
+
+def test_no_compaction_comes_between_a_photograph_leaving_and_arriving(tmp_path, photos, album, fill):
+    photos.add(other := fill(tmp_path / "other", [10]), spare := fill(tmp_path / "spare", [11]))
+    moved = [retag((album / f"{number:02}.jpg").rename(other / f"{number}.jpg")) for number in range(3)]
+    photos.add(album), photos.add(album), photos.forget(spare), photos.rebuild()
+    assert list(map(photos.find, moved)) == [1, 2, 3]
+
+
+def test_a_moved_and_retagged_photograph_is_known_in_another_number_format(photos, album, monkeypatch):
+    def rounded(network, pixels, forward=Network.forward):
+        outputs = forward(network, pixels)
+        return outputs._replace(
+            embeddings=normalize(outputs.embeddings + 0.07 * outputs.embeddings.roll(7, 1))
+        )
+
+    monkeypatch.setattr(Network, "forward", rounded)
+    before, moved = (
+        photos.snapshot().rows.embeddings[0],
+        retag((album / "00.jpg").rename(album / "moved.jpg")),
+    )
+    photos.add()
+    assert photos.find(moved) == 1
+    assert 0.995 < before @ photos.snapshot().rows.embeddings[-1] < 0.9995

@@ -130,3 +130,19 @@ def test_a_compiled_backbone_agrees_with_the_eager_one(tiny_model, paths, monkey
     assert "Compiling" in caplog.text
     assert "uncompiled" not in caplog.text
     assert (compiled.embeddings * eager.embeddings).sum(1).min() > 0.99
+
+
+@pytest.mark.cuda
+def test_a_graph_outlives_another():
+    weights = torch.randn(512, 512, device=CUDA)
+    first, second = (Runner(lambda values: [values @ weights], CUDA) for _ in range(2))
+    values = torch.randn(128, 512)
+    expected = [runner(values) for runner in (first, second) * 2][-1]
+    del first
+    torch.cuda.empty_cache()
+    torch.testing.assert_close(second(values), expected)
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this torch has no CUDA")
+def test_torch_still_has_the_private_name_that_graphs_need():
+    assert callable(torch._C._cuda_clearCublasWorkspaces)

@@ -79,11 +79,11 @@ def add_rows(folder: Path, state: State, ids: Iterable[int], rows: Rows) -> None
         sync_folder(folder)
 
 
-def tidy(catalogue: Catalogue, compact: bool = True) -> int:
+def tidy(catalogue: Catalogue, may_compact: Callable[[], bool] = lambda: True) -> int:
     """Give back the room of dead rows, and of whatever an interrupted writer left. Returns the count."""
     snapshot = Snapshot(catalogue)
     sweep(catalogue)
-    if not compact or snapshot.count >= (1 - MOST_DEAD) * len(snapshot.ids):
+    if snapshot.count >= (1 - MOST_DEAD) * len(snapshot.ids) or not may_compact():
         return snapshot.count
     snapshot.verify()  # Copies get new checksums, which would hide any damage.
     packed = replace(snapshot.state, generation=snapshot.state.generation + 1, extents={})

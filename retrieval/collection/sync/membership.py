@@ -89,6 +89,15 @@ def drop_folder(catalogue: Catalogue, number: int) -> None:
     catalogue.delete("skipped", "folder = ?", number)
 
 
+def has_read_all(catalogue: Catalogue) -> bool:
+    """Until then, an image that has gone needs its row: it may be among the unread files, with other tags."""
+    if catalogue.state().model is None:
+        return True
+    skipped = {row[:2] for row in catalogue.rows("skipped")}
+    scans = (scanning.scan(catalogue, scope) for scope in known_scopes(catalogue).values())
+    return all((file.folder, file.name) in skipped for x in scans for file in (*x.new, *x.touched))
+
+
 def forget(catalogue: Catalogue, paths: list[Path]) -> IndexReport:
     if not paths:
         raise InputError("Name the folder whose images are to be forgotten.")
@@ -107,4 +116,4 @@ def forget(catalogue: Catalogue, paths: list[Path]) -> IndexReport:
                 mark_forgotten(state, scope)
             else:
                 drop_folder(catalogue, scope.number)
-    return IndexReport(removed=removed, total=tidy(catalogue))
+    return IndexReport(removed=removed, total=tidy(catalogue, lambda: has_read_all(catalogue)))

@@ -14,6 +14,7 @@ from retrieval.collection.store.catalogue import Image
 from retrieval.collection.sync.contents import Arrival, gather
 
 SAME_PIXELS = 0.9995  # the cosine above which two files differ only in their tags
+OTHER_FORMAT = 0.995  # the same, if they were encoded in different number formats
 SAME_PICTURE = 0.97  # and above which a file that was saved again under its name is the same picture
 BLOCK = 256  # arrivals compared at a time
 
@@ -23,10 +24,16 @@ Pairs = Iterator[tuple[int, int]]  # an arrival's place, and the id that it take
 
 
 class Plan:
-    """`embedded` gives the rows of `embeddings` that hold the loose images, where there are any."""
+    """`embedded` gives the rows of `embeddings` that hold the loose images, where there are any.
 
-    def __init__(self, loose: Sequence[Image], embedded: dict[int, int], embeddings: np.ndarray) -> None:
+    The `vanished` ones were in the collection until now, and their folders are within reach.
+    """
+
+    def __init__(
+        self, loose: Sequence[Image], vanished: set[int], embedded: dict[int, int], embeddings: np.ndarray
+    ) -> None:
         self.loose, self._rows, self._embeddings = loose, embedded, embeddings
+        self._vanished = vanished
         self._digests = {image.digest for image in loose}
         self._by_place, self._by_size = defaultdict(list), defaultdict(list)
         for image in sorted(loose, key=lambda image: (-image.present, -image.id)):
@@ -41,7 +48,7 @@ class Plan:
         others = {place: x for place, x in enumerate(arrivals) if x.content.digest not in self._digests}
         alike = (
             *self._alike_in_place(SAME_PICTURE, others, self._rows),
-            *self._same_pixels(others, self._rows),
+            *self._alike_anywhere(OTHER_FORMAT, others, self._rows),
         )
         return set(range(len(arrivals))) - others.keys() | {place for place, _ in alike}
 
@@ -56,11 +63,11 @@ class Plan:
             partial(_same_digest, lambda _, name: name),
             partial(_same_digest, lambda _, name: name.rpartition(b"/")[2]),
             partial(_same_digest, lambda *_: None),
-            self._same_pixels,
+            partial(self._alike_anywhere, SAME_PIXELS),
         ]
         saved_again = partial(self._alike_in_place, SAME_PICTURE)
         turns = [(rule, free) for free in (present, gone) for rule in rules]
-        turns += [(saved_again, present), (saved_again, gone)]
+        turns += [(self._alike_and_vanished, present), (saved_again, present), (saved_again, gone)]
         for rule, free in turns:
             # A rule sees each id go as it yields it.
             for place, number in rule(dict(waiting), free) if waiting and free else ():
@@ -77,7 +84,14 @@ class Plan:
                     if number in free and self._embeddings[self._rows[number]] @ embedding > least:
                         yield place, number
 
-    def _same_pixels(self, waiting: Waiting, free: Collection[int]) -> Pairs:
+    def _alike_and_vanished(self, waiting: Waiting, free: Free) -> Pairs:
+        """A frame of the same burst can be as close, so only an image that has just vanished is taken so."""
+        ids = self._vanished.intersection(free)
+        for place, number in self._alike_anywhere(OTHER_FORMAT, waiting, ids):
+            ids.remove(number)
+            yield place, number
+
+    def _alike_anywhere(self, least: float, waiting: Waiting, free: Collection[int]) -> Pairs:
         groups: dict[tuple[int, int], Waiting] = defaultdict(dict)
         for place, arrival in waiting.items():
             groups[arrival.content.width, arrival.content.height][place] = arrival
@@ -86,7 +100,7 @@ class Plan:
             stored = self._embeddings[[self._rows[number] for number in ids]]
             for places, embeddings in _blocks(groups[size] if ids else {}):
                 for place, cosines in zip(places, embeddings @ stored.T, strict=True):
-                    near = np.flatnonzero(cosines > SAME_PIXELS)
+                    near = np.flatnonzero(cosines > least)
                     best = (ids[at] for at in near[np.argsort(-cosines[near], kind="stable")])
                     if number := next((number for number in best if number in free), None):
                         yield place, number

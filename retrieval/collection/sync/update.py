@@ -8,7 +8,7 @@ import logging
 import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,12 +22,11 @@ from retrieval.collection.store.state import State
 from retrieval.collection.store.writer import BLOCK, add_rows, tidy
 from retrieval.collection.sync.contents import Arrival, Content, gather
 from retrieval.collection.sync.encoding import Encoder
-from retrieval.collection.sync.membership import drop_folder, enter_folders
+from retrieval.collection.sync.membership import drop_folder, enter_folders, has_read_all
 from retrieval.collection.sync.plan import Plan
 from retrieval.collection.sync.scanning import File, Scan, scan
 from retrieval.collection.sync.scopes import Scope, known_scopes
 from retrieval.collection.sync.staging import UPDATE, Staging
-from retrieval.data.images import ImageError, content_digest
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
@@ -61,8 +60,7 @@ def update(
             held = catalogue.select("SELECT count(*) FROM images WHERE folder = ? AND present", number)
             report.out_of_reach += held[0][0]
             log.warning("%s cannot be found. Its images are kept: index its new place, or --forget it.", root)
-    # A photograph that has gone may be among the files not yet read, and its row is what would show that.
-    report.total = tidy(catalogue, compact=job.has_read_all())
+    report.total = tidy(catalogue, lambda: has_read_all(catalogue))
     return report
 
 
@@ -84,13 +82,7 @@ class Update:
         self.missing = [number for x in scans.values() for number in x.missing]
         self.problems = [problem for x in scans.values() for problem in x.problems]
         self.staging = Staging(catalogue.folder / UPDATE, catalogue.state())
-        self._other_scopes = [scope for scope in known_scopes(catalogue).values() if scope not in scans]
-        self.elsewhere: list[Scan] = []  # their scans, if there is anything to follow
-
-    def has_read_all(self) -> bool:
-        """Whether no folder is known to hold, or may hold, a file that has not been read."""
-        unread = {file for x in self.elsewhere for file in (*x.new, *x.touched)}.difference(self.files)
-        return len(self.elsewhere) == len(self._other_scopes) and not unread
+        self.elsewhere: list[Scan] = []  # of the other folders, once there is anything to follow
 
     def run(self, adding: bool = True) -> IndexReport:
         """Unless `adding`, files that are new to the collection are left for later."""
@@ -129,12 +121,16 @@ class Update:
 
     def _plan(self) -> Plan:
         """A photograph may have come from any folder, so the others are scanned too."""
-        self.elsewhere = [scan(self.catalogue, scope) for scope in self._other_scopes]
+        others = [scope for scope in known_scopes(self.catalogue).values() if scope not in self.scans]
+        self.elsewhere = [scan(self.catalogue, scope) for scope in others]
         scans = *self.scans.values(), *self.elsewhere
-        ids = {number for x in scans for number in (*x.missing, *x.touched.values(), *x.out_of_reach)}
+        vanished = {number for x in scans for number in (*x.missing, *x.touched.values())}
+        ids = vanished.union(*(x.out_of_reach for x in scans))
         loose = self.catalogue.images_by_id(sorted(ids)) + self.catalogue.images("NOT present")
         rows = {image.id: row for image in loose if (row := self._row_of(image.id)) >= 0}
-        return Plan(loose, rows, self.snapshot.rows.embeddings if self.snapshot else np.empty((0, 0)))
+        return Plan(
+            loose, vanished, rows, self.snapshot.rows.embeddings if self.snapshot else np.empty((0, 0))
+        )
 
     def read(
         self, files: list[File], loose: Sequence[Image] = ()
@@ -166,16 +162,23 @@ class Update:
         return encoder, encoder.chunks(files, given, familiar)
 
     def _owners(self, plan: Plan, arrivals: list[Arrival], kept: set[int]) -> list[Image | None]:
-        """A touched file in a folder that is not being indexed is read only if its id would be taken."""
-        doubtful = {
-            n: file for x in self.elsewhere for file, n in x.touched.items() if file not in self.touched
-        }
+        """Files in the folders that are not being indexed compete for an id too, but only if it is taken."""
+        others = {file for x in self.elsewhere for file in (*x.new, *x.touched)}.difference(self.files)
+        touched, rivals = {file: n for x in self.elsewhere for file, n in x.touched.items()}, list[Arrival]()
         while True:
-            owners = plan.owners(arrivals, kept)
-            taken = [owner for owner in owners if owner and owner.id in doubtful]
-            if not (still_there := {x.id for x in taken if _holds(doubtful.pop(x.id), x.digest)}):
+            owners = plan.owners([*arrivals, *rivals], kept)[: len(arrivals)]
+            taken = [(x.content, owner) for x, owner in zip(arrivals, owners, strict=True) if owner]
+            ids, sizes = (
+                {x.id for _, x in taken},
+                {x.size for content, x in taken if x.digest != content.digest},
+            )
+            if not (files := sorted(x for x in others if touched.get(x) in ids or x.stamp[0] in sizes)):
                 return owners
-            kept = kept | still_there
+            others.difference_update(files)
+            encoder, chunks = self.read(files)
+            rivals += chain.from_iterable(chunks)
+            unread = {problem.path for problem in encoder.problems if problem.cause in OUT_OF_REACH}
+            kept = kept | {touched[file] for file in files if file.path in unread and file in touched}
 
     def _commit(
         self,
@@ -246,13 +249,6 @@ def append_contents(folder: Path, state: State, contents: dict[int, Content]) ->
     for start in range(0, len(ids), BLOCK):
         some = ids[start : start + BLOCK]
         add_rows(folder, state, some, gather([contents[number] for number in some]))
-
-
-def _holds(file: File, digest: bytes) -> bool:
-    try:
-        return content_digest(file.path) == digest.hex()
-    except ImageError:
-        return True
 
 
 def _count(

@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
@@ -144,7 +145,7 @@ def read_vectors(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
                 loaded.get("names"),
                 loaded.files,
             )
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path} is not a .npy or .npz file of plain arrays. Save it with "
             "np.savez(file, vectors=vectors, names=np.array(names, str))."
