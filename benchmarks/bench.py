@@ -23,9 +23,9 @@ from indexing import saved_random_model
 from measuring import Contenders, duration, in_new_process, print_header, print_row
 
 from retrieval.cli.failures import reporting
+from retrieval.common.files import absolute, cache_folder
 from retrieval.data.finding import list_pictures
 from retrieval.errors import InputError
-from retrieval.files import absolute, cache_folder
 from retrieval.models.stored import locate_model
 
 SCENES, LARGE_SCENES = 160, 8  # A longer list of photographs repeats them.

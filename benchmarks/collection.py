@@ -14,10 +14,10 @@ from hamming import BATCH, TITLES, compare, report_multi_hash
 from measuring import duration, laps, print_header
 
 from retrieval import Collection, Model, load_dataset
-from retrieval.files import absolute, cache_folder
-from retrieval.search import likeness
+from retrieval.common.files import absolute, cache_folder
+from retrieval.common.threads import default_threads
+from retrieval.search import fused
 from retrieval.search.rows import Rows
-from retrieval.search.threads import default_threads
 
 QUERIES = 100
 
@@ -39,7 +39,7 @@ def default_search(photos: Collection) -> None:
 
     ids = np.random.default_rng(1).integers(1, len(photos) + 1, QUERIES).tolist()
     found, (median, slow) = list(map(top, ids)), np.percentile(laps(top, ids), [50, 95])
-    likeness.EXACT_UP_TO = len(photos)
+    fused.EXACT_UP_TO = len(photos)
     recall = np.mean([len(hits & top(number)) / len(hits) for number, hits in zip(ids, found, strict=True)])
     print(f"{len(photos):,} images, {photos.info(check=False)['bytes'] / len(photos):,.0f} bytes each.")
     print(

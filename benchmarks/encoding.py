@@ -15,7 +15,7 @@ from measuring import median_seconds, print_header, print_row
 from retrieval.data.images import squash
 from retrieval.data.scenes import draw_scene
 from retrieval.models.network.head import Features
-from retrieval.models.proposals.boxes import overlap
+from retrieval.models.proposals.boxes import iou
 from retrieval.models.runner import BATCH_SIZES, Runner
 from retrieval.models.stream import CPU_BATCH, map_batches
 
@@ -68,7 +68,7 @@ def print_agreement(network, scenes, device):
     found = Features(*Runner(network.extract, device)(stacked(scenes)))
     expected = exact.extract(stacked(scenes))
     error = (found.coarse - expected.coarse).float().norm() / expected.coarse.float().norm()
-    same = (overlap(expected.boxes[:, :, None], found.boxes[:, None]).amax(2) > 0.7).float().mean()
+    same = (iou(expected.boxes[:, :, None], found.boxes[:, None]).amax(2) > 0.7).float().mean()
     print(f"\nAgainst float32 on the CPU, the last map differs by {error:.2%},", end=" ")
     print(f"and {same:.0%} of proposals are found again at IoU 0.7.")
 

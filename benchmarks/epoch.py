@@ -10,18 +10,18 @@ import torch
 from measuring import Contenders
 from pytorch_lightning import Callback
 
+from retrieval.common.devices import has_fast_bfloat16
 from retrieval.data.module import TrainingData
 from retrieval.data.scenes import scene_dataset
 from retrieval.models.cache import FeatureCache
-from retrieval.models.devices import has_fast_bfloat16
 from retrieval.models.module import HashingModule
 from retrieval.models.network.pipeline import Network
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.models.stored import read_description
-from retrieval.reading import read_once
-from retrieval.runs import RunFolder
 from retrieval.settings import configure
 from retrieval.training import _quiet_lightning, _trainer, batch_source
+from retrieval.training.reading import read_once
+from retrieval.training.runs import RunFolder
 
 ENDLESS = {"epochs": 10_000, "least_steps": 0, "hold_out": 0.0}
 
@@ -85,7 +85,8 @@ def contenders(images: int, model: Path, device: str) -> Contenders:
                 part[rows] if torch.is_tensor(part) else part for part in targets
             )
             with torch.autocast(where.type, torch.bfloat16, enabled=has_fast_bfloat16(where)):
-                loss = sum(head.losses(features._make(part[rows] for part in features), wanted).values())
+                predicted = head.predict(features._make(part[rows] for part in features), wanted)
+                loss = sum(head.losses(predicted, wanted).values())
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

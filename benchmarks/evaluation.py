@@ -11,10 +11,10 @@ import numpy as np
 from measuring import Contenders, duration, once, peak_bytes, print_header, print_row
 from threadpoolctl import threadpool_limits
 
+from retrieval.common.threads import default_threads
 from retrieval.evaluation.metrics import score_hamming, score_similarity
 from retrieval.models.encoding import Encoding, pack_codes
 from retrieval.models.ranking import SharedLabelRanking
-from retrieval.search.threads import default_threads
 
 LOOP = "argsort loop"
 

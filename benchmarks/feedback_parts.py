@@ -11,8 +11,8 @@ from feedback_scale import photographs
 from measuring import median_seconds
 from sklearn.svm import SVC
 
+from retrieval.common.linalg import squared_distances
 from retrieval.feedback.e2lsh import E2LSH
-from retrieval.feedback.kernels import squared_distances
 from retrieval.feedback.sign_hash import SignHash
 from retrieval.feedback.svm import KernelSVM
 

@@ -21,10 +21,10 @@ from indexing import copy, prepared
 from measuring import once, print_header, print_row
 
 from retrieval.cli.garbage import collect_seldom
-from retrieval.files import cache_folder
+from retrieval.common.files import cache_folder
+from retrieval.common.threads import default_threads
 from retrieval.models.inputs import Reader
 from retrieval.models.workers import Workers
-from retrieval.search.threads import default_threads
 
 SIDE = 224
 
@@ -36,7 +36,7 @@ def index_with_stand_in(folder, outputs_file):
 
     from retrieval import Model
     from retrieval.cli.app import app
-    from retrieval.models import devices
+    from retrieval.common import devices
     from retrieval.models.network.pipeline import Network
 
     outputs, loading, load = torch.load(outputs_file), np.zeros(2), Model.load

@@ -12,8 +12,8 @@ from comparison import figures, read_arguments
 from measuring import print_header, print_row
 
 from retrieval import Model
+from retrieval.common.devices import choose_device, has_fast_bfloat16
 from retrieval.evaluation.scoring import score_encodings
-from retrieval.models.devices import choose_device, has_fast_bfloat16
 
 # Where the hardware lacks bfloat16, it would take hours.
 PRECISIONS = "float32", *["bfloat16"] * has_fast_bfloat16(choose_device()), "auto"

@@ -17,7 +17,7 @@ import readers
 from cases import Timing, time_each
 from measuring import Contenders, duration, in_new_process, print_header, print_row
 
-from retrieval.files import cache_folder
+from retrieval.common.files import cache_folder
 
 IMAGES = 50_000  # where something else grows
 

@@ -13,7 +13,7 @@ import numpy as np
 from measuring import Contenders, duration, median_seconds, once, print_header, print_row
 
 from retrieval import HammingIndex, InputError
-from retrieval.search.threads import default_threads
+from retrieval.common.threads import default_threads
 
 BATCH, TOP = 256, 100
 TITLES = "Codes", "Bits", "Queries", "k", "HammingIndex", "Best peer", "Which", "Ratio"

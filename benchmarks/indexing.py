@@ -21,9 +21,9 @@ from generated import kept, photographs
 from measuring import Contenders, in_new_process, once, print_header, print_row
 from PIL import Image
 
-from retrieval.files import cache_folder
+from retrieval.common.files import cache_folder
+from retrieval.common.threads import default_threads
 from retrieval.models.stored import locate_model, read_description
-from retrieval.search.threads import default_threads
 
 LARGE = 4000, 3000
 SCENES, DISTINCT_LARGE = 160, 200

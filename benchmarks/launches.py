@@ -15,7 +15,7 @@ from measuring import print_header, print_row
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from retrieval.models import devices
+from retrieval.common import devices
 from retrieval.models.module import HashingModule
 from retrieval.models.network.coders import CategoryCoder, SemanticCoder
 from retrieval.settings import configure

@@ -15,8 +15,8 @@ def measured(limits: list[Callable[[], float] | None], device: str) -> tuple[str
     """A sentence about the machine, and each limit's value."""
     import torch
 
-    from retrieval.models.devices import choose_device
-    from retrieval.search.threads import default_threads
+    from retrieval.common.devices import choose_device
+    from retrieval.common.threads import default_threads
 
     choose_device(device)
     name = f"{default_threads()} cores" if device == "cpu" else torch.cuda.get_device_name(device)
@@ -40,7 +40,7 @@ def reading(size: int, device: str) -> float:
 def product_rates(device: str) -> dict[str, float]:
     import torch
 
-    from retrieval.models.devices import has_fast_bfloat16, has_fast_int8
+    from retrieval.common.devices import has_fast_bfloat16, has_fast_int8
     from retrieval.models.network.int8 import int8_product
 
     where, side = torch.device(device), 1536 if device == "cpu" else 8192

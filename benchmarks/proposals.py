@@ -45,25 +45,23 @@ def selective_search(
 
 
 def score_methods(dataset: Dataset) -> tuple[list[torch.Tensor], dict[str, list[torch.Tensor]]]:
-    """Each image's objects as fractions, and for each method their best overlaps at COUNTS."""
-    objects, overlaps = [], {method: [] for method in METHODS}
+    """Each image's objects as fractions, and for each method their best ious at COUNTS."""
+    objects, ious = [], {method: [] for method in METHODS}
     for index, path in enumerate(dataset.paths):
         pixels, labelled = read_image(path), dataset.boxes.of(index)
         truth = torch.tensor(labelled.corners[~labelled.difficult])
         objects.append(truth / torch.tensor(pixels.shape[1::-1] * 2))
         for method in METHODS:
             found = [(torch.tensor(propose(pixels, counts[-1], method)), counts) for counts in (FEW, MANY)]
-            overlaps[method].append(
-                torch.cat([best_overlaps([boxes], [truth], at) for boxes, at in found], 1)
-            )
-    return objects, overlaps
+            ious[method].append(torch.cat([best_overlaps([boxes], [truth], at) for boxes, at in found], 1))
+    return objects, ious
 
 
-def print_recall(title: str, overlaps: dict[str, torch.Tensor]) -> None:
+def print_recall(title: str, ious: dict[str, torch.Tensor]) -> None:
     shown = (8, 32, 64, 100, 1000)
-    print(f"\n{title}, {len(overlaps['learned'])} objects: recall at IoU 0.5 / at 0.7 / average best overlap")
+    print(f"\n{title}, {len(ious['learned'])} objects: recall at IoU 0.5 / at 0.7 / average best overlap")
     print("| Boxes |", " | ".join(map(str, shown)), "|\n" + "|---" * (len(shown) + 1) + "|")
-    for name, values in overlaps.items():
+    for name, values in ious.items():
         columns = [values[:, COUNTS.index(count)].numpy() for count in shown]
         cells = [
             f"{(best >= 0.5).mean():.3f} / {(best >= 0.7).mean():.3f} / {best.mean():.3f}" for best in columns
@@ -71,11 +69,11 @@ def print_recall(title: str, overlaps: dict[str, torch.Tensor]) -> None:
         print(f"| {name} |", " | ".join(cells).replace("0.", "."), "|")
 
 
-def plot(title: str, overlaps: dict[str, torch.Tensor], path: Path) -> None:
+def plot(title: str, ious: dict[str, torch.Tensor], path: Path) -> None:
     figure = Figure((11, 3.8), layout="constrained")
     panels = {"Recall at IoU 0.5": 0.5, "Recall at IoU 0.7": 0.7, "Average best overlap": None}
     for axes, (name, threshold) in zip(figure.subplots(1, 3, sharey=True), panels.items(), strict=True):
-        for method, values in overlaps.items():
+        for method, values in ious.items():
             measure = values if threshold is None else (values >= threshold).float()
             axes.semilogx(COUNTS, measure.mean(0), "--" if method in SELECTIVE else "-", label=method)
         axes.set(title=name, xlabel="Boxes", ylim=(0, 1))
@@ -87,17 +85,17 @@ def plot(title: str, overlaps: dict[str, torch.Tensor], path: Path) -> None:
 
 def recall(dataset: Dataset, subset: np.ndarray, options: argparse.Namespace) -> None:
     objects, by_image = score_methods(dataset)
-    title, overlaps = f"All {len(dataset)} images", {name: torch.cat(rows) for name, rows in by_image.items()}
-    print_recall(title, overlaps)
+    title, ious = f"All {len(dataset)} images", {name: torch.cat(rows) for name, rows in by_image.items()}
+    print_recall(title, ious)
     if options.contrib:
         title = f"{len(subset)} random images"
-        overlaps = {name: torch.cat([rows[at] for at in subset]) for name, rows in by_image.items()}
+        ious = {name: torch.cat([rows[at] for at in subset]) for name, rows in by_image.items()}
         for name, max_side in SELECTIVE.items():
             boxes, _ = selective_search(options.contrib, dataset.subset(subset), max_side)
-            overlaps[name] = best_overlaps(boxes, [objects[at] for at in subset], COUNTS).float()
-        print_recall(title, overlaps)
+            ious[name] = best_overlaps(boxes, [objects[at] for at in subset], COUNTS).float()
+        print_recall(title, ious)
     if options.plot:
-        plot(f"{title} of {options.split}", overlaps, options.plot)
+        plot(f"{title} of {options.split}", ious, options.plot)
 
 
 def speed(dataset: Dataset, subset: np.ndarray, options: argparse.Namespace) -> None:

@@ -18,7 +18,7 @@ from retrieval.collection.sync.contents import Arrival, Content
 from retrieval.collection.sync.membership import enter_folders
 from retrieval.collection.sync.scanning import scan
 from retrieval.collection.sync.staging import UPDATE, Staging
-from retrieval.distributed import launched_as, place, together, wait
+from retrieval.common.ranks import launched_as, process_group, wait, world
 
 RANKS, SHARD = 8, 96  # whose shards are merged; images in each, about five seconds of a core's encoding
 
@@ -83,7 +83,7 @@ def report_several(work: Path, images: int, parts: int) -> None:
 
 def report_index(count: int) -> None:
     """Random 64-bit codes: one index with a thread for each rank, against ranks of one thread."""
-    rank, ranks, *_ = place()
+    rank, ranks, *_ = world()
     codes = np.random.default_rng(0).integers(2**64, size=(count, 1), dtype=np.uint64).view(np.uint8)
     sharded, whole = ShardedHammingIndex(64, threads=1), HammingIndex(64, threads=ranks)
     sharded.add(np.array_split(codes, ranks)[rank])
@@ -106,8 +106,8 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--work", type=Path, default=Path("runs/scaling"))
     options = parser.parse_args()
-    if launched_as().ranks > 1:
-        with together():
+    if launched_as().world_size > 1:
+        with process_group():
             report_index(options.codes)
     else:
         options.work.mkdir(parents=True, exist_ok=True)

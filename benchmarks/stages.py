@@ -18,8 +18,8 @@ from measuring import Contenders
 from PIL import Image, ImageOps
 
 from retrieval import Collection
+from retrieval.common.threads import default_threads
 from retrieval.data.images import read_header, read_image, read_square
-from retrieval.search.threads import default_threads
 
 SIDE, BOXES, HITS = 224, 100, 20
 NO_FAISS = "faiss is not installed"
@@ -111,7 +111,7 @@ def encoding(paths: list[Path], model: Path, device: str) -> Contenders:
 
 def default_search(folder: Path) -> Contenders:
     """The best 20 by the default score. Ours also gives each hit's path, class and box."""
-    from retrieval.search import likeness
+    from retrieval.search import fused
 
     photos = Collection.open(folder)
     snapshot = photos.snapshot()
@@ -122,7 +122,7 @@ def default_search(folder: Path) -> Contenders:
         return lambda: search(next(turns))
 
     def best(row: int, among: np.ndarray | slice) -> list[int]:
-        discount = likeness.Discount.of(rows.take([row]), snapshot.ranking, snapshot.state.bits)
+        discount = fused.Discount.of(rows.take([row]), snapshot.ranking, snapshot.state.bits)
         gaps = (1 - rows.embeddings[among] @ rows.embeddings[row]) * discount(rows.ranking_codes[among])
         top = gaps.argpartition(HITS)[:HITS]
         return snapshot.ids[among][top[gaps[top].argsort()]].tolist()
@@ -137,7 +137,7 @@ def default_search(folder: Path) -> Contenders:
     import faiss
 
     # The same length of shortlist, but chosen by looks alone: faiss cannot weigh the classes in.
-    index, length = faiss.IndexBinaryFlat(8 * rows.sketches.shape[1]), min(likeness.SHORTLIST, len(rows))
+    index, length = faiss.IndexBinaryFlat(8 * rows.sketches.shape[1]), min(fused.SHORTLIST, len(rows))
     index.use_heap = False  # the quicker mode for so long a list
     index.add(rows.sketches)
     yield "faiss shortlist", in_turn(lambda row: best(row, index.search(rows.sketches[[row]], length)[1][0]))

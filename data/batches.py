@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from retrieval.common.ranks import ALONE, World
 from retrieval.data.augment import augment
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import read_square
 from retrieval.data.targets import Share, Targets
-from retrieval.distributed import ALONE, Place
 
 FILLING = 256  # images whose features are read at a time
 
@@ -42,9 +42,9 @@ class Batcher:
         )
         self.box_counts = np.bincount([] if objects is None else objects.image, minlength=len(dataset))
 
-    def __call__(self, rows: Sequence[int], augmented: bool = False, place: Place = ALONE) -> Batch:
+    def __call__(self, rows: Sequence[int], augmented: bool = False, world: World = ALONE) -> Batch:
         """The share of these rows that falls to `place`."""
-        chosen, share = np.asarray(rows), Share.of(len(rows), place)
+        chosen, share = np.asarray(rows), Share.of(len(rows), world)
         own = slice(share.start, share.stop)
         boxes, box_labels = self._objects(chosen)
         if self.recall is not None:
@@ -54,7 +54,7 @@ class Batcher:
             squares = [read_square(self.dataset.paths[row], side)[0] for row in rows[own]]
             if augmented:
                 # Seeded from torch, whose state differs in each loader worker and is set at each epoch.
-                rng = np.random.default_rng([int(torch.randint(2**62, ())), place.rank])
+                rng = np.random.default_rng([int(torch.randint(2**62, ())), world.rank])
                 changed = [augment(*image, self.side, rng) for image in zip(squares, boxes[own], strict=True)]
                 squares, boxes[own] = map(list, zip(*changed, strict=True))
             inputs = torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2)
@@ -109,9 +109,9 @@ class Resident:
         widest = batcher.targets(np.array([batcher.label_counts.argmax(), batcher.box_counts.argmax()]))
         return len(batcher.dataset) * sum(part[0].nbytes for part in (*batcher.recall([0]), *widest[:4]))
 
-    def batch(self, rows: np.ndarray, index: Tensor, place: Place) -> Batch:
+    def batch(self, rows: np.ndarray, index: Tensor, world: World) -> Batch:
         """What the batcher would give. `index` holds the same rows on the device."""
-        batcher, share = self.batcher, Share.of(len(rows), place)
+        batcher, share = self.batcher, Share.of(len(rows), world)
         own = index[share.start : share.stop]
         most_labels, most_boxes = max(1, batcher.label_counts[rows].max()), batcher.box_counts[rows].max()
         widths = None, most_labels, most_boxes, most_boxes

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from retrieval.common.files import cache_folder, write_whole
 from retrieval.data.dataset import Dataset, Problem
 from retrieval.data.images import ImageError, content_digest, read_square
-from retrieval.files import cache_folder, write_whole
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from typing import Any
 import pooch
 from filelock import FileLock
 
+from retrieval.common.files import cache_folder, expanded
 from retrieval.data.loading import load_splits
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
-from retrieval.files import cache_folder, expanded
 
 log = logging.getLogger(__name__)
 

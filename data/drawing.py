@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from retrieval.files import replacing
+from retrieval.common.files import replacing
 
 _COLOURS = ("#e6194b", "#1e9e4a", "#2f6df6", "#e86f00", "#911eb4", "#008b8b", "#d421c4", "#8a5a1e")
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
 
+from retrieval.common.files import absolute
 from retrieval.data.dataset import Problem
 from retrieval.errors import InputError
-from retrieval.files import absolute
 
 PICTURE_SUFFIXES = tuple(
     f".{suffix}"

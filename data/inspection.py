@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from retrieval.common.files import cache_folder
 from retrieval.data.checks import first_copies, verified
 from retrieval.data.dataset import Dataset
 from retrieval.data.drawing import draw_boxes, label_font, save_image
 from retrieval.data.formats import Labelled
 from retrieval.data.images import read_header, read_image
 from retrieval.errors import InputError
-from retrieval.files import cache_folder
 
 _TILE, _CAPTION, _COLUMNS, _TILES = 256, 36, 6, 24
 

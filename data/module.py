@@ -8,8 +8,8 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
+from retrieval.common.ranks import ALONE, World
 from retrieval.data.batches import Batch, Batcher, Resident
-from retrieval.distributed import ALONE, Place
 
 
 class TrainingData(LightningDataModule):
@@ -27,10 +27,10 @@ class TrainingData(LightningDataModule):
         augmented: bool,
         workers: int,
         seed: int,
-        place: Place = ALONE,
+        world: World = ALONE,
     ) -> None:
         super().__init__()
-        self.source, self.rows_of, self.held, self.place = source, rows_of, held, place
+        self.source, self.rows_of, self.held, self.world = source, rows_of, held, world
         self.batch_size, self.augmented, self.workers, self.seed = batch_size, augmented, workers, seed
 
     def train_dataloader(self) -> Iterable[Batch]:
@@ -39,22 +39,22 @@ class TrainingData(LightningDataModule):
         rows = rng.permutation(self.rows_of(epoch))
         # A short last batch holds few triplets, and batch norm cannot take a batch of one.
         rows = rows[: max(1, len(rows) // self.batch_size) * self.batch_size]
-        return self.batches(rows, self.place, self.augmented, int(rng.integers(2**62)))
+        return self.batches(rows, self.world, self.augmented, int(rng.integers(2**62)))
 
     def val_dataloader(self) -> Iterable[Batch]:
-        return self.batches(self.held, self.place)
+        return self.batches(self.held, self.world)
 
     def batches(
-        self, rows: np.ndarray, place: Place = ALONE, augmented: bool = False, seed: int = 0
+        self, rows: np.ndarray, world: World = ALONE, augmented: bool = False, seed: int = 0
     ) -> Iterable[Batch]:
         """The rows in order. `seed` is for the loader's workers."""
         if isinstance(self.source, Resident):
-            return _Gathered(self.source, rows, self.batch_size, place)
+            return _Gathered(self.source, rows, self.batch_size, world)
         return DataLoader(
             rows.tolist(),
             self.batch_size,
             num_workers=self.workers,
-            collate_fn=partial(self.source, augmented=augmented, place=place),
+            collate_fn=partial(self.source, augmented=augmented, world=world),
             pin_memory=torch.cuda.is_available(),
             generator=torch.Generator().manual_seed(seed),
         )
@@ -63,8 +63,8 @@ class TrainingData(LightningDataModule):
 class _Gathered:
     """Batches from the device. Their rows are uploaded once, before the first."""
 
-    def __init__(self, resident: Resident, rows: np.ndarray, batch_size: int, place: Place) -> None:
-        self.resident, self.rows, self.place = resident, rows, place
+    def __init__(self, resident: Resident, rows: np.ndarray, batch_size: int, world: World) -> None:
+        self.resident, self.rows, self.world = resident, rows, world
         self.parts = [slice(start, start + batch_size) for start in range(0, len(rows), batch_size)]
 
     def __len__(self) -> int:
@@ -72,4 +72,4 @@ class _Gathered:
 
     def __iter__(self) -> Iterator[Batch]:
         index = torch.as_tensor(self.rows, device=self.resident.device)
-        return (self.resident.batch(self.rows[part], index[part], self.place) for part in self.parts)
+        return (self.resident.batch(self.rows[part], index[part], self.world) for part in self.parts)

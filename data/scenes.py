@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from retrieval.common.files import absolute, cache_folder, replacing
 from retrieval.data.dataset import Boxes, Dataset
 from retrieval.data.splits import Splits
 from retrieval.data.sprites import PAINTERS, draw_sprite, hsv
 from retrieval.errors import InputError
-from retrieval.files import absolute, cache_folder, replacing
 
 CLASSES = list(PAINTERS)
 WIDTH, HEIGHT = 320, 240

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from retrieval.distributed import Place, share_of
+from retrieval.common.ranks import World, share_of
 
 
 class Targets(NamedTuple):
@@ -23,8 +23,8 @@ class Share(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, size: int, place: Place) -> "Share":
-        rows = share_of(size, place.rank, place.ranks)
+    def of(cls, size: int, world: World) -> "Share":
+        rows = share_of(size, world.rank, world.world_size)
         # Where the images are fewer than the ranks, a rank repeats another's, to keep in step with the rest.
         return cls(min(rows.start, rows.stop - 1), rows.stop, size)
 

@@ -14,9 +14,9 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
+from retrieval.common.files import write_whole
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
-from retrieval.files import write_whole
 from retrieval.models.cache_files import Shelf, Stored
 from retrieval.models.network.backbone import Backbone
 from retrieval.models.network.head import Features

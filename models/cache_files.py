@@ -5,7 +5,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from retrieval.files import cache_folder
+from retrieval.common.files import cache_folder
 
 VERSION = 1  # Raise it when the reader's pixels, the backbone's outputs or the files' layout change.
 

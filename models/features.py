@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from retrieval.common.devices import choose_device
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
-from retrieval.models.devices import choose_device
 from retrieval.models.network.backbone import Backbone
 
 

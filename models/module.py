@@ -10,16 +10,18 @@ from lightning_utilities import apply_to_collection
 from pytorch_lightning import LightningModule
 from torch import Tensor, distributed
 
+from retrieval.common import devices
+from retrieval.common.precision import top_average_precision
+from retrieval.common.ranks import gather, wait, world
 from retrieval.data.batches import Batch
 from retrieval.data.module import TrainingData
-from retrieval.distributed import gather, place
+from retrieval.data.targets import Targets
 from retrieval.errors import InputError
-from retrieval.models import devices
-from retrieval.models.losses.sharing import sharing
 from retrieval.models.network.head import Evidence, Features
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import Ranking, SharedLabelRanking
 from retrieval.models.schedule import Schedule
+from retrieval.models.sharing import average_gradients, whole_batch
 
 PREPARING_IMAGES = 256
 FINISHING_IMAGES, FINISHING_ROWS = 20_000, 4_000_000  # The second bounds images x classes, and so memory.
@@ -58,8 +60,12 @@ class HashingModule(LightningModule):
         return inputs if isinstance(inputs, Features) else self.network.extract(inputs)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        with sharing(batch.share, self.group):
-            return self.network.head.losses(self.features_of(batch), batch.targets)
+        """Of the whole batch, on every rank."""
+        head, (*labels, all_boxed) = self.network.head, batch.targets
+        predictions = head.predict(self.features_of(batch), batch.targets)
+        parts = whole_batch([*predictions.values(), *labels], batch.share, self.group)
+        targets = Targets._make([*parts[len(predictions) :], all_boxed])
+        return head.losses(dict(zip(predictions, parts, strict=False)), targets)
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         with self._own_randomness():
@@ -72,7 +78,7 @@ class HashingModule(LightningModule):
         may_wait = not (devices.is_accelerator(self.device) and isinstance(batch.inputs, Features))
         if (may_wait and self._unread) or self.trainer.is_last_batch or (index + 1) % READ_EVERY == 0:
             self._read_losses()
-        return parts.sum() * place().ranks  # The ranks' gradients are averaged.
+        return parts.sum() * world().world_size  # The ranks' gradients are averaged.
 
     def _read_losses(self) -> None:
         """Check and log what has gathered on the device, which means waiting for it."""
@@ -89,16 +95,16 @@ class HashingModule(LightningModule):
     def _total(self, values: Tensor) -> Tensor:
         """The sum over the ranks."""
         total = values.detach().clone()
-        if place().ranks > 1:
+        if world().world_size > 1:
             distributed.all_reduce(total, group=self.group)
         return total
 
     @contextmanager
     def _own_randomness(self) -> Iterator[None]:
         """The ranks keep one random state, which orders the images, but must not drop the same channels."""
-        with torch.random.fork_rng(devices=[], enabled=place().ranks > 1):
-            if place().ranks > 1:
-                seed = np.random.SeedSequence([self.seed, self.global_step, place().rank]).generate_state(1)
+        with torch.random.fork_rng(devices=[], enabled=world().world_size > 1):
+            if world().world_size > 1:
+                seed = np.random.SeedSequence([self.seed, self.global_step, world().rank]).generate_state(1)
                 torch.default_generator.manual_seed(int(seed[0]))
                 if self.device.type == "cuda":
                     torch.cuda.manual_seed(int(seed[0]))
@@ -119,12 +125,17 @@ class HashingModule(LightningModule):
         self._validated.clear()
         labels = self._labels(self.schedule.held)
         loss = torch.nn.functional.binary_cross_entropy_with_logits(self.held_logits, labels)
-        hits = labels.gather(0, self.held_logits.argsort(0, descending=True))
-        precisions = hits.cumsum(0) / torch.arange(1, len(hits) + 1, device=self.device)[:, None]
-        mean_precision = ((precisions * hits).sum(0) / hits.sum(0)).nanmean()
+        hits = labels.gather(0, self.held_logits.argsort(0, descending=True)).bool().T.cpu().numpy()
+        precisions = [top_average_precision(row, row.sum(), len(row)) for row in hits if row.any()]
         self.log_dict(
-            {"held_out/loss": loss.cpu(), "held_out/class_map": mean_precision.cpu()}, prog_bar=True
+            {"held_out/loss": loss.cpu(), "held_out/class_map": torch.tensor(precisions).mean()},
+            prog_bar=True,
         )
+
+    def on_after_backward(self) -> None:
+        if world().world_size > 1:
+            wait()  # Meeting on the host shows at once that a rank has gone, which NCCL does not.
+            average_gradients(self, self.group)
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         done = self.current_epoch + (index + 0.5) / self.trainer.num_training_batches

@@ -1,6 +1,7 @@
-"""The default ranking: a real-valued query against each item's ranking code. No torch.
+"""The default ranking: product quantisation (PQ) of probabilities, with asymmetric distances (ADC).
 
-Either kind gives a query one table of 256 scores for each byte of a code; an item's score is their sum.
+A query stays real-valued, and gives a table of 256 scores for each byte of a code. An item's score is their
+sum. Only fitting imports torch.
 """
 
 from collections.abc import Mapping
@@ -65,7 +66,7 @@ class SharedLabelRanking(Ranking):
         groups = np.argsort(np.argsort(-probabilities.mean(0))) % min(bits // 8, classes)
         ranking = cls(groups, np.empty((CENTROIDS, classes), np.float32))
         for members in ranking._members:
-            ranking.centroids[:, members] = _k_means(probabilities[:, members], rng)
+            ranking.centroids[:, members] = _codebook(probabilities[:, members], rng)
         return ranking
 
     def encode(self, probabilities: np.ndarray, semantic_codes: np.ndarray) -> np.ndarray:
@@ -95,8 +96,12 @@ def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return (np.square(centres).sum(1) - 2 * points @ centres.T).argmin(1)
 
 
-def _k_means(points: np.ndarray, rng: np.random.Generator, rounds: int = 8) -> np.ndarray:
+def _codebook(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Seeded as k-means++, which gives rare classes centroids of their own."""
+    import torch
+
+    from retrieval.common.linalg import k_means
+
     centres = np.empty((CENTROIDS, points.shape[1]), np.float32)
     norms, gaps = np.square(points).sum(1), np.ones(len(points))
     for index in range(CENTROIDS):
@@ -104,9 +109,4 @@ def _k_means(points: np.ndarray, rng: np.random.Generator, rounds: int = 8) -> n
         centres[index] = centre = points[min(int(chosen), len(points) - 1)]
         distances = np.maximum(norms - 2 * points @ centre + centre @ centre, 0, dtype=np.float64)
         gaps = np.minimum(gaps, distances) if index else distances
-    for _ in range(rounds):
-        nearest = _nearest(points, centres)
-        counts = np.bincount(nearest, minlength=CENTROIDS)[:, None]
-        sums = np.stack([np.bincount(nearest, column, CENTROIDS) for column in points.T], 1)
-        centres = np.where(counts > 0, sums / np.maximum(counts, 1), centres).astype(np.float32)
-    return centres
+    return k_means(torch.from_numpy(points), torch.from_numpy(centres), rounds=8).numpy()

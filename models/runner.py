@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from retrieval.models import devices
+from retrieval.common import devices
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
 
+from retrieval.common.files import expanded, replacing
 from retrieval.errors import DamageError, InputError
-from retrieval.files import expanded, replacing
 from retrieval.models.ranking import Ranking, load_ranking
 
 FORMAT_VERSION = 2

@@ -17,14 +17,14 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from retrieval.common import devices
+from retrieval.common.progress import progress_bar
+from retrieval.common.ranks import launched_as
+from retrieval.common.threads import default_threads
 from retrieval.data.images import ImageError
-from retrieval.distributed import launched_as
-from retrieval.models import devices
 from retrieval.models.inputs import Crop, Picture, Read, Reader
 from retrieval.models.runner import BATCH_SIZES
 from retrieval.models.workers import HAS_WORKERS, Workers
-from retrieval.progress import progress_bar
-from retrieval.search.threads import default_threads
 
 Result = TypeVar("Result")
 Pictures = Sequence[Picture | Crop]
@@ -73,7 +73,7 @@ def stream(
 @contextmanager
 def _reading(reader: Reader, pictures: Pictures, device: torch.device) -> Iterator[Reading]:
     """For a GPU, each batch is read by all the cores, in processes if the job is one of many files."""
-    cores = min(MOST_WORKERS, max(1, default_threads() // launched_as().local_ranks))
+    cores = min(MOST_WORKERS, max(1, default_threads() // launched_as().local_world_size))
     step = min(FILES_A_TASK, 1 + len(pictures) // (4 * cores))
     is_shared = devices.is_accelerator(device) and len(pictures) > 1
 
@@ -132,12 +132,10 @@ def _in_threads(
 ) -> Generator[Result, None, None]:
     threads = torch.get_num_threads()
 
-    def start_worker() -> None:
-        torch.get_num_threads()  # A thread's first call would undo any earlier setting.
-        torch.set_num_threads(max(1, threads // workers))
-
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers, initializer=start_worker)
+    pool = ThreadPoolExecutor(
+        workers, initializer=devices.use_threads, initargs=(max(1, threads // workers),)
+    )
     try:
         # After each small product, NumPy's threads would spin on the cores that are wanted for decoding.
         with threadpool_limits(1, "blas"):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from retrieval.compiling import kernel
-from retrieval.search.threads import default_threads, even_slices, run_together
+from retrieval.common.compiling import kernel
+from retrieval.common.threads import default_threads, even_slices, run_together
 
 ITEMS_PER_THREAD = 200_000
 

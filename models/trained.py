@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from retrieval.common.devices import choose_device
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
-from retrieval.models.devices import choose_device
 from retrieval.models.encoding import Encoding, pack_codes
 from retrieval.models.inputs import Crop, Frame, Picture, Read
 from retrieval.models.network.head import Features, Outputs

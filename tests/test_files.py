@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from retrieval import InputError, files
-from retrieval.files import cache_folder, replacing, write_whole
+from retrieval import InputError
+from retrieval.common import files
+from retrieval.common.files import cache_folder, replacing, write_whole
 
 
 @pytest.fixture(params=["unnamed", "named"])
@@ -33,8 +34,8 @@ def test_a_file_is_replaced_whole_or_not_at_all_and_keeps_its_mode(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has unnamed files")
 def test_a_kill_leaves_no_copy(tmp_path):
-    script = """import os, sys, pathlib, retrieval.files
-with retrieval.files.replacing(pathlib.Path(sys.argv[1])) as file:
+    script = """import os, sys, pathlib, retrieval.common.files
+with retrieval.common.files.replacing(pathlib.Path(sys.argv[1])) as file:
     file.write(bytes(10**5)), os.kill(os.getpid(), 9)"""
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "a"]).returncode == -signal.SIGKILL
     assert not list(tmp_path.iterdir())

@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from retrieval.models.losses.sharing import divisor
 from retrieval.models.network.pooling import cell_coverage
 from retrieval.models.proposals.boxes import sizes, take
 
 ACTIVATION_CUT = 0.35
 TARGET_SHARPNESS = 12
-REFINED_OVERLAP = 0.3
+REFINED_IOU = 0.3
 
 
 def _stretch(maps: Tensor) -> Tensor:
@@ -22,8 +21,8 @@ def _stretch(maps: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def activation_overlap(cell_logits: Tensor, fine: Tensor, boxes: Tensor) -> Tensor:
-    """Each proposal's IoU with the area that a class excites, which stands in for a labelled box.
+def cam_iou(cell_logits: Tensor, fine: Tensor, boxes: Tensor) -> Tensor:
+    """Each proposal's IoU with a class activation map (CAM), which stands in for a labelled box.
 
     The excited cells are often only a telling part, so cells of the fine map that look like them count too.
     (batch, rows, columns, present) logits give (batch, proposals, present).
@@ -42,12 +41,12 @@ def activation_overlap(cell_logits: Tensor, fine: Tensor, boxes: Tensor) -> Tens
 
 def _placement_loss(logits: Tensor, target: Tensor, counted: Tensor) -> Tensor:
     """Cross-entropy along dimension 1, averaged over the counted (batch, present) pairs."""
-    return -((logits.log_softmax(1) * target).sum(1) * counted).sum() / divisor(counted)
+    return -((logits.log_softmax(1) * target).sum(1) * counted).sum() / counted.sum().clamp(min=1)
 
 
-def attention_loss(logits: Tensor, overlaps: Tensor, valid: Tensor, counted: Tensor) -> Tensor:
+def attention_loss(logits: Tensor, ious: Tensor, valid: Tensor, counted: Tensor) -> Tensor:
     """Draws each class's attention to the proposals that overlap it best: (batch, proposals, present)."""
-    target = (TARGET_SHARPNESS * overlaps).masked_fill(~valid[..., None], -torch.inf).softmax(1)
+    target = (TARGET_SHARPNESS * ious).masked_fill(~valid[..., None], -torch.inf).softmax(1)
     return _placement_loss(logits, target, counted)
 
 
@@ -60,16 +59,16 @@ def cell_loss(cell_logits: Tensor, objects: Tensor, belongs: Tensor) -> Tensor:
     return _placement_loss(cell_logits.flatten(1, 2), target, belongs.any(1))
 
 
-def region_loss(logits: Tensor, overlaps: Tensor, counted: Tensor) -> Tensor:
+def region_loss(logits: Tensor, ious: Tensor, counted: Tensor) -> Tensor:
     """A proposal has a class as far as it overlaps one of its boxes: all (batch, proposals, classes)."""
-    target = ((overlaps - 0.2) / 0.4).clamp(0, 1)
+    target = ((ious - 0.2) / 0.4).clamp(0, 1)
     total = functional.binary_cross_entropy_with_logits(logits, target, counted.float(), reduction="sum")
     return total / logits.shape[:2].numel()
 
 
-def refinement_loss(refined: Tensor, boxes: Tensor, objects: Tensor, overlaps: Tensor) -> Tensor:
+def refinement_loss(refined: Tensor, boxes: Tensor, objects: Tensor, ious: Tensor) -> Tensor:
     """Moves each proposal that is near an object onto it. `overlaps` is (batch, proposals, objects)."""
-    best, nearest = overlaps.max(2)
-    weights = (best > REFINED_OVERLAP) * best.square()
+    best, nearest = ious.max(2)
+    weights = (best > REFINED_IOU) * best.square()
     errors = (refined - take(objects, nearest)).abs() / sizes(boxes).clamp(min=1e-3).tile(2)
-    return (errors.mean(-1) * weights).sum() / divisor(weights, least=1e-6)
+    return (errors.mean(-1) * weights).sum() / weights.sum().clamp(min=1e-6)

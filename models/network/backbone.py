@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from retrieval.common.devices import has_fast_bfloat16, has_fast_int8
 from retrieval.errors import InputError
-from retrieval.models.devices import has_fast_bfloat16, has_fast_int8
 from retrieval.models.network.hub import Revision, fetch
 from retrieval.models.network.int8 import has_int8_form, int8_form
 

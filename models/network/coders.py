@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from retrieval.common.linalg import itq
 from retrieval.models.losses.ranking import smooth_hamming_ranking
 from retrieval.models.losses.triplets import squared_distances, weighted_hinge
-from retrieval.models.network.layers import iterative_quantisation
 
 NOISE = 1.6  # the expected length of what is added to a semantic code while it is fitted
 QUERIES, ITEMS = 96, 256  # of a step of that fit
@@ -172,4 +172,4 @@ class CategoryCoder(nn.Module):
         # A little of any image gives a rare class as many directions as it has bits.
         anyone = appearances[torch.randint(len(labels), (classes, width), device=labels.device), column]
         spread = torch.cat([self._centred(sample) * is_member, 0.2 * self._centred(anyone)], 1)
-        self.weights.copy_(iterative_quantisation(spread, bits, rounds=20) * bits**0.5)
+        self.weights.copy_(itq(spread, bits, rounds=20) * bits**0.5)

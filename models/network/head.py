@@ -59,7 +59,7 @@ class Shape:
 
 
 class Head(nn.Module):
-    """Training calls `prepare`, then `losses` for each batch, then `finish`."""
+    """Training calls `prepare`, then `predict` and `losses` for each batch, then `finish`."""
 
     reads: tuple[str, ...]  # the parts of Features that it needs
     ranks_by_probability = False  # whether its default ranking is the chance of a shared label
@@ -77,8 +77,12 @@ class Head(nn.Module):
         """Take statistics from a sample of training images' features, and from all their labels."""
         raise NotImplementedError
 
-    def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
-        """The weighted terms whose sum is minimised."""
+    def predict(self, features: Features, targets: Targets) -> dict[str, Tensor]:
+        """What the losses need, with a row for each image. No row may depend on another."""
+        raise NotImplementedError
+
+    def losses(self, predicted: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        """The weighted terms whose sum is minimised. On any number of ranks, it gets the whole batch."""
         raise NotImplementedError
 
     def evidence(self, features: Features) -> Evidence:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import huggingface_hub
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
+from retrieval.common.files import cache_folder
 from retrieval.errors import InputError
-from retrieval.files import cache_folder
 
 FILE = "model.safetensors"
 

@@ -15,7 +15,7 @@ from timm.models.vision_transformer import Attention, Block
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retrieval.models.devices import has_vnni
+from retrieval.common.devices import has_vnni
 from retrieval.models.network.int8_kernels import Rounded, activate, finish, normalise, round_tokens
 
 TILE = 2**19  # hidden values at a time, so that they stay in cache between the two products

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32, uint32
 
-from retrieval import compiling
+from retrieval.common import compiling
 
 Rounded = tuple[np.ndarray, np.ndarray]
 

@@ -4,27 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from retrieval.common.linalg import principal_axes
+
 EMBEDDING_WIDTH = 256
-
-
-def principal_axes(centred: Tensor, count: int) -> Tensor:
-    """(..., samples, width) gives the (..., width, count) directions of most variance, zero-padded."""
-    axes = torch.linalg.eigh((centred.mT @ centred).double()).eigenvectors.flip(-1)[..., :count].float()
-    return functional.pad(axes, (0, count - axes.shape[-1]))
-
-
-def iterative_quantisation(centred: Tensor, bits: int, rounds: int = 40) -> Tensor:
-    """ITQ (Gong and Lazebnik): the principal axes, turned so that taking signs loses least.
-
-    (..., samples, width) gives (..., width, bits).
-    """
-    axes = principal_axes(centred, bits)
-    projected = centred @ axes
-    rotation = torch.linalg.qr(torch.randn(bits, bits, device=centred.device)).Q
-    for _ in range(rounds):
-        left, _, right = torch.linalg.svd(projected.mT @ (projected @ rotation).sign())
-        rotation = left @ right
-    return axes @ rotation
 
 
 class Standardiser(nn.Module):

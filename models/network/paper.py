@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from retrieval.data.targets import Targets
 from retrieval.models.losses.labels import softmax_label_loss
-from retrieval.models.losses.sharing import whole_batch
 from retrieval.models.losses.triplets import category_triplet_loss, semantic_triplet_loss
 from retrieval.models.network.head import Evidence, Features, Head, Outputs, Shape
 from retrieval.models.network.layers import Standardiser, drop_channels
@@ -40,14 +39,17 @@ class PaperHead(Head):
     def prepare(self, features: Features, labels: Tensor) -> None:
         self.standardise.fit(features.coarse)
 
-    def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
+    def predict(self, features: Features, targets: Targets) -> dict[str, Tensor]:
         scores, fused = self._score_and_fuse(features)
-        fused, labels = whole_batch(fused), whole_batch(targets.labels)
+        return {"logits": cross_hypothesis_max(scores, features.valid), "fused": fused}
+
+    def losses(self, predicted: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        fused, labels = predicted["fused"], targets.labels
         most_labels = None if labels.is_cpu else targets.present.shape[1]
         codes = self.semantic(fused.flatten(1)).float().split(self.shape.lengths, 1)
         with torch.autocast(fused.device.type, enabled=False):
             return {
-                "label": softmax_label_loss(cross_hypothesis_max(scores, features.valid), targets.labels),
+                "label": softmax_label_loss(predicted["logits"], labels),
                 "category": category_triplet_loss(fused, labels, most_labels),
                 "semantic": torch.stack([semantic_triplet_loss(code, labels) for code in codes]).sum(),
             }

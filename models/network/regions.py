@@ -21,12 +21,12 @@ from retrieval.models.network.layers import (
     prior_logits,
 )
 from retrieval.models.network.pooling import cross_hypothesis_smooth_max, fuse, mean_weights, pyramid_mean
-from retrieval.models.proposals.boxes import overlap, sizes, take
+from retrieval.models.proposals.boxes import iou, sizes, take
 
 # A 3 x 3 grid on the box, and a strip outside each side that shows whether the object goes on.
 BINS = [[x / 3, y / 3, (x + 1) / 3, (y + 1) / 3] for y in range(3) for x in range(3)]
 BINS += [[-0.3, 0, 0, 1], [1, 0, 1.3, 1], [0, -0.3, 1, 0], [0, 1, 1, 1.3]]
-VOTING_OVERLAP = 0.5
+VOTING_IOU = 0.5
 
 
 class Regions(NamedTuple):
@@ -167,14 +167,27 @@ class RegionHead(CalibratedHead):
             + self.context_to_region(cells.mean((1, 2)))[:, None]
         )
 
-    def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
-        seen = self._look(features)
+    def predict(self, features: Features, targets: Targets) -> dict[str, Tensor]:
+        seen, present = self._look(features), targets.present.clamp(min=0)
+        names = "boxes", "valid", "refined", "scores", "cell_logits", "region_logits"
+        predicted = {name: getattr(seen, name) for name in names} | {"scene": self.scene(features.pooled)}
+        # These are for each image's own classes alone.
+        predicted["cell_scores"] = seen.cell_scores.take_along_dim(present[:, None, None], -1)
+        predicted["attention"] = seen.attention.take_along_dim(present[:, None], -1)
+        if not (targets.all_boxed and targets.boxes.shape[1]):
+            with torch.autocast(seen.boxes.device.type, enabled=False):
+                predicted["cam_ious"] = localisation.cam_iou(predicted["cell_scores"], seen.fine, seen.boxes)
+        return predicted
+
+    def losses(self, predicted: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
         # Each branch must be right alone, so that their mean is an ensemble.
-        label = self.region_share * sigmoid_label_loss(seen.region_logits, targets.labels)
-        label = label + (1 - self.region_share) * sigmoid_label_loss(seen.cell_logits, targets.labels)
-        scene = sigmoid_label_loss(self.scene(features.pooled), targets.labels)
-        with torch.autocast(seen.boxes.device.type, enabled=False):
-            return {"label": 2 * label, "scene": scene, **_box_losses(seen, targets)}
+        region, cell, scene = (
+            sigmoid_label_loss(predicted[x], targets.labels)
+            for x in ("region_logits", "cell_logits", "scene")
+        )
+        label = self.region_share * region + (1 - self.region_share) * cell
+        with torch.autocast(targets.labels.device.type, enabled=False):
+            return {"label": 2 * label, "scene": scene, **_box_losses(predicted, targets)}
 
     def _evidence(self, seen: Regions, features: Features) -> Evidence:
         shares = seen.attention.softmax(1)
@@ -209,33 +222,31 @@ class RegionHead(CalibratedHead):
 def _vote(boxes: Tensor, attention: Tensor) -> Tensor:
     """(batch, classes, 4): the attention-weighted mean of the boxes that agree with each class's best."""
     best = attention.argmax(1)
-    agree = overlap(boxes[:, :, None], take(boxes, best)[:, None]) > VOTING_OVERLAP
+    agree = iou(boxes[:, :, None], take(boxes, best)[:, None]) > VOTING_IOU
     shares = attention.masked_fill(~agree.scatter(1, best[:, None], True), -torch.inf).softmax(1)
     voted = fuse(shares, boxes).clamp(0, 1)
     return torch.cat([voted[..., :2].minimum(voted[..., 2:]), voted[..., :2].maximum(voted[..., 2:])], -1)
 
 
-def _box_losses(seen: Regions, targets: Targets) -> dict[str, Tensor]:
+def _box_losses(predicted: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
     """A label with a box learns from it; one without learns from the cells that it excites."""
     is_present, present = targets.present >= 0, targets.present.clamp(min=0)
-    cell_scores = seen.cell_scores.take_along_dim(present[:, None, None], -1)
-    attention = seen.attention.take_along_dim(present[:, None], -1)
+    boxes, valid, scores, attention = (predicted[name] for name in ("boxes", "valid", "scores", "attention"))
     if targets.boxes.shape[1] == 0:
-        wanted = localisation.activation_overlap(cell_scores, seen.fine, seen.boxes)
-        return {"attention": 0.8 * localisation.attention_loss(attention, wanted, seen.valid, is_present)}
+        wanted = predicted["cam_ious"]
+        return {"attention": 0.8 * localisation.attention_loss(attention, wanted, valid, is_present)}
 
     belongs = (targets.box_labels[:, :, None] == targets.present[:, None]) & is_present[:, None]
     has_box = belongs.any(1)
-    overlaps = overlap(seen.boxes[:, :, None], targets.boxes[:, None]) * seen.valid[..., None]
-    wanted = labelled = (overlaps[..., None] * belongs[:, None]).amax(2)
+    ious = iou(boxes[:, :, None], targets.boxes[:, None]) * valid[..., None]
+    wanted = labelled = (ious[..., None] * belongs[:, None]).amax(2)
     if not targets.all_boxed:
-        excited = localisation.activation_overlap(cell_scores, seen.fine, seen.boxes)
-        wanted = labelled.where(has_box[:, None], excited)
-    by_class = torch.zeros_like(seen.scores).scatter_add(2, present[:, None].expand_as(labelled), labelled)
+        wanted = labelled.where(has_box[:, None], predicted["cam_ious"])
+    by_class = torch.zeros_like(scores).scatter_add(2, present[:, None].expand_as(labelled), labelled)
     known = (1 - targets.labels).scatter_add(1, present, has_box.float()) * has_box.any(1, keepdim=True)
     return {
-        "attention": 0.8 * localisation.attention_loss(attention, wanted, seen.valid, is_present),
-        "cell": 0.4 * localisation.cell_loss(cell_scores, targets.boxes, belongs),
-        "region": localisation.region_loss(seen.scores, by_class, known[:, None] * seen.valid[..., None]),
-        "refinement": 4 * localisation.refinement_loss(seen.refined, seen.boxes, targets.boxes, overlaps),
+        "attention": 0.8 * localisation.attention_loss(attention, wanted, valid, is_present),
+        "cell": 0.4 * localisation.cell_loss(predicted["cell_scores"], targets.boxes, belongs),
+        "region": localisation.region_loss(scores, by_class, known[:, None] * valid[..., None]),
+        "refinement": 4 * localisation.refinement_loss(predicted["refined"], boxes, targets.boxes, ious),
     }

@@ -5,18 +5,14 @@ from operator import index
 import torch
 from torch import Tensor, nn
 
+from retrieval.common.linalg import itq
 from retrieval.data.targets import Targets
 from retrieval.models.losses.baselines import OBJECTIVES
 from retrieval.models.losses.labels import sigmoid_label_loss
-from retrieval.models.losses.sharing import whole_batch
 from retrieval.models.network.calibrated import CalibratedHead
 from retrieval.models.network.coders import SemanticCoder
 from retrieval.models.network.head import Evidence, Features, Outputs, Shape
-from retrieval.models.network.layers import (
-    Projection,
-    SceneClassifier,
-    iterative_quantisation,
-)
+from retrieval.models.network.layers import Projection, SceneClassifier
 
 
 def _perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:
@@ -38,8 +34,11 @@ class WholeImageHead(CalibratedHead):
     def prepare(self, features: Features, labels: Tensor) -> None:
         self.scene.prepare(features.pooled, labels)
 
-    def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
-        return {"label": sigmoid_label_loss(self.scene(features.pooled), targets.labels)}
+    def predict(self, features: Features, targets: Targets) -> dict[str, Tensor]:
+        return {"logits": self.scene(features.pooled)}
+
+    def losses(self, predicted: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        return {"label": sigmoid_label_loss(predicted["logits"], targets.labels)}
 
     def evidence(self, features: Features) -> Evidence:
         logits = self.scene(features.pooled)
@@ -88,13 +87,15 @@ class HashingHead(WholeImageHead):
             OBJECTIVES[objective](shape.classes, bits, **options) for bits in shape.lengths
         )
 
-    def losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
-        # Pairs, normalisers and batch norm all need every image of the batch.
-        inputs, labels = whole_batch(self.scene.inputs(features.pooled)), whole_batch(targets.labels)
+    def predict(self, features: Features, targets: Targets) -> dict[str, Tensor]:
+        return super().predict(features, targets) | {"inputs": self.scene.inputs(features.pooled)}
+
+    def losses(self, predicted: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+        inputs, labels = predicted["inputs"], targets.labels  # The towers' batch norm needs every image.
         codes = [tower(inputs).float() for tower in self.towers]
         with torch.autocast(inputs.device.type, enabled=False):
             terms = [loss(code, labels) for loss, code in zip(self.objectives, codes, strict=True)]
-        return {**super().losses(features, targets), "hashing": torch.stack(terms).sum()}
+        return {**super().losses(predicted, targets), "hashing": torch.stack(terms).sum()}
 
     def _codes(self, features: Features, probabilities: Tensor) -> Tensor:
         inputs = self.scene.inputs(features.pooled)
@@ -111,7 +112,7 @@ class ItqHead(WholeImageHead):
     def fit_codes(self, evidence: Evidence, labels: Tensor, unseen: Tensor) -> None:
         vectors = nn.functional.normalize(evidence.descriptors, dim=-1)
         self.project.mean.copy_(vectors.mean(0))
-        axes = [iterative_quantisation(vectors - self.project.mean, bits) for bits in self.shape.lengths]
+        axes = [itq(vectors - self.project.mean, bits) for bits in self.shape.lengths]
         self.project.axes.copy_(torch.cat(axes, 1))
 
     def _codes(self, features: Features, probabilities: Tensor) -> Tensor:

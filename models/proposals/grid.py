@@ -8,7 +8,7 @@ from torch import Tensor
 from retrieval.models.proposals.boxes import areas, around, centres
 from retrieval.models.proposals.kernels import kernels_for
 
-FADE = (0.4, 0.9)
+SOFT_NMS = (0.4, 0.9)
 
 
 @cache  # A CUDA graph reads them at their address.
@@ -25,5 +25,5 @@ def windows(n: int, device: torch.device) -> tuple[Tensor, Tensor]:
         ]
     ).clamp(0, 1)
     scores = areas(boxes) * torch.exp(-(centres(boxes) - 0.5).square().sum(1))
-    chosen = kernels_for(boxes).select(boxes[None], scores[None], n, *FADE)
+    chosen = kernels_for(boxes).soft_nms(boxes[None], scores[None], n, *SOFT_NMS)
     return boxes[chosen.clamp(min=0)].to(device), (chosen >= 0).to(device)

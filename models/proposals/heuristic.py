@@ -13,7 +13,7 @@ SEEDS, MANY_SEEDS = 48, 160
 LEVELS = 10
 CONTRAST = 1.5  # the multiple of an image's mean contrast at which boundary strength reaches 1 - 1/e
 AREA_POWER = 1.25
-FADE = (0.5, 0.85)
+SOFT_NMS = (0.5, 0.85)
 WHOLE_IMAGE = 0.5  # its score, as a share of the best
 
 

@@ -15,12 +15,12 @@ from retrieval.models.proposals.seed_network import SCALES, SeedNetwork
 from retrieval.models.proposals.superpixels import Superpixels, oversegment
 
 SEEDS, MANY_SEEDS = 128, 512
-SEED_FADE = (0.3, 0.85)
+SEED_SOFT_NMS = (0.3, 0.85)
 FOREGROUND, BACKGROUND = -1.0, -3.0  # the log odds above and below which a superpixel joins a mask
 SHARPNESS = (
     2.5  # the power of a probability that gives a score: the higher, the less overlap holds a box back
 )
-FADE = (0.2, 0.9)
+SOFT_NMS = (0.2, 0.9)
 WHOLE_IMAGE = 0.0  # its score, as a share of the best: seeds offer it wherever it is likely
 
 
@@ -54,11 +54,13 @@ class LearnedProposals(nn.Module):
         return Candidates(boxes, logits.sigmoid() ** SHARPNESS, levels, survey.superpixels, survey.seeds)
 
     def survey(self, pixels: Tensor, count: int = SEEDS) -> Survey:
-        """Place seeds where the network expects objects, each unlike the ones before it."""
+        """World seeds where the network expects objects, each unlike the ones before it."""
         edges = gradients(pixels)
         superpixels, maps = oversegment(pixels, edges), self.seeds(pixels, edges)
         extents = maps.extents.clamp(0, 1)
-        places = kernels_for(pixels).select(extents, maps.logits.sigmoid(), count, *SEED_FADE).clamp(min=0)
+        places = (
+            kernels_for(pixels).soft_nms(extents, maps.logits.sigmoid(), count, *SEED_SOFT_NMS).clamp(min=0)
+        )
         extents = take(extents, places)
         x, y = (centres(extents) * SIDE).long().clamp(max=SIDE - 1).unbind(-1)
         seeds = superpixels.labels.flatten(1).gather(1, y * SIDE + x).long()

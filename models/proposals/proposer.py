@@ -1,8 +1,11 @@
 """The module that turns a batch of images into ranked boxes."""
 
 import hashlib
+import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from retrieval.common.devices import use_threads
 from retrieval.errors import InputError
 from retrieval.models.proposals import grid, heuristic, learned
-from retrieval.models.proposals.boxes import areas, overlap, take
+from retrieval.models.proposals.boxes import areas, iou, take
 from retrieval.models.proposals.geodesic import Candidates, critical_sets
 from retrieval.models.proposals.kernels import kernels_for
 from retrieval.models.proposals.pixels import SIDE, resize
@@ -102,7 +106,7 @@ class Proposer(nn.Module):
         boxes = torch.cat([found.boxes, whole], 1)
         rules = learned if self.method == "learned" else heuristic
         scores = torch.cat([found.scores, found.scores.amax(1, keepdim=True) * rules.WHOLE_IMAGE + 1e-12], 1)
-        chosen = kernels_for(boxes).select(boxes, scores, self.n, *rules.FADE)
+        chosen = kernels_for(boxes).soft_nms(boxes, scores, self.n, *rules.SOFT_NMS)
         return take(boxes, chosen % boxes.shape[1]), chosen >= 0
 
     def _segments(self, pixels: Tensor) -> Segments:
@@ -114,7 +118,7 @@ class Proposer(nn.Module):
         sets = critical_sets(maps.expand(*low.shape, -1), low, high).flatten(1, 2)
         # Scattered superpixels can have the right box too, so a set must also fill its box.
         filled = (sets * superpixels.areas[:, None]).sum(2) / (areas(levels.boxes) * SIDE**2 + 1)
-        fits = overlap(boxes[:, :, None], levels.boxes[:, None])
+        fits = iou(boxes[:, :, None], levels.boxes[:, None])
         best = (fits * filled.sqrt()[:, None]).argmax(2)
         # A box that no level set resembles, such as one smaller than a superpixel, is its own segment.
         members = take(sets, best) | (fits.gather(2, best[..., None]) < 0.3)
@@ -143,13 +147,18 @@ def _in_groups(function: Callable[[Tensor], tuple[Tensor, ...]], pixels: Tensor)
         filler = pixels[:1].expand(-len(pixels) % CUDA_GROUP, -1, -1, -1)
         with torch.cuda.device(pixels.device):  # Triton launches on the current device
             results = [run(group) for group in torch.cat([pixels, filler]).split(CUDA_GROUP)]
-    elif (threads := torch.get_num_threads()) == 1:
-        results = [run(image) for image in pixels.cpu().split(1)]
     else:
-        torch.set_num_threads(1)
-        try:
-            with ThreadPoolExecutor(threads) as pool:
-                results = list((pool.map if len(pixels) > 1 else map)(run, pixels.cpu().split(1)))
-        finally:
-            torch.set_num_threads(threads)
+        threads = torch.get_num_threads()
+        results = list(
+            (map if threads == 1 else _serial_threads(threads, os.getpid()).map)(run, pixels.cpu().split(1))
+        )
     return [torch.cat(parts)[: len(pixels)].to(pixels.device) for parts in zip(*results, strict=True)]
+
+
+@cache
+def _serial_threads(count: int, _process: int) -> ThreadPoolExecutor:
+    """Lasting threads on which torch uses no others, so that no call has to change its caller's setting."""
+    pool, started = ThreadPoolExecutor(count), threading.Barrier(count)
+    list(pool.map(lambda _: (use_threads(1), started.wait()), range(count)))
+    torch.set_num_threads(count)  # torch also takes the latest setting for threads yet to start.
+    return pool

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from retrieval.models.proposals.boxes import overlap
+from retrieval.models.proposals.boxes import iou
 
 
 def best_overlaps(proposals: Sequence[Tensor], objects: Sequence[Tensor], counts: Sequence[int]) -> Tensor:
@@ -15,6 +15,6 @@ def best_overlaps(proposals: Sequence[Tensor], objects: Sequence[Tensor], counts
     """
     rows = []
     for boxes, truth in zip(proposals, objects, strict=True):
-        running = torch.nn.functional.pad(overlap(truth[:, None], boxes), (1, 0)).cummax(1).values
+        running = torch.nn.functional.pad(iou(truth[:, None], boxes), (1, 0)).cummax(1).values
         rows.append(running[:, [min(count, len(boxes)) for count in counts]])
     return torch.cat(rows)

@@ -9,8 +9,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from retrieval.common.files import write_whole
 from retrieval.errors import InputError
-from retrieval.files import write_whole
 from retrieval.models.proposals.learned import LearnedProposals
 
 SHIPPED = Path(__file__).parents[1] / "weights" / "proposals" / "proposals.safetensors"

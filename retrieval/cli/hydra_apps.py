@@ -23,7 +23,7 @@ from omegaconf.errors import (
 
 from retrieval.cli.failures import reporting
 from retrieval.cli.garbage import collect_seldom
-from retrieval.distributed import place, together
+from retrieval.common.ranks import process_group, world
 from retrieval.errors import InputError
 
 TEXT_KEYS = re.compile(
@@ -85,7 +85,7 @@ def _run(config_name: str, task: Callable[[DictConfig], None]) -> None:
     collect_seldom()
     sys.argv[1:] = quote_paths(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the printing to us.
-    with reporting(), together():
+    with reporting(), process_group():
         try:
             hydra.main("pkg://retrieval.configs", config_name, version_base="1.3")(task)()
         except (HydraException, OmegaConfBaseException) as error:
@@ -94,7 +94,7 @@ def _run(config_name: str, task: Callable[[DictConfig], None]) -> None:
 
 def _refuse_shared_sweep(*counts: object) -> None:
     """Hydra goes on to the next run after a failure, which would leave the ranks out of step."""
-    if _is_sweep(sys.argv[1:]) and any(count != 1 for count in (place().ranks, *counts)):
+    if _is_sweep(sys.argv[1:]) and any(count != 1 for count in (world().world_size, *counts)):
         raise InputError("--multirun takes one process. With several, give each run a command of its own.")
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from retrieval.cli.showing import AsJson, CollectionFolder, Device, print_json, print_skipped, say
-from retrieval.distributed import launched_as
+from retrieval.common.ranks import launched_as
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def index(
     folders = photos or []
     if forget + (vectors is not None) + (rebuild or model is not None) > 1:
         raise InputError("--forget and --vectors each go alone, without --model or --rebuild.")
-    if launched_as().ranks > 1:
+    if launched_as().world_size > 1:
         from retrieval.collection.ranks import index_across_ranks
 
         if forget or vectors or rebuild:

@@ -45,7 +45,7 @@ def search(
 ) -> None:
     """Search a collection by a picture, a box in it, or class names."""
     from retrieval.collection.several import Collections
-    from retrieval.files import expanded
+    from retrieval.common.files import expanded
 
     photos = Collections(collections, device)
     in_one = partial(photos.parts[0].search, clusters=clusters, reach=reach)

@@ -19,9 +19,9 @@ from retrieval.cli.showing import (
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
-    from retrieval.collection.lessons import Lesson
     from retrieval.collection.photos import Collection
     from retrieval.collection.results import Hit
+    from retrieval.collection.sessions import FeedbackSession
 
 QUESTIONS = 8
 Images = list[str] | None
@@ -50,8 +50,8 @@ def teach(
     overwrite: Overwrite = False,
 ) -> None:
     """Teach a named search by examples. Every label is saved, and the search resumes by its name."""
-    from retrieval.collection.lessons import answers_from
     from retrieval.collection.photos import Collection
+    from retrieval.collection.sessions import answers_from
 
     photos = Collection.open(collection, device=device)
     changes = yes or no or skip or unlabel or audit is not None
@@ -59,24 +59,24 @@ def teach(
         if changes or undo or like or ask or export or html:
             raise InputError("Give the search a name, as in: retrieval teach sunsets --yes PICTURE.")
         return _list(photos, as_json)
-    lesson = photos.teach(name)
-    if (undo or export) and not (changes or ask or lesson.path.exists()):
+    session = photos.teach(name)
+    if (undo or export) and not (changes or ask or session.path.exists()):
         raise InputError(f"There is no search {name!r}. Saved: {', '.join(photos.lessons()) or 'none'}.")
     _check_outputs(export, html, overwrite)
     answers = answers_from({True: _ids(photos, yes), False: _ids(photos, no), None: _ids(photos, unlabel)})
     skipped = _ids(photos, skip)
     if changes or undo:
-        with lesson.changing() as search:
+        with session.changing() as search:
             if undo and not search.undo():
                 say("There is nothing to undo.", aside=True)
             search.label(answers)
             search.skip(skipped)
             if audit is not None:
                 search.audit(audit)
-    questions = lesson.suggest(QUESTIONS) if like is None else lesson.resembling(like, QUESTIONS)
+    questions = session.suggest(QUESTIONS) if like is None else session.resembling(like, QUESTIONS)
     if ask:
-        questions = _ask(lesson, questions, k, html)
-    _show(lesson, questions, k, export, as_json, html, overwrite)
+        questions = _ask(session, questions, k, html)
+    _show(session, questions, k, export, as_json, html, overwrite)
 
 
 def _list(photos: "Collection", as_json: bool) -> None:
@@ -89,7 +89,7 @@ def _list(photos: "Collection", as_json: bool) -> None:
 def _check_outputs(export: Path | None, html: Path | None, overwrite: bool) -> None:
     """Before any step is taken, so that a refused command can be given again."""
     from retrieval.collection.export.sheet import check_sheet_path
-    from retrieval.collection.lessons import export_paths
+    from retrieval.collection.sessions import export_paths
 
     if export is not None:
         export_paths(export, overwrite)
@@ -110,25 +110,25 @@ def _ids(photos: "Collection", images: Images) -> list[int]:
     return ids
 
 
-def _ask(lesson: "Lesson", questions: "list[Hit]", k: int, html: Path | None) -> "list[Hit]":
+def _ask(session: "FeedbackSession", questions: "list[Hit]", k: int, html: Path | None) -> "list[Hit]":
     """Until the user quits or nothing is left to ask. Gives the questions that would come next."""
     while questions:
-        _write_sheet(html, lesson, lesson.rank(k), questions)
+        _write_sheet(html, session, session.rank(k), questions)
         for hit in questions:
             say(f"{hit.id}  {hit.path}", aside=True)
             answer = ""
             while answer not in ("y", "n", "s", "u", "q"):
                 answer = _reply()
             if answer == "q":
-                return lesson.suggest(QUESTIONS)
+                return session.suggest(QUESTIONS)
             if answer == "u":
-                lesson.undo()
+                session.undo()
                 break
             if answer == "s":
-                lesson.skip([hit.id])
+                session.skip([hit.id])
             else:
-                lesson.label({hit.id: answer == "y"})
-        questions = lesson.suggest(QUESTIONS)
+                session.label({hit.id: answer == "y"})
+        questions = session.suggest(QUESTIONS)
     return questions
 
 
@@ -140,18 +140,20 @@ def _reply() -> str:
         return "q"
 
 
-def _write_sheet(html: Path | None, lesson: "Lesson", best: "list[Hit]", questions: "list[Hit]") -> None:
+def _write_sheet(
+    html: Path | None, session: "FeedbackSession", best: "list[Hit]", questions: "list[Hit]"
+) -> None:
     if html is not None:
         from retrieval.collection.export.sheet import write_sheet
 
         write_sheet(
-            html, lesson.name, {"Best results": best, "Next questions": questions}, labels=lesson.labels
+            html, session.name, {"Best results": best, "Next questions": questions}, labels=session.labels
         )
         say(f"Contact sheet: {html}", aside=True)
 
 
 def _show(
-    lesson: "Lesson",
+    session: "FeedbackSession",
     questions: "list[Hit]",
     k: int,
     export: Path | None,
@@ -159,14 +161,14 @@ def _show(
     html: Path | None,
     overwrite: bool,
 ) -> None:
-    labels, best, estimate = lesson.labels, lesson.rank(k), lesson.estimate()
-    exported = None if export is None else lesson.export(export, overwrite)
+    labels, best, estimate = session.labels, session.rank(k), session.estimate()
+    exported = None if export is None else session.export(export, overwrite)
     confirmed = sum(labels.values())
-    _write_sheet(html, lesson, best, questions)
+    _write_sheet(html, session, best, questions)
     if as_json:
         return print_json(
             {
-                "name": lesson.name,
+                "name": session.name,
                 "confirmed": confirmed,
                 "rejected": len(labels) - confirmed,
                 "hits": [hit.summary() | {"relevant": labels.get(hit.id)} for hit in best],
@@ -175,7 +177,7 @@ def _show(
                 "exported": exported,
             }
         )
-    say(f"{lesson.name}: {confirmed:,} confirmed, {len(labels) - confirmed:,} rejected")
+    say(f"{session.name}: {confirmed:,} confirmed, {len(labels) - confirmed:,} rejected")
     if estimate is not None:
         say(f"About {estimate.count:,} are relevant ({estimate.low:,} to {estimate.high:,}).")
     for title, hits in (("Best results", best), ("Next questions; answer with --yes and --no", questions)):

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from retrieval.collection.folders import folders_of, path_in
-from retrieval.collection.lessons import Lessons
 from retrieval.collection.reader import Reader
+from retrieval.collection.sessions import FeedbackSessions
 from retrieval.collection.store.checks import failures, store_problems
 from retrieval.collection.view import CLUSTERS, read_clusters
 from retrieval.errors import DamageError
@@ -15,7 +15,7 @@ from retrieval.errors import DamageError
 QUICK_TO_CHECK = 64 * 2**20  # bytes
 
 
-def describe_collection(reader: Reader, lessons: Lessons, check: bool | None) -> dict[str, Any]:
+def describe_collection(reader: Reader, sessions: FeedbackSessions, check: bool | None) -> dict[str, Any]:
     catalogue, size = reader.catalogue, 0
     for path in reader.folder.rglob("*"):
         with suppress(OSError):  # A writer's temporary file may have gone.
@@ -24,7 +24,7 @@ def describe_collection(reader: Reader, lessons: Lessons, check: bool | None) ->
     state, folders, problems = catalogue.state(), folders_of(catalogue), []
     if check:
         clusters = partial(read_clusters, state.arrays_folder(reader.folder) / CLUSTERS)
-        problems = [*store_problems(catalogue), *failures(clusters, *lessons.checks())]
+        problems = [*store_problems(catalogue), *failures(clusters, *sessions.checks())]
     try:
         snapshot, skipped = reader.snapshot(), catalogue.rows("skipped", "1 ORDER BY folder, name")
         total, counts = snapshot.count, dict(snapshot.counts)
@@ -42,7 +42,7 @@ def describe_collection(reader: Reader, lessons: Lessons, check: bool | None) ->
         "bytes": size,
         "classes": counts,
         "folders": [{"path": str(root), "found": os.path.isdir(root)} for root in folders.values()],  # noqa: PTH112
-        "searches": lessons.names(),
+        "searches": sessions.names(),
         "skipped": [
             {
                 "path": path_in(folders.get(folder), os.fsdecode(name)),

@@ -7,8 +7,8 @@ from retrieval.collection.results import IndexReport
 from retrieval.collection.store.catalogue import FILE
 from retrieval.collection.sync.membership import photo_folders
 from retrieval.collection.sync.vectors import read_vectors
+from retrieval.common.files import absolute
 from retrieval.errors import InputError
-from retrieval.files import absolute
 
 
 def open_for_indexing(

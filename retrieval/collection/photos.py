@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from retrieval.collection.inspection import describe_collection
-from retrieval.collection.lessons import Lesson, Lessons
 from retrieval.collection.querying import Query, id_at, id_named
 from retrieval.collection.reader import Location, Reader
 from retrieval.collection.results import Hit, IndexReport, Photo, Results, photos_at
+from retrieval.collection.sessions import FeedbackSession, FeedbackSessions
 from retrieval.collection.store import writer
 from retrieval.collection.store.state import State
+from retrieval.common.files import absolute
 from retrieval.errors import InputError
-from retrieval.files import absolute
 from retrieval.search.rows import SKETCH_BITS
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Collection(Reader):
 
     def __init__(self, folder: Location, device: str | None = None) -> None:
         super().__init__(folder, device)
-        self._lessons = Lessons(self)
+        self._sessions = FeedbackSessions(self)
 
     @classmethod
     def create(
@@ -187,13 +187,13 @@ class Collection(Reader):
         snapshot = self.snapshot()
         return id_at(self.catalogue, snapshot, path) or id_named(self.catalogue, snapshot, path)
 
-    def teach(self, name: str) -> Lesson:
+    def teach(self, name: str) -> FeedbackSession:
         """The feedback search of this name, resumed or new."""
-        return self._lessons[name]
+        return self._sessions[name]
 
     def lessons(self) -> list[str]:
         """The names of the saved feedback searches."""
-        return self._lessons.names()
+        return self._sessions.names()
 
     def export(
         self, path: Location, label: str | None = None, embeddings: bool = False, overwrite: bool = False
@@ -205,7 +205,7 @@ class Collection(Reader):
 
     def info(self, check: bool | None = None) -> dict[str, Any]:
         """Counts, size, skipped files and problems. `check` reads every byte: by default if quick."""
-        return describe_collection(self, self._lessons, check)
+        return describe_collection(self, self._sessions, check)
 
 
 def _model_or_folder(model: "Model | Location | None") -> "Model | Path":

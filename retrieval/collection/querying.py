@@ -13,9 +13,9 @@ from retrieval.collection.reader import Reader
 from retrieval.collection.results import Box, Hit, Results, found_in, hits_of, photos_at
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.view import View
+from retrieval.common.files import absolute, expanded
 from retrieval.data.finding import fold, listing
 from retrieval.errors import InputError
-from retrieval.files import absolute, expanded
 from retrieval.search.rows import Rows
 from retrieval.search.searcher import GROUPED, SEARCHES, Matches
 

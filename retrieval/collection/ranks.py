@@ -13,14 +13,14 @@ from retrieval.collection.store.writer import writing
 from retrieval.collection.sync.membership import enter_folders, photo_folders
 from retrieval.collection.sync.shares import encode_share
 from retrieval.collection.sync.update import update
-from retrieval.distributed import from_first, own_device, together, wait
+from retrieval.common.ranks import from_first, own_device, process_group, wait
 
 
 def index_across_ranks(
     folder: Path, photos: list[Path], model: Path | None, device: str | None
 ) -> IndexReport | None:
     """The report on rank 0, and None on the others. Finished shards outlast any failure."""
-    with together() as (rank, ranks, *_), ExitStack() as stack:
+    with process_group() as (rank, ranks, *_), ExitStack() as stack:
         paths, device = photo_folders(photos), own_device(device)
         if rank == 0:
             catalogue = stack.enter_context(writing(open_for_indexing(folder, paths, model, device).folder))

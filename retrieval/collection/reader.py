@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.store.checks import store_problems
 from retrieval.collection.view import View
+from retrieval.common.files import absolute
 from retrieval.errors import DamageError, InputError
-from retrieval.files import absolute
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model

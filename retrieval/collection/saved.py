@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from retrieval.common.files import write_whole
 from retrieval.errors import DamageError
-from retrieval.files import write_whole
 
 SPARES = "spare"
 

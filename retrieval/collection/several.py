@@ -12,8 +12,8 @@ from retrieval.collection.querying import Query
 from retrieval.collection.reader import Location
 from retrieval.collection.results import Hit, Results, found_in
 from retrieval.collection.view import View
+from retrieval.common.files import absolute, expanded
 from retrieval.errors import InputError
-from retrieval.files import absolute, expanded
 from retrieval.search.rows import Rows
 from retrieval.search.searcher import GROUPED, Matches, Searcher
 

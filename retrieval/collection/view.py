@@ -12,8 +12,8 @@ from retrieval.collection.folders import folders_of
 from retrieval.collection.store.arrays import read_npz
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.store.snapshot import Snapshot
+from retrieval.common.files import replacing
 from retrieval.errors import DamageError
-from retrieval.files import replacing
 from retrieval.search.searcher import Searcher
 
 if TYPE_CHECKING:

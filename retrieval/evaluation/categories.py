@@ -1,4 +1,4 @@
-"""How well the category table holds each class: who enters it, where the box is, how a column ranks."""
+"""The category table for each class: who enters it, where the box is (CorLoc), and how a column ranks."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from retrieval.common.ranks import in_shares
 from retrieval.data.dataset import Boxes, Dataset
-from retrieval.distributed import in_shares
 from retrieval.evaluation.metrics import score_hamming
 from retrieval.models.encoding import Encoding
 from retrieval.search.rows import entered
 
-BOX_OVERLAP = 0.5
+BOX_IOU = 0.5
 
 
 def score_categories(
@@ -104,7 +104,7 @@ def _box_masks(predicted: np.ndarray, truth: Boxes | None) -> np.ndarray:
         sides = np.minimum(guess[:, 2:], corners[:, 2:]) - np.maximum(guess[:, :2], corners[:, :2])
         common = sides.clip(min=0).prod(axis=1)
         union = sum((box[:, 2:] - box[:, :2]).prod(axis=1) for box in (guess, corners)) - common
-        chosen = (np.ones(len(truth), bool), ~truth.difficult, common >= BOX_OVERLAP * union)
+        chosen = (np.ones(len(truth), bool), ~truth.difficult, common >= BOX_IOU * union)
         for mask, objects in zip(masks, chosen, strict=True):
             mask[truth.image[objects], truth.label[objects]] = True
     return masks

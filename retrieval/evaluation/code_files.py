@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from retrieval.common.files import replacing
 from retrieval.data.dataset import Dataset
 from retrieval.errors import InputError
-from retrieval.files import replacing
 from retrieval.models.encoding import Encoding, pack_codes
 
 FORMAT_VERSION = 1

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import track
 from scipy.stats import t as student
 
+from retrieval.common.checks import whole_number
 from retrieval.data.dataset import Dataset
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
@@ -20,7 +21,6 @@ from retrieval.evaluation.feedback_simulation import Protocol, simulate
 from retrieval.feedback.search import FeedbackSearch
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
-from retrieval.search.bits import whole_number
 
 
 def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from retrieval.files import replacing
+from retrieval.common.files import replacing
 
 PANELS = {
     "ap": "mean AP (%)",

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from retrieval.common.checks import whole_number
+from retrieval.common.precision import top_average_precision
 from retrieval.errors import InputError
 from retrieval.feedback.search import FeedbackSearch
-from retrieval.search.bits import whole_number
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,6 @@ class Protocol:
             whole_number(name, getattr(self, name), least)
         if not isinstance(self.wrong, int | float) or not 0 <= self.wrong <= 1:
             raise InputError(f"wrong is a chance from 0 to 1, not {self.wrong!r}.")
-
-
-def top_average_precision(hits: np.ndarray, relevant: int, top: int) -> float:
-    """The sum of the precisions at the relevant ranks of the top, over the most there could be.
-
-    >>> round(top_average_precision(np.array([True, False, True]), relevant=4, top=3), 3)
-    0.556
-    """
-    places = np.flatnonzero(hits[:top]) + 1
-    return float((np.arange(1, len(places) + 1) / places).sum() / min(top, relevant)) if relevant else np.nan
 
 
 def simulate(

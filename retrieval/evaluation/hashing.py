@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from omegaconf import DictConfig, ListConfig
 
+from retrieval.common.checks import whole_number
+from retrieval.common.ranks import gather, in_shares, own_device, world
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import content_digest
 from retrieval.data.splits import Splits
-from retrieval.distributed import gather, in_shares, own_device, place
 from retrieval.errors import InputError
 from retrieval.evaluation.code_files import read_codes, write_codes
 from retrieval.evaluation.examples import example_searches
@@ -20,7 +21,6 @@ from retrieval.evaluation.protocols import Protocols
 from retrieval.evaluation.report import print_summary, write_report
 from retrieval.evaluation.scoring import score_codes, score_encodings
 from retrieval.models.encoding import Encoding
-from retrieval.search.bits import whole_number
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
@@ -50,7 +50,7 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         "trained_on_queries": trained_on,
         "skipped": [problem._asdict() for problem in skipped],
     }
-    if place().rank:
+    if world().rank:
         return metrics
     output = Path(str(cfg.output))
     details = {"thresholds": model.thresholds, "category_bits": model.category_bits}
@@ -73,7 +73,7 @@ def evaluate_code_file(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]
     protocols = Protocols(file.labels[0], file.labels[1], cutoffs)
     metrics = score_codes(protocols, *({file.bits: codes} for codes in file.codes))
     metrics |= {"source": path.name, "reading": file.reading}
-    if not place().rank:
+    if not world().rank:
         write_report(Path(str(cfg.output)) / "report.html", metrics)
         print_summary(metrics)
     return metrics
@@ -84,14 +84,17 @@ def _encode(model: "Model", paths: list[str], cache: bool) -> Encoding:
     from retrieval.models.stream import CPU_BATCH
 
     def encode(rows: slice) -> Encoding:
-        return model.encode(paths[rows], cache=cache, progress=not place().rank)
+        return model.encode(paths[rows], cache=cache, progress=not world().rank)
 
     return Encoding.concatenate(in_shares(encode, len(paths), unit=CPU_BATCH))
 
 
 def _require_same(model: str, *arrays: np.ndarray) -> None:
     """Each machine reads its own copy of the inputs, and shares of different ones would add up to nothing."""
-    if place().ranks > 1 and len(set(gather((model, *(sha256(x.tobytes()).digest() for x in arrays))))) > 1:
+    if (
+        world().world_size > 1
+        and len(set(gather((model, *(sha256(x.tobytes()).digest() for x in arrays))))) > 1
+    ):
         raise InputError("The ranks differ in model, codes or labels. Give all the same command and data.")
 
 

@@ -1,16 +1,14 @@
 """From codes or scores to groups of tied items, one query at a time.
 
 Codes and labels are packed into words: (queries, words) on the query side and (words, items) on the other.
-Each `measure_` function fills its last three arrays with a row for each query.
+`measure_hamming` and `measure_sorted` fill their last three arrays with a row for each query.
 """
 
 import numpy as np
-from numba import uint32, uint64
 
-from retrieval.compiling import kernel
-from retrieval.evaluation.placing import WINDOW, count_between, sort_by_high_half
+from retrieval.common.compiling import kernel
 from retrieval.evaluation.ties import GAIN, HITS, SHARED, SIZE, RankTables, gain, summarise
-from retrieval.search.bits import popcount
+from retrieval.index.bits import popcount
 
 TILE = 1024
 COUNTERS = 4  # for each cell of a histogram, so that increments of a crowded cell do not wait on each other
@@ -93,39 +91,33 @@ def measure_hamming(
         )
 
 
+def order_keys(scores: np.ndarray) -> np.ndarray:
+    """(queries, items) int32 that rise as `scores` fall and have the same ties, row by row."""
+    with np.errstate(over="ignore"):
+        single = np.ascontiguousarray(scores, np.float32)
+    if scores.dtype != np.float32 and not np.array_equal(single, scores):
+        return -np.array([np.unique(row, return_inverse=True)[1] for row in scores], np.int32)
+    bits = single.view(np.int32)
+    return (bits & 0x7FFFFFFF) * (-(bits >> 31) * 2 - 1)  # Both zeros get one key.
+
+
 @kernel
-def _separate(
-    keys: np.ndarray,
-    labels: np.ndarray,
-    item_labels: np.ndarray,
-    left_out: int,
+def entries_of(
+    keys: np.ndarray, labels: np.ndarray, item_labels: np.ndarray, left_out: np.ndarray
+) -> np.ndarray:
+    """Each item's key in the high half, and its number of shared labels in the low. One left out is last."""
+    entries = keys.astype(np.int64) << 32
+    for query in range(len(keys)):
+        _add_shared(labels[query], item_labels, 0, entries[query])
+        if left_out[query] >= 0:
+            entries[query, left_out[query]] = 2**63 - 1
+    return entries
+
+
+@kernel
+def measure_sorted(
     entries: np.ndarray,
-    others: np.ndarray,
-) -> tuple[np.int64, np.int64]:
-    """Write, and count, the entries of the relevant items and the keys of the others.
-
-    An entry has the item's key in its high half, and its number of shared labels in its low.
-    """
-    buffer, found, missed = np.empty(TILE, np.uint32), uint64(0), uint64(0)
-    for first, stop in ((0, left_out), (left_out + 1, len(keys))):
-        for start in range(first, stop, TILE):
-            tile, shared = keys[start:stop], buffer[: stop - start]
-            for item in range(len(shared)):
-                shared[item] = 0
-            _add_shared(labels, item_labels, start, shared)
-            for item in range(len(shared)):  # Writing to both is faster than a branch.
-                key, count = tile[item], shared[item]
-                entries[found], others[missed] = uint64(key) << uint64(32) | count, key
-                found += uint64(count > 0)
-                missed += uint64(count == 0)
-    return np.int64(found), np.int64(missed)
-
-
-@kernel
-def measure_keys(
-    keys: np.ndarray,
     labels: np.ndarray,
-    item_labels: np.ndarray,
     left_out: np.ndarray,
     cutoffs: np.ndarray,
     curve_ranks: np.ndarray,
@@ -134,37 +126,33 @@ def measure_keys(
     measures: np.ndarray,
     curves: np.ndarray,
 ) -> None:
-    """Rank by `order_keys`. Groups take turns: a run of items that are not relevant, then a relevant key."""
-    items = keys.shape[1]
-    entries, spare = np.empty(items, np.uint64), np.empty(items, np.uint64)
-    others, marks = np.empty(items, np.uint32), np.empty(items + WINDOW, np.uint32)
-    groups = np.empty((2 * items + 1, 4))
-    for query in range(len(keys)):
-        found, missed = _separate(
-            keys[query], labels[query], item_labels, max(left_out[query], -1), entries, others
+    """A run of items that are not relevant is one group, since their order moves no metric."""
+    groups = np.empty((entries.shape[1] + 1, 4))
+    for query in range(len(entries)):
+        ranked, levels = (
+            entries[query, : entries.shape[1] - (left_out[query] >= 0)],
+            _count_labels(labels[query]) + 1,
         )
-        if not found:
-            continue
-        ranked = sort_by_high_half(entries[:found], spare[:found])
-        levels = _count_labels(labels[query]) + 1
-        gains, by_shared = np.zeros(levels), np.zeros(levels, np.int64)
-        for shared in range(levels):
-            gains[shared] = gain(shared, levels - 1)
-        count, hits, mass, worth = 0, 0, 0, 0.0
-        for rank in range(found):
-            key, shared = uint32(ranked[rank] >> uint64(32)), uint32(ranked[rank])
-            if count == 0 or key != marks[count - 1]:
-                marks[count], count, hits, mass, worth = key, count + 1, 0, 0, 0.0
-            hits, mass, worth = hits + 1, mass + shared, worth + gains[shared]
-            group = uint64(2 * count - 1)
-            groups[group, HITS], groups[group, SHARED], groups[group, GAIN] = hits, mass, worth
-            by_shared[shared] += 1
-        by_shared[0] = missed
-        between = count_between(marks, count, others[:missed])
-        for place in range(len(between)):
-            if place % 2 == 0:
-                groups[place, HITS] = groups[place, SHARED] = groups[place, GAIN] = 0
-            groups[place, SIZE] = groups[place, HITS] + between[place]
+        gains, by_shared = (
+            np.array([gain(shared, levels - 1) for shared in range(levels)]),
+            np.zeros(levels, np.int64),
+        )
+        group, placed = -1, np.intp(0)
+        for rank in np.flatnonzero(ranked & 0xFFFFFFFF):
+            # Within a key, the items that are not relevant come first.
+            key, start = ranked[rank] >> 32, rank
+            while start > placed and ranked[start - 1] >> 32 == key:
+                start -= 1
+            if start > placed:
+                groups[group := group + 1] = 0
+                _add(groups, by_shared, group, 0, 0.0, start - placed)
+            if not placed or ranked[placed - 1] >> 32 != key:
+                groups[group := group + 1] = 0
+                _add(groups, by_shared, group, 0, 0.0, rank - start)
+            _add(groups, by_shared, group, ranked[rank] & 0xFFFFFFFF, gains[ranked[rank] & 0xFFFFFFFF], 1)
+            placed = rank + 1
+        groups[group + 1] = 0
+        _add(groups, by_shared, group + 1, 0, 0.0, len(ranked) - placed)
         relevant[query] = summarise(
             groups, by_shared, cutoffs, curve_ranks, tables, measures[query], curves[query]
         )

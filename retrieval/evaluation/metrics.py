@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from retrieval.common.threads import default_threads, even_slices, run_together
 from retrieval.errors import InputError
-from retrieval.evaluation.kernels import measure_hamming, measure_keys
-from retrieval.evaluation.placing import order_keys
+from retrieval.evaluation.kernels import entries_of, measure_hamming, measure_sorted, order_keys
 from retrieval.evaluation.ties import MEASURES, rank_tables
-from retrieval.search.bits import as_words
-from retrieval.search.threads import default_threads, even_slices, run_together
+from retrieval.index.bits import as_words
 
 CUTOFFS = (10, 100, 1000, 5000)
 CURVE_POINTS = 64
@@ -137,26 +136,29 @@ def score_similarity(
     if not items:
         return scoring.scores
 
-    def keys_from(start: int) -> np.ndarray:
+    def scores_from(start: int) -> np.ndarray:
         stop = min(start + step, queries)
         block = np.asarray(scorer(slice(start, stop))) if start < stop else np.empty((0, items))
         if block.shape != (stop - start, items):
             raise InputError(f"The scorer gave shape {block.shape}, not {(stop - start, items)}.")
-        if (keys := order_keys(block)) is None:
+        if np.isnan(block).any():
             raise InputError("The scorer gave NaN, which has no rank.")
-        return keys
+        return block
 
-    def work(keys: np.ndarray, start: int, parts: Iterator[slice], thread: int) -> Any:
-        following = None if thread else keys_from(start + len(keys))
+    def work(block: np.ndarray, start: int, parts: Iterator[slice], thread: int) -> Any:
+        following = None if thread else scores_from(start + len(block))
         for part in parts:
-            measure_keys(keys[part], *scoring.arguments(slice(start + part.start, start + part.stop)))
+            labels, item_labels, *rest = scoring.arguments(slice(start + part.start, start + part.stop))
+            entries = entries_of(order_keys(block[part]), labels, item_labels, rest[0])
+            entries.sort()
+            measure_sorted(entries, labels, *rest)
         return following
 
     step, threads = max(1, BLOCK_SCORES // items), threads or default_threads()
-    keys = keys_from(0)
+    block = scores_from(0)
     for start in range(0, queries, step):
-        parts = iter(even_slices(len(keys), JOBS_PER_THREAD * threads))
-        keys = run_together(partial(work, keys, start, parts), range(threads))[0]
+        parts = iter(even_slices(len(block), JOBS_PER_THREAD * threads))
+        block = run_together(partial(work, block, start, parts), range(threads))[0]
     return scoring.scores
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from retrieval.distributed import in_shares
+from retrieval.common.ranks import in_shares
 from retrieval.evaluation.metrics import CUTOFFS, Scores, score_hamming, score_similarity
 
 

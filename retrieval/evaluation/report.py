@@ -10,8 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from retrieval.common.files import write_whole
 from retrieval.evaluation.examples import Example
-from retrieval.files import write_whole
 
 
 def write_report(path: Path, metrics: dict[str, Any], examples: Sequence[Example] = ()) -> None:

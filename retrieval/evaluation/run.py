@@ -8,10 +8,10 @@ from typing import Any
 from hydra.utils import get_method, instantiate
 from omegaconf import DictConfig
 
-from retrieval.distributed import from_first, place, together
+from retrieval.common.files import write_whole
+from retrieval.common.ranks import from_first, process_group, world
 from retrieval.errors import InputError
 from retrieval.evaluation.hashing import evaluate_code_file, evaluate_model
-from retrieval.files import write_whole
 
 FORMAT_VERSION = 1
 
@@ -21,7 +21,7 @@ def evaluate(cfg: DictConfig) -> dict[str, Any]:
 
     Under torchrun every rank must call it. All get the metrics, and the first writes.
     """
-    with together():
+    with process_group():
         return _evaluate(cfg)
 
 
@@ -31,7 +31,7 @@ def _evaluate(cfg: DictConfig) -> dict[str, Any]:
         raise InputError(
             "codes= scores a file on its own. Leave out trained= and task=, or leave out codes=."
         )
-    if place().ranks > 1 and task is not evaluate_model:
+    if world().world_size > 1 and task is not evaluate_model:
         raise InputError("This task times its searches, so it takes one process. Run it without torchrun.")
     from_first(lambda: _check_writable(output))
     if cfg.codes is None:
@@ -39,7 +39,7 @@ def _evaluate(cfg: DictConfig) -> dict[str, Any]:
     else:
         figures = evaluate_code_file(cfg, instantiate(cfg.data) if cfg.data.get("labels_only") else None)
     metrics = {"format_version": FORMAT_VERSION, **figures}
-    if not place().rank:
+    if not world().rank:
         write_whole(output / "metrics.json", (json.dumps(metrics, indent=1) + "\n").encode())
         print(f"Results are in {output}")
     return metrics

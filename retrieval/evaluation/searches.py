@@ -9,10 +9,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from retrieval.common.checks import whole_number
 from retrieval.data.splits import Splits
 from retrieval.evaluation.hashing import held_out, require_shared_label
 from retrieval.evaluation.metrics import score_similarity
-from retrieval.search.bits import whole_number
 from retrieval.search.clusters import Clusters
 from retrieval.search.rows import Rows
 from retrieval.search.searcher import SEARCHES, Matches, Searcher

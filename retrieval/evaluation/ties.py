@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retrieval.compiling import kernel
+from retrieval.common.compiling import kernel
 
 SIZE, HITS, SHARED, GAIN = range(4)
 

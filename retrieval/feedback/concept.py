@@ -13,13 +13,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from retrieval.common.devices import choose_device
+from retrieval.common.files import expanded, write_whole
 from retrieval.errors import DamageError, InputError
 from retrieval.feedback.frame import Frame
 from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.regions import RegionModel, Regions
 from retrieval.feedback.vectors import Vectors
-from retrieval.files import expanded, write_whole
-from retrieval.models.devices import choose_device
 
 FORMAT, VERSION = "retrieval-concept", 2
 

@@ -8,10 +8,10 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
+from retrieval.common.checks import positive_number, whole_number
+from retrieval.common.linalg import squared_distances
 from retrieval.errors import InputError
-from retrieval.feedback.kernels import positive_number, squared_distances
 from retrieval.feedback.neighbours import NeighbourIndex
-from retrieval.search.bits import whole_number
 
 
 def collision_chance(distance: float, width: float) -> float:

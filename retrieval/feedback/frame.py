@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from retrieval.feedback.kernels import squared_norms
+from retrieval.common.linalg import moments, pca, squared_norms
 
 # In the unit ball, sums of products of multiples of 2⁻¹¹ are exact in float32. So a kernel value
 # is the same whichever batch computed it, and a resumed or undone search equals the original.
 GRID = 2.0**11
 MAIN_AXES = 60
-COMPACT, WIDE = 256, 4096  # dimensions
+COMPACT = 256  # dimensions
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Frame:
         lengths = (sample - centre).double().norm(dim=1)
         scale = lengths.median().item() or lengths.max().item() or 1.0
         directions = _into_ball((sample - centre) / scale, 1e-6)
-        covariance = _moments(directions)
+        covariance = moments(directions)
         covariance /= covariance.trace().clamp(min=1e-12)
         # The sum of squared variances is one over the number of dimensions that the points really use.
         softness = max(4 * covariance.square().sum().item(), 1e-3)
@@ -63,26 +63,12 @@ def _into_ball(points: Tensor, softness: float) -> Tensor:
     return points.mul_(factors[:, None]).round_().div_(GRID)
 
 
-def main_axes(points: Tensor) -> tuple[Tensor, Tensor]:
-    """The rising sums of squares along the points' axes, and those axes as columns, in float64."""
-    squares, axes = torch.linalg.eigh(_moments(points))
-    squares = squares.clamp(min=0)
-    if len(axes) < points.shape[1]:
-        axes = points.double().T @ (axes * (squares + 1e-6 * squares[-1] + 1e-30).rsqrt())
-    return squares, axes
-
-
-def _moments(points: Tensor) -> Tensor:
-    """(d, d), or for very long vectors the (n, n) matrix that has the same eigenvalues."""
-    return (points @ points.T if points.shape[1] > max(WIDE, len(points)) else points.T @ points).double()
-
-
 def _basis(directions: Tensor) -> Tensor | None:
     """Half of the variance stays as it is. The other half goes evenly to the main axes.
 
     In long vectors the other axes are mostly noise, and fade. Many labels can still use them.
     """
-    (count, dimensions), (squares, axes) = directions.shape, main_axes(directions)
+    (count, dimensions), (squares, axes) = directions.shape, pca(directions)
     variances, main = squares / squares.sum().clamp(min=1e-12), min(MAIN_AXES, dimensions // 4, count // 8)
     if not main or not variances[-1]:
         return None

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import msgspec
 
+from retrieval.common.files import write_whole
 from retrieval.errors import DamageError, InputError
-from retrieval.files import write_whole
 
 FORMAT, VERSION = "retrieval-feedback", 2
 Id = int | str

@@ -1,26 +1,17 @@
 """Kernels between two sets of vectors."""
 
 from dataclasses import dataclass
-from numbers import Real
 
 import torch
 from torch import Tensor
 
+from retrieval.common.checks import positive_number
+from retrieval.common.linalg import squared_distances
+from retrieval.common.transfers import block_on
 from retrieval.errors import InputError
-from retrieval.feedback.transfers import block_on
 
 KERNELS = ("gaussian", "linear", "chi2")
 CHI2_BLOCK = 2**20  # elements of the (left, right, d) array held at once
-
-
-def squared_norms(vectors: Tensor) -> Tensor:
-    return vectors.square().sum(1)
-
-
-def squared_distances(left: Tensor, right: Tensor, left_norms: Tensor | None = None) -> Tensor:
-    """(l, d) and (r, d) give (l, r). It is quickest with the longer set on the left."""
-    left_norms = squared_norms(left) if left_norms is None else left_norms
-    return (left @ (-2 * right).T).add_(left_norms[:, None]).add_(squared_norms(right)).clamp_(min=0)
 
 
 def chi2_distances(left: Tensor, right: Tensor) -> Tensor:
@@ -60,9 +51,3 @@ class Kernel:
         distances = self.distances(some, some)
         distances = distances[distances > 1e-6 * distances.mean()]
         return Kernel(self.name, sharpness / distances.median().item() if len(distances) else 1.0)
-
-
-def positive_number(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value < float("inf"):
-        raise InputError(f"{name} must be a positive number, not {value!r}.")
-    return float(value)

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retrieval.common.transfers import moved
 from retrieval.feedback.concept import Concept
 from retrieval.feedback.regions import fit_regions
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
 from retrieval.feedback.svm import fit_gram
 from retrieval.feedback.tables import KernelRows, Pool, Training
-from retrieval.feedback.transfers import moved
 from retrieval.feedback.vectors import absent
 
 COSTS = {"default": 1.0, "paper": 10.0, "exhaustive": 10.0, "random": 10.0}

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from retrieval.common.checks import whole_number
+from retrieval.common.transfers import moved
 from retrieval.errors import InputError
-from retrieval.feedback.transfers import moved
 from retrieval.feedback.vectors import Vectors
-from retrieval.search.bits import whole_number
 
 
 class Neighbours(NamedTuple):

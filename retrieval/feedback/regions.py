@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retrieval.common.transfers import block_on
 from retrieval.errors import InputError
 from retrieval.feedback.dual import best_bias
 from retrieval.feedback.svm import fit_gram
-from retrieval.feedback.transfers import block_on
 from retrieval.feedback.vectors import Vectors
 
 WITNESS_STEPS = 2

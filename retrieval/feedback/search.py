@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from retrieval.common.checks import positive_number, whole_number
+from retrieval.common.files import expanded
 from retrieval.errors import InputError
 from retrieval.feedback.audit import Estimate, draw_audit, estimate_count, strata_edges
 from retrieval.feedback.concept import Concept
@@ -22,13 +24,10 @@ from retrieval.feedback.journal import (
     replay,
     write_journal,
 )
-from retrieval.feedback.kernels import positive_number
 from retrieval.feedback.learner import Learner
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
 from retrieval.feedback.state import State
-from retrieval.files import expanded
-from retrieval.search.bits import whole_number
 
 Device = str | torch.device | None
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from retrieval.common.checks import positive_number, whole_number
 from retrieval.errors import InputError
-from retrieval.feedback.kernels import Kernel, positive_number
-from retrieval.search.bits import whole_number
+from retrieval.feedback.kernels import Kernel
 
 STRATEGIES = ("default", "paper", "exhaustive", "random")
 _LEAST = {"seed": 0, "pool_size": 64, "neighbours": 1, "projections": 1, "tables": 1, "probes": 0}

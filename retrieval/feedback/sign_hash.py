@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from retrieval.common.checks import whole_number
+from retrieval.common.linalg import itq
+from retrieval.common.transfers import moved
 from retrieval.feedback import sign_scan
-from retrieval.feedback.frame import main_axes
 from retrieval.feedback.neighbours import NeighbourIndex
 from retrieval.feedback.sign_scan import BITS, empty_levels, empty_tiles, places_of
-from retrieval.feedback.transfers import moved
-from retrieval.search.bits import whole_number
 
 ROTATION_STEPS = 12
 LEVELS_PER_UNIT = 3 * BITS**0.5  # a level is a third of a standard deviation wide
@@ -48,7 +48,10 @@ class SignHash(NeighbourIndex):
         # Planes through the centre tell only direction. A constant coordinate moves them off it.
         scale = sample.double().norm(dim=1).median().item() or 1.0
         height = 2 / sample.shape[1] ** 0.5
-        rotation = _learn_rotation(pad(sample / scale, (0, 1), value=height), seed)
+        points = normalize(pad(sample / scale, (0, 1), value=height))
+        # With few dimensions, learning would pile the many planes onto the same few gaps.
+        rounds = ROTATION_STEPS if 4 * points.shape[1] > BITS else 0
+        rotation = itq(points, BITS, rounds, torch.Generator().manual_seed(seed))
         projection = (rotation[:-1] if basis is None else basis @ rotation[:-1]) / scale
         self.centre, self.projection = moved(centre, device), moved(projection, device)
         self.offsets = moved(height * rotation[-1], device)
@@ -100,17 +103,3 @@ class SignHash(NeighbourIndex):
         sample[places_of(torch.arange(len(rows)))] = tiles[places_of(moved(rows, device))].cpu()
         self._codes = _Codes(tiles, levels, sample.numpy().view(np.uint64))
         return self._codes
-
-
-def _learn_rotation(points: Tensor, seed: int) -> Tensor:
-    """(d, 256): the main axes, turned so that the points lie near the corners of a cube."""
-    points = normalize(points)
-    axes = main_axes(points)[1][:, -BITS:].float()
-    points = points @ axes
-    random = torch.randn(BITS, axes.shape[1], generator=torch.Generator().manual_seed(seed))
-    rotation = torch.linalg.qr(random).Q.T
-    # With few dimensions, learning would pile the many planes onto the same few gaps.
-    for _ in range(ROTATION_STEPS if 4 * len(rotation) > BITS else 0):
-        left, _, right = torch.linalg.svd(points.T @ (points @ rotation).sign(), full_matrices=False)
-        rotation = left @ right
-    return axes @ rotation

@@ -13,9 +13,9 @@ from numba import int64, void
 from numba.core import cgutils
 from torch import Tensor
 
-from retrieval.compiling import kernel
-from retrieval.search.bits import CACHE_LINE, aligned_bytes, emit_prefetch, intrinsic, popcount
-from retrieval.search.threads import default_threads, even_slices, run_together
+from retrieval.common.compiling import kernel
+from retrieval.common.threads import default_threads, even_slices, run_together
+from retrieval.index.bits import CACHE_LINE, aligned_bytes, emit_prefetch, intrinsic, popcount
 
 BITS, WORDS, TILE, LANES = 256, 4, 64, 8
 TILES_PER_THREAD = 2**14  # a shorter scan ends before a second thread has started

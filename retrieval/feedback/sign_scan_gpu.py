@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from retrieval.common.transfers import moved
 from retrieval.feedback import sign_scan
-from retrieval.feedback.transfers import moved
-from retrieval.search.gpu_scan import popcount
+from retrieval.index.gpu_scan import popcount
 
 BITS, WORDS, LANES = (tl.constexpr(x) for x in (sign_scan.BITS, sign_scan.WORDS, sign_scan.LANES))
 MARKED, WEIGHED = 512, 32  # items that a program takes

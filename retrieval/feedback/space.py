@@ -8,16 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retrieval.common.devices import choose_device
+from retrieval.common.linalg import k_means, squared_distances, squared_norms
+from retrieval.common.transfers import moved
 from retrieval.errors import InputError
 from retrieval.feedback.e2lsh import E2LSH
 from retrieval.feedback.frame import Frame
-from retrieval.feedback.kernels import Kernel, squared_distances, squared_norms
+from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.regions import Regions
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.sign_hash import SignHash
-from retrieval.feedback.transfers import moved
 from retrieval.feedback.vectors import Ids, Vectors
-from retrieval.models.devices import choose_device
 
 LANDMARKS = 160
 SHARPNESS = 2.0
@@ -100,14 +101,9 @@ class View:
     @cached_property
     def landmarks(self) -> np.ndarray:
         """The rows nearest to the centres of k-means, largest cluster first: the collection in brief."""
-        sample, norms = self.sample, squared_norms(self.sample)
-        centres = sample[: max(1, min(LANDMARKS, len(sample) // 8))]
-        for _ in range(6):
-            distances = squared_distances(sample, centres, norms)
-            owners = distances.argmin(1)
-            sizes = owners.bincount(minlength=len(centres))
-            sums = torch.zeros_like(centres).index_put_((owners,), sample, accumulate=True)
-            centres = torch.where(sizes[:, None] > 0, sums / sizes[:, None], centres)
+        centres = k_means(self.sample, self.sample[: max(1, min(LANDMARKS, len(self.sample) // 8))], rounds=5)
+        distances = squared_distances(self.sample, centres)
+        sizes = distances.argmin(1).bincount(minlength=len(centres))
         nearest = distances.argmin(0)[sizes.argsort(descending=True, stable=True)]
         return self.sample_rows[list(dict.fromkeys(nearest.tolist()))]
 

@@ -4,10 +4,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from retrieval.common.checks import positive_number
+from retrieval.common.transfers import moved
 from retrieval.errors import InputError
 from retrieval.feedback.dual import best_bias, solve_dual
-from retrieval.feedback.kernels import Kernel, positive_number
-from retrieval.feedback.transfers import moved
+from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.vectors import BLOCK, Vectors
 
 UNBOUNDED = 1e4  # times the cost: the squared hinge has no upper bound, and never nears this one

@@ -5,9 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from retrieval.feedback.kernels import Kernel, squared_norms
+from retrieval.common.linalg import squared_norms
+from retrieval.common.transfers import block_on, moved
+from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.space import View
-from retrieval.feedback.transfers import block_on, moved
 
 BLOCK = 2**15  # items whose new kernel values stay in the processor's cache
 ROOM = 384  # training items that a table has room for at first

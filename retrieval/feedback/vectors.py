@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retrieval.common.transfers import block_on, moved
 from retrieval.errors import InputError
-from retrieval.feedback.transfers import block_on, moved
 
 BLOCK = 4096  # rows converted at once
 SAMPLE = 4096  # rows from which statistics of a collection are taken

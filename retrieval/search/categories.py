@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retrieval.common.threads import Lock
 from retrieval.errors import InputError
-from retrieval.search.bits import checked_codes
-from retrieval.search.hamming import HammingIndex
+from retrieval.index.bits import checked_codes
+from retrieval.index.hamming import HammingIndex
 from retrieval.search.rows import entered
-from retrieval.search.threads import Lock
 
 
 class Hits(NamedTuple):

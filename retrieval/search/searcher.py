@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from retrieval.common.threads import default_threads, even_slices, run_together
 from retrieval.errors import InputError
-from retrieval.search.ordering import hamming, highest_first, lowest
+from retrieval.index.topk import hamming, highest_first, lowest
 from retrieval.search.rows import Rows
-from retrieval.search.threads import default_threads, even_slices, run_together
 
 if TYPE_CHECKING:
     from retrieval.models.ranking import Ranking
@@ -139,7 +139,7 @@ class Searcher:
         return None if self.live is None else np.flatnonzero(self.live)
 
     def _default(self, query: Rows, k: int, among: np.ndarray | None) -> Matches:
-        from retrieval.search.likeness import Discount, most_alike
+        from retrieval.search.fused import Discount, most_alike
 
         if not self.rows.ranking_codes.shape[1]:
             return self._appearance(query, k, among)
@@ -148,7 +148,7 @@ class Searcher:
         )
 
     def _appearance(self, query: Rows, k: int, among: np.ndarray | None) -> Matches:
-        from retrieval.search.likeness import cosines
+        from retrieval.search.fused import cosines
 
         scores = cosines(self.rows, query, among)
         best = highest_first(scores, k)

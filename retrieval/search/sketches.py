@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from retrieval.compiling import kernel
-from retrieval.search.bits import popcount
+from retrieval.common.compiling import kernel
+from retrieval.common.threads import default_threads, even_slices, run_together
+from retrieval.index.bits import popcount
 from retrieval.search.rows import SKETCH_BITS, Rows
-from retrieval.search.threads import default_threads, even_slices, run_together
 
 WORDS = SKETCH_BITS // 64
 IMAGES_PER_THREAD = 200_000

@@ -10,9 +10,9 @@ from typing import Any
 
 from PIL import Image
 
+from retrieval.common.files import cache_folder, replacing, write_whole
 from retrieval.data.images import ImageError, read_image
 from retrieval.errors import InputError
-from retrieval.files import cache_folder, replacing, write_whole
 
 THUMBNAIL_SIDE, VIEW_SIDE = 240, 1600
 THUMBNAIL_ROOM, UPLOAD_ROOM = 2 * 10**9, 500 * 10**6  # bytes; the oldest files go first

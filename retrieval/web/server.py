@@ -11,8 +11,8 @@ import uvicorn
 from fastapi import FastAPI
 
 from retrieval.collection.photos import Collection
+from retrieval.common.files import cache_folder, write_whole
 from retrieval.errors import InputError
-from retrieval.files import cache_folder, write_whole
 from retrieval.web.access import Access
 from retrieval.web.pictures import Pictures
 

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from retrieval.collection.lessons import Lesson, answers_from
 from retrieval.collection.photos import Collection
+from retrieval.collection.sessions import FeedbackSession, answers_from
 from retrieval.errors import InputError
 from retrieval.web.pictures import Pictures
 from retrieval.web.shapes import Audit, Count, Json, Labels, NewLesson, Skips, hit_json, photo_json
@@ -22,19 +22,19 @@ Listing = Literal["best", "confirmed", "rejected", "skipped"]
 def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
     router = APIRouter()
 
-    def saved(name: str) -> Lesson:
+    def saved(name: str) -> FeedbackSession:
         lesson = photos.teach(name)
         if not lesson.path.exists():
             raise HTTPException(404, f"There is no saved search {name!r}.")
         return lesson
 
-    def marks(lesson: Lesson) -> dict[int, str]:
+    def marks(lesson: FeedbackSession) -> dict[int, str]:
         with lesson.reading() as search:
             snapshot = photos.snapshot()
             skipped = {int(n): "skipped" for n in search.skipped if snapshot.row_of(int(n)) >= 0}
             return skipped | {n: "confirmed" if yes else "rejected" for n, yes in lesson.labels.items()}
 
-    def state(lesson: Lesson) -> Json:
+    def state(lesson: FeedbackSession) -> Json:
         with lesson.reading() as search:
             given, audit_left = marks(lesson), search.audit_left()
         lists = {
@@ -52,7 +52,7 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
             after = marks(lesson)
             return state(lesson) | {"changed": [n for n in before | after if before.get(n) != after.get(n)]}
 
-    def listed(lesson: Lesson, listing: Listing, start: int, count: int) -> list[Json]:
+    def listed(lesson: FeedbackSession, listing: Listing, start: int, count: int) -> list[Json]:
         if listing == "skipped":
             skipped = [number for number, mark in marks(lesson).items() if mark == "skipped"]
             return [photo_json(photo) for photo in photos.get_many(skipped[:count])]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from retrieval import Collection, FeedbackSearch, InputError
-from retrieval.collection.lessons import AT_HAND
+from retrieval.collection.sessions import AT_HAND
 from retrieval.search.rows import Rows
 
 

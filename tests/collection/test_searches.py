@@ -7,9 +7,9 @@ from PIL import Image
 from retrieval import Collection, HammingIndex, InputError, read_image
 from retrieval.evaluation.run import evaluate
 from retrieval.evaluation.searches import score_search
-from retrieval.search import likeness
+from retrieval.index.topk import hamming, highest_first, lowest
+from retrieval.search import fused
 from retrieval.search.categories import CategoryTable
-from retrieval.search.ordering import hamming, highest_first, lowest
 from retrieval.search.rows import Rows, sketch, unit
 from retrieval.search.searcher import SEARCHES, Matches
 from retrieval.settings import configure
@@ -41,7 +41,7 @@ def test_default_scores_follow_their_formula(forty, model, found, entered, busy)
     decoded = ranking.centroids[found.ranking_codes[:, ranking.groups], np.arange(len(model.classes))]
     asked = np.where(entered[busy], found.probabilities[busy], decoded[busy])
     chance = 1 - (1 - asked * decoded).prod(1)
-    expected = 1 - (1 - found.embeddings @ found.embeddings[busy]) * (1 - likeness.LABEL_WEIGHT * chance)
+    expected = 1 - (1 - found.embeddings @ found.embeddings[busy]) * (1 - fused.LABEL_WEIGHT * chance)
     np.testing.assert_allclose([hit.score for hit in hits], expected[rows_of(hits)], atol=1e-4)
     np.testing.assert_allclose([hit.score for hit in hits], np.sort(expected)[::-1], atol=1e-4)
 
@@ -172,11 +172,11 @@ def test_the_shortlist_keeps_the_exact_best(forty, model, monkeypatch, filtered)
     embeddings = unit(rows.embeddings + 0.7 * unit(rng.normal(size=rows.embeddings.shape)))
     rows = Rows(**vars(rows) | {"embeddings": embeddings, "sketches": sketch(embeddings)})
     query, among = rows.take([0]), np.arange(0, 20_000, 2) if filtered else None
-    discount = likeness.Discount.of(query, model.ranking, 64)
-    exact = likeness.most_alike(rows, query, discount, 20, among)
-    monkeypatch.setattr(likeness, "EXACT_UP_TO", 0)
-    np.testing.assert_array_equal(likeness.most_alike(rows, query, discount, 20, among), exact)
-    plain, compiled = (likeness.estimated_gaps(rows, query, discount, compiled) for compiled in (False, True))
+    discount = fused.Discount.of(query, model.ranking, 64)
+    exact = fused.most_alike(rows, query, discount, 20, among)
+    monkeypatch.setattr(fused, "EXACT_UP_TO", 0)
+    np.testing.assert_array_equal(fused.most_alike(rows, query, discount, 20, among), exact)
+    plain, compiled = (fused.estimated_gaps(rows, query, discount, compiled) for compiled in (False, True))
     np.testing.assert_array_equal(plain, compiled)
 
 

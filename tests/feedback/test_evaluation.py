@@ -8,11 +8,12 @@ from hydra import compose, initialize_config_module
 from sklearn.metrics import average_precision_score
 
 from retrieval import FeedbackSearch, InputError
+from retrieval.common.precision import top_average_precision
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import scene_splits
 from retrieval.evaluation import feedback_simulation
 from retrieval.evaluation.feedback_data import choose_images
-from retrieval.evaluation.feedback_simulation import Protocol, simulate, top_average_precision
+from retrieval.evaluation.feedback_simulation import Protocol, simulate
 from retrieval.evaluation.run import evaluate
 
 SMALL = [

@@ -4,12 +4,13 @@ import torch
 from sklearn.decomposition import PCA
 from sklearn.metrics import f1_score
 
+from retrieval.common.linalg import itq
 from retrieval.errors import InputError
 from retrieval.evaluation.metrics import score_hamming
 from retrieval.models.encoding import Encoding, pack_codes
 from retrieval.models.network.calibration import Calibration, as_if_unseen, best_threshold
 from retrieval.models.network.coders import CategoryCoder, SemanticCoder
-from retrieval.models.network.layers import iterative_quantisation, principal_axes
+from retrieval.models.network.layers import principal_axes
 from retrieval.models.ranking import Ranking, SharedLabelRanking, load_ranking
 
 
@@ -45,7 +46,7 @@ def test_simulated_images_are_as_unsure_as_the_held_out_ones():
 def test_principal_axes_match_scikit_learn_and_itq_lowers_the_quantisation_error():
     vectors = torch.randn(300, 10) * torch.arange(1, 11)
     vectors -= vectors.mean(0)
-    axes, turned = principal_axes(vectors, 4), iterative_quantisation(vectors, 4)
+    axes, turned = principal_axes(vectors, 4), itq(vectors, 4)
     np.testing.assert_allclose(np.abs(PCA(4).fit(vectors).components_ @ axes.numpy()), np.eye(4), atol=1e-3)
     torch.testing.assert_close(turned @ turned.T, axes @ axes.T, atol=1e-4, rtol=0)
     assert (vectors @ turned).abs().sum() > (vectors @ axes).abs().sum()

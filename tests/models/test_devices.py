@@ -25,5 +25,10 @@ def test_backbone_head_and_losses_never_leave_their_device(
     maps = network.backbone(empty(4, 3, 96, 96, dtype=torch.uint8))
     features = Features(*maps, empty(4, 6, 4), empty(4, 6, dtype=torch.bool))
     numbers = empty(4, 2, dtype=torch.long)
-    losses = network.head.losses(features, Targets(empty(4, 5), numbers, empty(4, 2, 4), numbers, all_boxed))
+    losses = network.head.losses(
+        network.head.predict(
+            features, targets := Targets(empty(4, 5), numbers, empty(4, 2, 4), numbers, all_boxed)
+        ),
+        targets,
+    )
     assert all(part.is_meta for part in (*network.head(features), *losses.values()))

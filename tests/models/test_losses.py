@@ -104,7 +104,7 @@ def test_activation_overlap_prefers_the_box_around_the_excited_cells():
     logits, fine = torch.full((1, 4, 4, 1), -5.0), torch.zeros(1, 8, 8, 2)
     logits[0, :2, 2:], fine[0, :4, 4:, 0] = 5, 1
     boxes = torch.tensor([[[0, 0, 1, 1], [0.5, 0, 1, 0.5], [0, 0.5, 0.5, 1]]])
-    whole, right, wrong = localisation.activation_overlap(logits, fine, boxes).flatten().tolist()
+    whole, right, wrong = localisation.cam_iou(logits, fine, boxes).flatten().tolist()
     assert right > 0.9
     assert whole == pytest.approx(0.25, abs=0.03)
     assert wrong < 0.01
@@ -112,5 +112,5 @@ def test_activation_overlap_prefers_the_box_around_the_excited_cells():
 
 def test_refinement_loss_counts_only_proposals_near_an_object():
     boxes = torch.tensor([[[0, 0, 0.5, 0.5], [0.6, 0.6, 1, 1]]])
-    objects, overlaps = torch.tensor([[[0, 0, 0.5, 0.6]]]), torch.tensor([[[0.83], [0.0]]])
-    assert localisation.refinement_loss(boxes, boxes, objects, overlaps).item() == pytest.approx(0.2 / 4)
+    objects, ious = torch.tensor([[[0, 0, 0.5, 0.6]]]), torch.tensor([[[0.83], [0.0]]])
+    assert localisation.refinement_loss(boxes, boxes, objects, ious).item() == pytest.approx(0.2 / 4)

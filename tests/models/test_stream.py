@@ -16,9 +16,10 @@ import torch
 from PIL import Image
 
 from retrieval import Collection, InputError, Model
+from retrieval.common import devices
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import scene_splits
-from retrieval.models import devices, runner, stream
+from retrieval.models import runner, stream
 from retrieval.models.inputs import Reader
 from retrieval.models.network.pipeline import Network
 from retrieval.models.runner import Runner
@@ -100,7 +101,8 @@ def test_workers_and_padding_change_no_result(tiny_model, paths, tmp_path, monke
 
 def test_a_script_needs_no_main_guard(tiny_model, paths, tmp_path):
     (tmp_path / "script.py").write_text("""import sys, retrieval
-from retrieval.models import devices, stream
+from retrieval.common import devices
+from retrieval.models import stream
 devices.is_accelerator, stream.LEAST_FILES_FOR_WORKERS = lambda _: True, 2
 print(len(retrieval.Model.load(sys.argv[1]).encode(sys.argv[2:])))""")
     command = sys.executable, tmp_path / "script.py", tiny_model.folder, *paths[:3]

@@ -133,13 +133,13 @@ def test_select_matches_a_loop_over_torchvision_overlaps(call, random):
     boxes = np.concatenate([starts, starts + 0.2 + random.random(starts.shape, np.float32) / 3], 2)
     scores = random.random((2, 19), np.float32)
     boxes[:, 7], scores[:, 7], scores[:, 11] = boxes[:, 3], scores[:, 3], 0
-    found = call("select", boxes, scores, 22, 0.3, 0.7)
+    found = call("soft_nms", boxes, scores, 22, 0.3, 0.7)
     for image in range(2):
-        overlaps, left = box_iou(*[torch.tensor(boxes[image])] * 2).numpy(), scores[image].astype(float)
+        ious, left = box_iou(*[torch.tensor(boxes[image])] * 2).numpy(), scores[image].astype(float)
         expected = []
         while left.max() > 0:
             expected.append(left.argmax())
-            left *= np.interp(overlaps[expected[-1]], [0.3, 0.7], [1, 0])
+            left *= np.interp(ious[expected[-1]], [0.3, 0.7], [1, 0])
         assert found[image].tolist() == expected + [-1] * (22 - len(expected))
 
 
@@ -151,7 +151,7 @@ def test_select_matches_a_loop_over_torchvision_overlaps(call, random):
         ("_borders", "*i32 *i16 *i32", [160, 20, 1024], 4),
         ("_shortest_paths", "*i32 *i32 i32", [20, 512, 8], 8),
         ("_stable_levels", "*i32 *i32 *i32 i32 i32", [512], 4),
-        ("_select", "*fp32 *fp32 *i64 i32 i32 fp32 fp32", [2048], 16),
+        ("_soft_nms", "*fp32 *fp32 *i64 i32 i32 fp32 fp32", [2048], 16),
     ],
 )
 def test_triton_form_compiles_for_sm_90(name, types, constants, warps, compile_for_sm_90):

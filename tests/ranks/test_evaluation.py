@@ -3,7 +3,7 @@ import pytest
 
 from retrieval import HammingIndex, InputError
 from retrieval.evaluation.run import evaluate
-from retrieval.search.sharded import ShardedHammingIndex
+from retrieval.index.sharded import ShardedHammingIndex
 from retrieval.settings import configure
 
 

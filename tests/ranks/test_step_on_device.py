@@ -25,7 +25,10 @@ def test_the_paper_never_leaves_its_device(quick_config, tmp_path, monkeypatch):
         Features(*maps, empty(4, 6, 4), empty(4, 6, dtype=torch.bool)),
         empty(4, 2, dtype=torch.long),
     )
-    losses = head.losses(features, Targets(empty(4, 5), numbers, empty(4, 2, 4), numbers, True))
+    losses = head.losses(
+        head.predict(features, targets := Targets(empty(4, 5), numbers, empty(4, 2, 4), numbers, True)),
+        targets,
+    )
     sum(losses.values()).backward()
     assert all(part.is_meta for part in (*head(features), *losses.values(), head.reduce.weight.grad))
 

@@ -12,16 +12,17 @@ import torch
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
-from retrieval import InputError, Model, distributed
+from retrieval import InputError, Model
+from retrieval.common import ranks
 from retrieval.data.batches import Batcher
 from retrieval.data.scenes import scene_dataset
 from retrieval.models.cache import FeatureCache
 from retrieval.models.module import HashingModule
 from retrieval.models.network.pipeline import Network
 from retrieval.models.schedule import FitSettings, Schedule
-from retrieval.reading import read_once
-from retrieval.strategy import device_group
 from retrieval.training import train
+from retrieval.training.launching import device_group
+from retrieval.training.reading import read_once
 
 NO_DROPOUT = "model.head.dropout=0", "model.head.scene_dropout=0"
 
@@ -33,7 +34,7 @@ def logged(folder, name):
 
 @pytest.fixture(autouse=True)
 def brief_reports(monkeypatch):
-    monkeypatch.setattr(distributed, "TIME_TO_REPORT", 0.2)
+    monkeypatch.setattr(ranks, "TIME_TO_REPORT", 0.2)
 
 
 def test_unequal_shares_give_the_loss_and_gradients_of_one_process(on_ranks, quick_config, tmp_path):
@@ -57,8 +58,8 @@ def test_unequal_shares_give_the_loss_and_gradients_of_one_process(on_ranks, qui
     assert not (several @ several.T).all(), "HyP2's pair term needs images with no label in common"
 
     def step(_):
-        with distributed.together() as here:
-            batch, found = batcher(range(8), place=here), {}
+        with ranks.process_group() as here:
+            batch, found = batcher(range(8), world=here), {}
             for name, module in modules.items():
                 terms = {key: term * batch.share.fraction for key, term in module.losses(batch).items()}
                 sum(terms.values()).backward()
@@ -150,7 +151,7 @@ def test_a_failure_ends_every_rank_with_one_message(on_ranks, quick_config, tmp_
 
 def test_ranks_on_unlike_devices_are_refused(on_ranks):
     def run(rank):
-        with distributed.together():
+        with ranks.process_group():
             device_group(torch.device(["cuda", "cpu"][rank]))
 
     assert min(on_ranks(run)).startswith("InputError: Rank 1 has no GPU")
@@ -164,7 +165,7 @@ def test_the_cache_is_filled_in_shares(on_ranks, quick_config, tmp_path):
     def read(_):
         cache, filled = FeatureCache(network.backbone, None, ("pooled",)), []
         cache.fill = lambda paths, label, fill=cache.fill: filled.extend(paths) or fill(paths)
-        with distributed.together():
+        with ranks.process_group():
             known = read_once(dataset, cache, torch.device("cpu"))[1]
         return filled, len(cache.read([image.digest for image in known]).pooled)
 

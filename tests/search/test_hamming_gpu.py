@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from retrieval import HammingIndex, InputError
 
-gpu_scan = pytest.importorskip("retrieval.search.gpu_scan")
-gpu_codes = pytest.importorskip("retrieval.search.gpu_codes")
+gpu_scan = pytest.importorskip("retrieval.index.gpu_scan")
+gpu_codes = pytest.importorskip("retrieval.index.gpu_codes")
 
 
 @pytest.fixture

@@ -150,7 +150,7 @@ def test_a_step_for_a_gpu_has_no_loader_and_reads_nothing_back(quick_config, tmp
     options = "trainer.log_every_n_steps=1", "model.fit.batch_size=8"
     train(quick_config(tmp_path / "cpu", *options, model="hyp2"))
     reads.clear()
-    monkeypatch.setattr("retrieval.models.devices.is_accelerator", lambda _: True)
+    monkeypatch.setattr("retrieval.common.devices.is_accelerator", lambda _: True)
     train(quick_config(tmp_path / "gpu", *options, model="hyp2"))
     assert len(reads) == 3  # once an epoch
     assert logged(tmp_path / "gpu", "loss") == logged(tmp_path / "cpu", "loss")

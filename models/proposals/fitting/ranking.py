@@ -8,7 +8,7 @@ from rich.progress import track
 from torch import Tensor
 from torch.nn import functional as F
 
-from retrieval.models.proposals.boxes import areas, overlap, take
+from retrieval.models.proposals.boxes import areas, iou, take
 from retrieval.models.proposals.fitting.descent import minimise
 from retrieval.models.proposals.fitting.examples import Example, altered
 from retrieval.models.proposals.fitting.seeds import box_error
@@ -60,11 +60,11 @@ def ranking_loss(refined: Tensor, logits: Tensor, boxes: Tensor, objects: Tensor
 
     Loose boxes are left alone: pulling them in too would merge the variety that recall depends on.
     """
-    before, nearest = overlap(boxes[:, :, None], objects[:, None]).max(2)
+    before, nearest = iou(boxes[:, :, None], objects[:, None]).max(2)
     importance = (areas(boxes) + 0.005) ** -0.25  # small objects have few candidates each
     importance = importance / importance.mean()
     weight = ((before - 0.5) / 0.16).clamp(0, 1) * importance
     regression = (weight * box_error(refined, take(objects, nearest))).sum() / (weight.sum() + 1)
-    after = overlap(refined.detach()[:, :, None], objects[:, None]).amax(2)
+    after = iou(refined.detach()[:, :, None], objects[:, None]).amax(2)
     target = ((after - 0.4) / 0.4).clamp(0, 1)
     return regression + 4 * F.binary_cross_entropy_with_logits(logits, target, importance)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from retrieval.models.proposals.boxes import areas, centres, overlap, sizes, take
+from retrieval.models.proposals.boxes import areas, centres, iou, sizes, take
 from retrieval.models.proposals.fitting.descent import minimise
 from retrieval.models.proposals.fitting.examples import Example, altered, mosaic, recoloured
 from retrieval.models.proposals.pixels import GRID, gradients
@@ -59,7 +59,7 @@ def seed_loss(maps: SeedMaps, anchors: Tensor, boxes: Sequence[Tensor]) -> Tenso
 
     extents = maps.extents.detach().clamp(0, 1)
     best = torch.zeros_like(maps.logits).scatter_reduce_(
-        0, image[:, None].expand(-1, len(anchors)), overlap(extents[image], objects[:, None]), "amax"
+        0, image[:, None].expand(-1, len(anchors)), iou(extents[image], objects[:, None]), "amax"
     )
     # Large extents nearly repeat their neighbours, so each counts for less.
     importance = 1 / anchors[:, 2]
@@ -72,4 +72,4 @@ def seed_loss(maps: SeedMaps, anchors: Tensor, boxes: Sequence[Tensor]) -> Tenso
 def box_error(predicted: Tensor, truth: Tensor) -> Tensor:
     """One less the overlap, plus a corner distance that still has a slope when the boxes are apart."""
     distance = ((predicted - truth).unflatten(-1, (2, 2)) / (sizes(truth)[..., None, :] + 0.02)).abs()
-    return 1 - overlap(predicted, truth) + 0.5 * distance.mean((-1, -2))
+    return 1 - iou(predicted, truth) + 0.5 * distance.mean((-1, -2))

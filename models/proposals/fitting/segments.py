@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from retrieval.models.proposals.boxes import overlap, take
+from retrieval.models.proposals.boxes import iou, take
 from retrieval.models.proposals.fitting.descent import minimise
 from retrieval.models.proposals.fitting.examples import Example, mirrored
 from retrieval.models.proposals.learned import LearnedProposals
@@ -72,7 +72,7 @@ def _segmented(model: LearnedProposals, example: Example) -> Segmented:
     # Squaring sharpens the shares: a border inside a mixed patch is less of a boundary than they suggest.
     sharp = F.normalize(shares**2, p=1, dim=2)
     boundaries = 1 - (sharp[:, :, None] * take(sharp, far_ends(shares.device)[None])).sum(3)
-    fit, objects = overlap(survey.extents[0, :, None], example.boxes).max(1)
+    fit, objects = iou(survey.extents[0, :, None], example.boxes).max(1)
     picked = ((fit > 0.4) + torch.rand_like(fit)).topk(SEEDS_PER_IMAGE).indices
     return Segmented(
         survey.looks,

@@ -1,6 +1,6 @@
 """The primitives, in two forms with the same functions: `cpu` (numba) and `gpu` (Triton).
 
-Superpixels start on a grid and are numbered row by row. All but `select` work on whole numbers,
+Superpixels start on a grid and are numbered row by row. All but `soft_nms` work on whole numbers,
 so both forms give identical results, whatever the order of their sums.
 """
 

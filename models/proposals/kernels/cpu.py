@@ -6,7 +6,7 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numpy import float32, int32
 from torch import Tensor
 
-from retrieval import compiling
+from retrieval.common import compiling
 from retrieval.models.proposals.kernels import FAR, INDEX_BITS, SLOTS, STEPS
 
 kernel = compiling.kernel(error_model="numpy", fastmath={"nnan", "ninf", "nsz"})
@@ -67,7 +67,7 @@ def stable_levels(keys: Tensor, bounds: Tensor, count: int) -> Tensor:
     return torch.from_numpy(levels)
 
 
-def select(boxes: Tensor, scores: Tensor, count: int, low: float, high: float) -> Tensor:
+def soft_nms(boxes: Tensor, scores: Tensor, count: int, low: float, high: float) -> Tensor:
     """Take the best box `count` times, each time fading the scores of those that overlap it.
 
     Scores are multiplied by a factor that falls from 1 at an overlap of `low` to 0 at `high` (< 1).
@@ -75,7 +75,7 @@ def select(boxes: Tensor, scores: Tensor, count: int, low: float, high: float) -
     """
     chosen = np.full((len(boxes), count), -1, np.int64)
     for arrays in zip(_arrays(boxes.mT), _arrays(scores).copy(), chosen, strict=True):
-        _select(*arrays, low, high)
+        _soft_nms(*arrays, low, high)
     return torch.from_numpy(chosen)
 
 
@@ -245,7 +245,7 @@ def _stable_levels(keys: np.ndarray, bounds: np.ndarray, levels: np.ndarray) -> 
 
 
 @kernel
-def _select(corners: np.ndarray, scores: np.ndarray, chosen: np.ndarray, low: float, high: float) -> None:
+def _soft_nms(corners: np.ndarray, scores: np.ndarray, chosen: np.ndarray, low: float, high: float) -> None:
     x0, y0, x1, y1 = corners[0], corners[1], corners[2], corners[3]
     areas = (x1 - x0) * (y1 - y0)
     zero, one, slope = float32(0), float32(1), float32(1 / (float32(high) - float32(low)))

@@ -67,11 +67,11 @@ def stable_levels(keys: Tensor, bounds: Tensor, count: int) -> Tensor:
     return levels
 
 
-def select(boxes: Tensor, scores: Tensor, count: int, low: float, high: float) -> Tensor:
+def soft_nms(boxes: Tensor, scores: Tensor, count: int, low: float, high: float) -> Tensor:
     batch, total = scores.shape
     chosen = scores.new_empty((batch, count), dtype=torch.int64)
     block = triton.next_power_of_2(total)
-    _select[(batch,)](
+    _soft_nms[(batch,)](
         boxes.contiguous(),
         scores.contiguous(),
         chosen,
@@ -238,7 +238,7 @@ def _stable_levels(
 
 
 @triton.jit
-def _select(
+def _soft_nms(
     boxes: tl.tensor,
     scores: tl.tensor,
     chosen: tl.tensor,

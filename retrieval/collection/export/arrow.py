@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from retrieval.collection.export.spreadsheet import as_text, csv_text
 from retrieval.collection.export.table import Export
-from retrieval.files import replacing
+from retrieval.common.files import replacing
 
 BLOCK = 32_768  # images
 DECIMALS = 4  # of a probability in CSV

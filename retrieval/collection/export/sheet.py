@@ -16,9 +16,9 @@ from retrieval.collection.export.paths import head, require_replaceable
 from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.querying import checked_box
 from retrieval.collection.results import Box, Hit, Results
+from retrieval.common.files import expanded, write_whole
 from retrieval.data.images import ImageError, read_header, read_image
 from retrieval.errors import InputError
-from retrieval.files import expanded, write_whole
 
 SIDE = 320
 _MARK = b'<meta name="generator" content="multilabel-retrieval">'

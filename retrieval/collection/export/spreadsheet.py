@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from retrieval.collection.export.paths import head
-from retrieval.files import write_whole
+from retrieval.common.files import write_whole
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 

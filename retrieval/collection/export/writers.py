@@ -13,8 +13,8 @@ from retrieval.collection.export.spreadsheet import has_header
 from retrieval.collection.export.table import Export, gathered
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.view import View
+from retrieval.common.files import replacing
 from retrieval.errors import InputError
-from retrieval.files import replacing
 
 _FAISS_MARK = b'{"index_crc32": '
 
@@ -67,9 +67,14 @@ def _write_npz(table: Export, path: Path) -> None:
 
 
 def _write_mat(table: Export, path: Path) -> None:
-    from retrieval.collection.export.matlab import write_mat
+    from scipy.io import savemat
 
-    write_mat(path, table.arrays(), table.texts())
+    # Cells, unlike a matrix of characters, need no padding.
+    arrays = table.arrays() | {name: np.array(values, object) for name, values in table.texts().items()}
+    if any(getattr(values, "nbytes", 0) >= 2**31 for values in arrays.values()):
+        raise InputError("A .mat variable holds less than 2 GB. Leave the embeddings out, or export to .npz.")
+    with replacing(path) as file:
+        savemat(file, arrays, oned_as="column")
 
 
 def _write_parquet(table: Export, path: Path) -> None:

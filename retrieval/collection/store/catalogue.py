@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from retrieval.collection.store.state import State
+from retrieval.common.files import private_folder
 from retrieval.errors import DamageError, InputError
-from retrieval.files import private_folder
 
 FORMAT_VERSION = 2
 FILE = "catalogue.sqlite"

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from retrieval.collection.store.state import State
+from retrieval.common.files import sync_folder, write_whole
 from retrieval.errors import DamageError, InputError
-from retrieval.files import sync_folder, write_whole
 from retrieval.models.ranking import Ranking, load_ranking
 from retrieval.models.stored import ARRAYS, DESCRIPTION, read_arrays, read_description
 

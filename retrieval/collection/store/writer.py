@@ -13,8 +13,8 @@ from retrieval.collection.store.arrays import append
 from retrieval.collection.store.catalogue import FILE, Catalogue, create_catalogue
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.collection.store.state import State
+from retrieval.common.files import private_folder, sync_folder
 from retrieval.errors import InputError
-from retrieval.files import private_folder, sync_folder
 from retrieval.search.rows import Rows
 
 LOCK = "writer.lock"

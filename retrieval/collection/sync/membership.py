@@ -18,9 +18,9 @@ from retrieval.collection.sync.scopes import (
     mark_forgotten,
     prefix_of,
 )
+from retrieval.common.files import absolute
 from retrieval.data.finding import existing
 from retrieval.errors import InputError
-from retrieval.files import absolute
 
 
 def photo_folders(folders: Sequence[str | os.PathLike[str]]) -> list[Path]:

@@ -18,8 +18,8 @@ from retrieval.collection.store.catalogue import FORMAT_VERSION
 from retrieval.collection.store.state import State
 from retrieval.collection.sync.contents import Arrival, Content, gather
 from retrieval.collection.sync.scanning import File
+from retrieval.common.files import replacing
 from retrieval.errors import DamageError
-from retrieval.files import replacing
 from retrieval.search.rows import IMAGE_FIELDS, OBJECT_FIELDS, Rows
 
 UPDATE, REBUILD = "shards", "rebuild"  # their folders in a collection

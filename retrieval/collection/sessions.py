@@ -18,8 +18,8 @@ from retrieval.collection.reader import Reader
 from retrieval.collection.results import Hit, hits_of
 from retrieval.collection.saved import SavedSearch, saved_in
 from retrieval.collection.view import View
+from retrieval.common.files import expanded
 from retrieval.errors import InputError
-from retrieval.files import expanded
 from retrieval.search.searcher import Matches
 
 if TYPE_CHECKING:
@@ -29,20 +29,20 @@ if TYPE_CHECKING:
 
 KINDS = ("confirmed", "predicted", "rejected", "shortlist")
 LONGEST_FILE_NAME = 240
-AT_HAND = 8  # lessons that keep their kernel values, which may take 100 MB each
+AT_HAND = 8  # sessions that keep their kernel values, which may take 100 MB each
 _HEADER = ("id", "name", "path", "score")
 
 
-class Lessons:
-    """A collection's lessons. They share one `Space`, and so one lock."""
+class FeedbackSessions:
+    """A collection's sessions. They share one `Space`, and so one lock."""
 
     def __init__(self, collection: Reader) -> None:
         self.collection, self.folder = collection, collection.folder / "searches"
         self._lock, self._depth = threading.RLock(), 0
-        self._open: dict[str, Lesson] = {}
+        self._open: dict[str, FeedbackSession] = {}
         self._space: tuple[View, Space] | None = None
         self._latest: Space | None = None
-        self._learning: dict[Lesson, None] = {}  # least recently used first
+        self._learning: dict[FeedbackSession, None] = {}  # least recently used first
 
     def names(self) -> list[str]:
         return sorted(unquote(saved.path.stem) for saved in saved_in(self.folder))
@@ -50,13 +50,13 @@ class Lessons:
     def checks(self) -> list[Callable[[], None]]:
         return [saved.check for saved in saved_in(self.folder)]
 
-    def __getitem__(self, name: str) -> "Lesson":
+    def __getitem__(self, name: str) -> "FeedbackSession":
         if not name.strip() or not name.isprintable():
             raise InputError(f"A search needs a name of printable characters, not {name!r}.")
         stem = "".join(c if c.isalnum() else quote(c, safe=" ").replace(".", "%2E") for c in name.strip())
         if len(stem.encode()) > LONGEST_FILE_NAME:
             raise InputError(f"The name {name[:30]!r}... is too long for a search. Choose a shorter one.")
-        return self._open.setdefault(stem, Lesson(self, name.strip(), self.folder / f"{stem}.json"))
+        return self._open.setdefault(stem, FeedbackSession(self, name.strip(), self.folder / f"{stem}.json"))
 
     @contextmanager
     def holding(self) -> "Iterator[tuple[View, Space]]":
@@ -71,17 +71,17 @@ class Lessons:
             finally:
                 self._depth -= 1
 
-    def note_learning(self, lesson: "Lesson") -> None:
-        self._learning.pop(lesson, None)
-        self._learning[lesson] = None
+    def note_learning(self, session: "FeedbackSession") -> None:
+        self._learning.pop(session, None)
+        self._learning[session] = None
 
     def _release(self, space: "Space") -> None:
-        """Let go of older lessons, and of those on an earlier Space. Their files hold all that matters."""
-        for lesson in list(self._learning)[:-AT_HAND]:
-            del self._learning[lesson]
-            lesson.release()
-        for lesson in list(self._open.values()) if space is not self._latest else ():
-            lesson.release()
+        """Let go of older sessions, and of those on an earlier Space. Their files hold all that matters."""
+        for session in list(self._learning)[:-AT_HAND]:
+            del self._learning[session]
+            session.release()
+        for session in list(self._open.values()) if space is not self._latest else ():
+            session.release()
         self._latest = space
 
     def _refreshed(self) -> "tuple[View, Space]":
@@ -97,11 +97,11 @@ class Lessons:
         return snapshot, Space(vectors, ids, device=self.collection.device)
 
 
-class Lesson:
+class FeedbackSession:
     """One named search, by catalogue ids. Any number of threads and processes may use it at once."""
 
-    def __init__(self, lessons: Lessons, name: str, path: Path) -> None:
-        self._lessons, self.name, self.path = lessons, name, path
+    def __init__(self, sessions: FeedbackSessions, name: str, path: Path) -> None:
+        self._sessions, self.name, self.path = sessions, name, path
         self._file = SavedSearch(path)
         self._search: FeedbackSearch | None = None
         self._saved: bytes | None = None  # the file as `_search` knows it
@@ -110,7 +110,7 @@ class Lesson:
     def reading(self) -> Iterator["FeedbackSearch"]:
         """The FeedbackSearch, up to date, for several questions about one moment. Do not change it."""
         with self._loaded() as search:
-            self._lessons.note_learning(self)
+            self._sessions.note_learning(self)
             yield search
 
     def release(self) -> None:
@@ -120,7 +120,7 @@ class Lesson:
     def _loaded(self) -> Iterator["FeedbackSearch"]:
         from retrieval.feedback.search import FeedbackSearch
 
-        with self._lessons.holding() as (_, space):
+        with self._sessions.holding() as (_, space):
             saved = self._file.content()
             if self._search is None or saved != self._saved:
                 self._file.require_readable()
@@ -136,7 +136,7 @@ class Lesson:
         from filelock import FileLock
 
         self.path.parent.mkdir(exist_ok=True)
-        with self._lessons.holding(), FileLock(self.path.parent / ".lock"), self.reading() as search:
+        with self._sessions.holding(), FileLock(self.path.parent / ".lock"), self.reading() as search:
             try:
                 yield search
                 search.save(self.path)
@@ -148,7 +148,7 @@ class Lesson:
     @property
     def labels(self) -> dict[int, bool]:
         """The answers for images that are in the collection, oldest first."""
-        with self._lessons.holding() as (snapshot, _), self._loaded() as search:
+        with self._sessions.holding() as (snapshot, _), self._loaded() as search:
             labels = search.labels
             numbers = list(map(int, labels))
             return dict(compress(zip(numbers, labels.values(), strict=True), snapshot.rows_of(numbers) >= 0))
@@ -196,7 +196,7 @@ class Lesson:
         """Questions to start from: the look-alikes of any picture, neither labelled nor skipped."""
         with self.reading() as search:
             asked = {*search.labels, *search.skipped}
-        hits = Query(self._lessons.collection, "appearance", k + len(asked), ()).answer(
+        hits = Query(self._sessions.collection, "appearance", k + len(asked), ()).answer(
             image, None, None, None, 1, 1
         )
         return [hit for hit in hits if hit.id not in asked][:k]
@@ -242,10 +242,10 @@ class Lesson:
     def _hits(self, search: "FeedbackSearch", ids: Any) -> list[Hit]:
         ids = np.asarray(ids, np.int64)
         scores = search.scores(ids) if len(ids) and self.labels else np.zeros(len(ids))
-        with self._lessons.holding() as (snapshot, _):
+        with self._sessions.holding() as (snapshot, _):
             rows = snapshot.rows_of(ids)
             matches = Matches(rows, scores, snapshot.searcher.telling_objects(snapshot.rows.take([]), rows))
-            return hits_of(self._lessons.collection.catalogue, snapshot, matches)
+            return hits_of(self._sessions.collection.catalogue, snapshot, matches)
 
 
 def answers_from(groups: Mapping[bool | None, Iterable[int]]) -> dict[int, bool | None]:

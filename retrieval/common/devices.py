@@ -25,6 +25,12 @@ def is_accelerator(device: torch.device) -> bool:
     return device.type != "cpu"
 
 
+def use_threads(count: int) -> None:
+    """For torch's operations on this thread."""
+    torch.get_num_threads()  # A thread's first call would undo any earlier setting.
+    torch.set_num_threads(count)
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulation is slower than float32."""
     if device.type == "cuda":

@@ -79,9 +79,3 @@ def checked_codes(codes: np.ndarray, bits: int, name: str = "codes") -> np.ndarr
             "Pack them with bitorder='little', which pads the high bits of the last byte with zeros."
         )
     return codes
-
-
-def whole_number(name: str, value: int, least: int) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from retrieval.search.bits import CACHE_LINE, aligned_bytes, as_words, emit_prefetch, intrinsic
+from retrieval.index.bits import CACHE_LINE, aligned_bytes, as_words, emit_prefetch, intrinsic
 
 LANES = 256
 PREFETCH_AHEAD = 4096  # bytes

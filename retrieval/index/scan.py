@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from retrieval.compiling import kernel
-from retrieval.search.bits import ROW_BITS, popcount
-from retrieval.search.lanes import LANES, any_closer
+from retrieval.common.compiling import kernel
+from retrieval.index.bits import ROW_BITS, popcount
+from retrieval.index.lanes import LANES, any_closer
 
 TILE_BYTES = 16 * 1024  # of codes, which stay in the first-level cache while a batch of queries meets them
 BATCH_CANDIDATES = 2**17  # held by the queries of one batch together

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from retrieval.common.ranks import gather, share_of, world
 from retrieval.data.dataset import Dataset
-from retrieval.distributed import gather, place, share_of
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
 from retrieval.models.inputs import Read
@@ -29,11 +29,11 @@ def read_once(
 ) -> tuple[Dataset, list[Known]]:
     """The dataset without the images that cannot be read, and what is known of the others."""
     log.info("Reading %d images%s", len(dataset), " into the cache, unless they are there" if cache else "")
-    here = place()
-    divisions = [(here.rank, here.ranks)]
-    if here.local_ranks < here.ranks:
+    here = world()
+    divisions = [(here.rank, here.world_size)]
+    if here.local_world_size < here.world_size:
         # Any rank may be dealt any image, so each machine then makes good whatever its own cache lacks.
-        divisions.append((here.local_rank, here.local_ranks))
+        divisions.append((here.local_rank, here.local_world_size))
     results: dict[int, Known | str] = {}
     for division in divisions:
         rows = share_of(len(dataset), *division, unit=CPU_BATCH)
@@ -62,7 +62,7 @@ def read_once(
 
 def _read(paths: Sequence[str], cache: FeatureCache | None, device: torch.device) -> list[Known | str]:
     """For each image, what is known of it, or why it cannot be read."""
-    label = None if place().rank else "Reading"
+    label = None if world().rank else "Reading"
     if cache:
         return [x if isinstance(x, Known) else str(x) for x in cache.fill(paths, label)]
     batches = stream(lambda batch: batch.reads, paths, 1, device, progress=label)

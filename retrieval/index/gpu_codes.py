@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retrieval.common.devices import choose_device
+from retrieval.common.transfers import moved
 from retrieval.errors import InputError
-from retrieval.models.devices import choose_device
-from retrieval.search.bits import as_words, split_hits
-from retrieval.search.gpu_scan import TILE, nearest_rows
+from retrieval.index.bits import as_words, split_hits
+from retrieval.index.gpu_scan import TILE, nearest_rows
 
 UPLOAD_BYTES = 2**26  # bounds the memory that an `add` needs on top of the index
 GROWTH = 1.25
@@ -45,5 +46,4 @@ class GpuCodes:
         return split_hits(nearest_rows(*self.held, self._words(queries), k).cpu().numpy())
 
     def _words(self, codes: np.ndarray) -> Tensor:
-        words = torch.from_numpy(as_words(codes, 4).view(np.int32))
-        return words.to(self.held[0].device, non_blocking=True)
+        return moved(as_words(codes, 4).view(np.int32), self.held[0].device)

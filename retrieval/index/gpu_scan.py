@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from retrieval.search import bits
+from retrieval.index import bits
 
 TILE = 1024  # codes that a program reads
 BLOCKS = (16, 64, 256, TILE)  # few sizes, because each is compiled when first used

@@ -5,7 +5,7 @@ from typing import Any
 
 import numba
 
-from retrieval.files import cache_folder
+from retrieval.common.files import cache_folder
 
 
 def kernel(function: Callable | None = None, **options: Any) -> Any:

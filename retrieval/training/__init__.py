@@ -18,23 +18,23 @@ from pytorch_lightning import Trainer, seed_everything
 from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from retrieval.common.checks import whole_number
+from retrieval.common.devices import choose_device, has_fast_bfloat16
+from retrieval.common.ranks import World, from_first, own_device, world
 from retrieval.data.batches import Batcher, Resident
 from retrieval.data.dataset import Dataset
 from retrieval.data.module import TrainingData
-from retrieval.distributed import Place, from_first, own_device, place
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
-from retrieval.models.devices import choose_device, has_fast_bfloat16
 from retrieval.models.module import HashingModule
 from retrieval.models.network.head import Features
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import load_ranking
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.models.trained import Model
-from retrieval.reading import check_labels, read_once
-from retrieval.runs import EpochLines, RunFolder, WholeCheckpoints
-from retrieval.search.bits import whole_number
-from retrieval.strategy import JoinedStrategy, copy_from_first, device_group, launched
+from retrieval.training.launching import copy_from_first, device_group, launched
+from retrieval.training.reading import check_labels, read_once
+from retrieval.training.runs import EpochLines, RunFolder, WholeCheckpoints
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def train(cfg: DictConfig, dataset: Dataset | None = None) -> Model:
         return _train(cfg, dataset, here)
 
 
-def _train(cfg: DictConfig, dataset: Dataset | None, here: Place) -> Model:
+def _train(cfg: DictConfig, dataset: Dataset | None, here: World) -> Model:
     settings: Any = OmegaConf.to_container(cfg.model, resolve=True, throw_on_missing=True)
     fit: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(FitSettings), cfg.model.fit))
     device = choose_device(own_device(cfg.device))
@@ -69,12 +69,14 @@ def _train(cfg: DictConfig, dataset: Dataset | None, here: Place) -> Model:
             cache = FeatureCache(network.backbone, network.proposer, network.head.reads)
         dataset, known = read_once(dataset, cache, device)
         schedule = Schedule(fit, dataset.labels, cfg.seed)
-        if (images := min(fit.batch_size, len(schedule.kept))) < here.ranks:
+        if (images := min(fit.batch_size, len(schedule.kept))) < here.world_size:
             raise InputError(
-                f"A batch of {images} images cannot be shared among {here.ranks} processes. "
+                f"A batch of {images} images cannot be shared among {here.world_size} processes. "
                 "Start fewer, or raise model.fit.batch_size, which counts the images of all of them."
             )
-        source = batch_source(dataset, known, network, cache, int(cfg.memory_gb * 1e9 / here.local_ranks))
+        source = batch_source(
+            dataset, known, network, cache, int(cfg.memory_gb * 1e9 / here.local_world_size)
+        )
         data = TrainingData(
             source,
             schedule.rows_of,
@@ -85,7 +87,7 @@ def _train(cfg: DictConfig, dataset: Dataset | None, here: Place) -> Model:
             cfg.seed,
             here,
         )
-        group = device_group(device) if here.ranks > 1 else None
+        group = device_group(device) if here.world_size > 1 else None
         module = HashingModule(network, schedule, dataset.labels, cfg.seed, group).to(device)
         with _blaming("trainer"):
             trainer = _trainer(cfg, run, module)
@@ -96,10 +98,11 @@ def _train(cfg: DictConfig, dataset: Dataset | None, here: Place) -> Model:
                 settings["name"],
                 *dataset.labels.shape,
                 schedule.epochs,
-                f", in {here.ranks} processes" if here.ranks > 1 else "",
+                f", in {here.world_size} processes" if here.world_size > 1 else "",
             ),
         )
         module.prepare(data)
+        copy_from_first(network.head)
         with _explaining_stops(trainer, run.folder):
             trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
         log.info("Calibrating and fitting the codes")
@@ -160,21 +163,20 @@ def _trainer(cfg: DictConfig, run: RunFolder, module: HashingModule) -> Trainer:
     schedule, device = module.schedule, module.device
     options: Any = OmegaConf.to_container(cfg.trainer, resolve=True)
     del options["devices"], options["num_nodes"]  # The ranks are running by now, each with one device.
-    if place().ranks > 1:
-        head = None if cfg.model.finetune else module.network.head
-        options |= {"strategy": JoinedStrategy(module.group, head), "use_distributed_sampler": False}
     if options["precision"] == "auto":
         options["precision"] = "bf16-mixed" if has_fast_bfloat16(device) else "32-true"
-    # A bar that redraws itself is noise in a file or a pipe.
-    in_lines = options["enable_progress_bar"] and not sys.stdout.isatty()
-    options["enable_progress_bar"] &= not in_lines
+    # Only the first rank reports. A bar that redraws itself is noise in a file or a pipe.
+    is_first, in_lines = world().rank == 0, options["enable_progress_bar"] and not sys.stdout.isatty()
+    options["enable_progress_bar"] &= is_first and not in_lines
     table = CSVLogger(run.folder, "logs")
     return Trainer(
         accelerator=device.type,
         devices=[device.index or 0] if device.type == "cuda" else 1,
         max_epochs=schedule.epochs,
-        logger=[table, TensorBoardLogger(run.folder, "logs", table.version, default_hp_metric=False)],
-        callbacks=[run.checkpointer(), *([EpochLines()] if in_lines else [])],
+        logger=is_first
+        and [table, TensorBoardLogger(run.folder, "logs", table.version, default_hp_metric=False)],
+        enable_checkpointing=is_first,
+        callbacks=[run.checkpointer(), *([EpochLines()] if in_lines else [])] if is_first else [],
         plugins=[WholeCheckpoints()],
         reload_dataloaders_every_n_epochs=1,
         limit_val_batches=1.0 if len(schedule.held) else 0,

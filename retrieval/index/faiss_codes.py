@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from retrieval.common.threads import Lock
 from retrieval.errors import InputError
-from retrieval.search.bits import joined_hits, split_hits
-from retrieval.search.threads import Lock
+from retrieval.index.bits import joined_hits, split_hits
 
 MOST_ON_GPU = 2048  # the largest k of faiss's selection kernels
 

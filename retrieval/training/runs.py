@@ -18,10 +18,10 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Callback, Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
+from retrieval.common.files import replacing, write_whole
+from retrieval.common.ranks import from_first, gather, world
 from retrieval.data.dataset import Dataset
-from retrieval.distributed import from_first, gather, place
 from retrieval.errors import DamageError, InputError
-from retrieval.files import replacing, write_whole
 from retrieval.models.module import DivergedError
 from retrieval.models.stored import DESCRIPTION
 
@@ -44,9 +44,11 @@ class RunFolder:
                 "The ranks differ in settings, labels or images. Give all the same command and data."
             )
         with ExitStack() as stack:
-            checkpoint = None if place().rank else stack.enter_context(self._held())
-            content = from_first(lambda: checkpoint.read_bytes() if checkpoint and place().ranks > 1 else b"")
-            if content and place().rank:  # Another machine may not see the folder.
+            checkpoint = None if world().rank else stack.enter_context(self._held())
+            content = from_first(
+                lambda: checkpoint.read_bytes() if checkpoint and world().world_size > 1 else b""
+            )
+            if content and world().rank:  # Another machine may not see the folder.
                 checkpoint = Path(stack.enter_context(tempfile.TemporaryDirectory())) / self._checkpoint.name
                 checkpoint.write_bytes(content)
             yield checkpoint

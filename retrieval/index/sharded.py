@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from retrieval.distributed import gather_in, join, own_device
+from retrieval.common.ranks import gather_in, join, own_device
 from retrieval.errors import InputError
-from retrieval.search.bits import checked_codes, joined_hits, merged_hits, split_hits
-from retrieval.search.hamming import HammingIndex
+from retrieval.index.bits import checked_codes, joined_hits, merged_hits, split_hits
+from retrieval.index.hamming import HammingIndex
 
 Result = TypeVar("Result")
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retrieval.common.threads import default_threads, even_slices, run_together
+from retrieval.index.topk import hamming, highest_first, lowest
 from retrieval.models.encoding import Encoding
 from retrieval.models.ranking import Ranking, SharedLabelRanking
-from retrieval.search.ordering import hamming, highest_first, lowest
 from retrieval.search.rows import SKETCH_BITS, Rows
-from retrieval.search.threads import default_threads, even_slices, run_together
 
 LABEL_WEIGHT = 0.9
 EXACT_UP_TO = 50_000  # images; beyond, sketches choose a shortlist for the exact score

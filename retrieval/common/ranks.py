@@ -1,7 +1,7 @@
 """Several processes, called ranks, that do one job together. One process is the case of a single rank.
 
-Inside `together()`, every rank must make the same calls of `gather`, `from_first`, `in_shares` and `wait`, in
-the same order. They go through gloo, on the host. Only a group of two or more imports torch.
+Inside `process_group()`, all ranks make the same calls of `gather`, `from_first`, `in_shares` and `wait`,
+in the same order. They go through gloo, on the host. Only a group of two or more imports torch.
 """
 
 import atexit
@@ -22,35 +22,35 @@ LONGEST_WAIT = timedelta(days=7)  # for the slowest rank; one that dies ends the
 TIME_TO_REPORT = 3  # seconds; a launcher kills every rank as soon as one has ended
 
 
-class Place(NamedTuple):
+class World(NamedTuple):
     """Where a process stands among all the ranks, and among those of its machine."""
 
     rank: int = 0
-    ranks: int = 1
+    world_size: int = 1
     local_rank: int = 0
-    local_ranks: int = 1
+    local_world_size: int = 1
 
 
-ALONE = Place()
-_place = ContextVar("place", default=ALONE)
+ALONE = World()
+_world = ContextVar("world", default=ALONE)
 
 
-def place() -> Place:
-    """ALONE outside `together()`."""
-    return _place.get()
+def world() -> World:
+    """ALONE outside `process_group()`."""
+    return _world.get()
 
 
-def launched_as() -> Place:
-    """The place that torchrun, or a launcher that sets its variables, gave this process."""
+def launched_as() -> World:
+    """The rank and world size that torchrun, or a launcher that sets its variables, gave this process."""
     if "RANK" not in os.environ:
         return ALONE
     names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
-    return Place(*(int(os.environ.get(name, alone)) for name, alone in zip(names, ALONE, strict=True)))
+    return World(*(int(os.environ.get(name, alone)) for name, alone in zip(names, ALONE, strict=True)))
 
 
 def join() -> None:
     """Connect to the other ranks, if there are any. The connection lasts as long as the process."""
-    if launched_as().ranks > 1:
+    if launched_as().world_size > 1:
         from torch import distributed
 
         if not distributed.is_initialized():
@@ -66,18 +66,18 @@ def _leave() -> None:
 
 
 @contextmanager
-def together() -> Iterator[Place]:
+def process_group() -> Iterator[World]:
     """Share work among the ranks within this block. Only the first logs its progress.
 
     The first rank to fail raises its error, and the others exit with status 1 and no message.
     """
     here = launched_as()
-    if here == place() or here.ranks == 1:
-        yield place()
+    if here == world() or here.world_size == 1:
+        yield world()
         return
     join()
     logger = logging.getLogger("retrieval")
-    level, token = logger.level, _place.set(here)
+    level, token = logger.level, _world.set(here)
     logger.setLevel(logging.ERROR if here.rank else level)
     try:
         yield here
@@ -91,7 +91,7 @@ def together() -> Iterator[Place]:
         raise
     finally:
         logger.setLevel(level)
-        _place.reset(token)
+        _world.reset(token)
 
 
 def _first_to_fail() -> bool:
@@ -107,7 +107,7 @@ def _first_to_fail() -> bool:
 def own_device(name: str | None) -> str | None:
     """The device that this rank takes for `name`: the GPU of its local rank, where CUDA is meant."""
     here = launched_as()
-    if here.ranks == 1 or name not in (None, "cuda"):
+    if here.world_size == 1 or name not in (None, "cuda"):
         return name
     import torch
 
@@ -120,7 +120,7 @@ def own_device(name: str | None) -> str | None:
 
 def wait() -> None:
     """Return when every rank has come this far."""
-    if place().ranks > 1:
+    if world().world_size > 1:
         from torch import distributed
 
         distributed.barrier()
@@ -128,7 +128,7 @@ def wait() -> None:
 
 def gather(value: Value) -> list[Value]:
     """Every rank's value, in the order of the ranks."""
-    return gather_in(None, value) if place().ranks > 1 else [value]
+    return gather_in(None, value) if world().world_size > 1 else [value]
 
 
 def gather_in(group: Any, value: Value) -> list[Value]:
@@ -142,8 +142,8 @@ def gather_in(group: Any, value: Value) -> list[Value]:
 
 def from_first(work: Callable[[], Value]) -> Value:
     """Only the first rank does the work, and every rank gets its result."""
-    values: list[Any] = [work() if place().rank == 0 else None]
-    if place().ranks > 1:
+    values: list[Any] = [work() if world().rank == 0 else None]
+    if world().world_size > 1:
         from torch import distributed
 
         distributed.broadcast_object_list(values, src=0)
@@ -159,6 +159,6 @@ def share_of(count: int, rank: int, ranks: int, unit: int = 1) -> slice:
 
 def in_shares(work: Callable[[slice], Value], count: int, unit: int = 1) -> list[Value]:
     """Each rank works on its run of range(count), and gets the results of all the runs, in order."""
-    rows = share_of(count, place().rank, place().ranks, unit)
-    own = [work(rows)] if rows.stop > rows.start or place().rank == 0 else []
+    rows = share_of(count, world().rank, world().world_size, unit)
+    own = [work(rows)] if rows.stop > rows.start or world().rank == 0 else []
     return [result for results in gather(own) for result in results]

@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from retrieval.common.checks import whole_number
+from retrieval.common.threads import Lock, default_threads, even_slices, run_together
 from retrieval.errors import InputError
-from retrieval.search.bits import checked_codes, merged_hits, split_hits, whole_number
-from retrieval.search.faiss_codes import FaissCodes, FaissGpuCodes
-from retrieval.search.groups import group_equal, nearest_members
-from retrieval.search.lanes import LANES, from_blocks, lane_words, to_blocks
-from retrieval.search.scan import nearest_rows
-from retrieval.search.threads import Lock, default_threads, even_slices, run_together
+from retrieval.index.bits import checked_codes, merged_hits, split_hits
+from retrieval.index.faiss_codes import FaissCodes, FaissGpuCodes
+from retrieval.index.groups import group_equal, nearest_members
+from retrieval.index.lanes import LANES, from_blocks, lane_words, to_blocks
+from retrieval.index.scan import nearest_rows
 
 if TYPE_CHECKING:
     import torch
 
-    from retrieval.search.gpu_codes import GpuCodes
+    from retrieval.index.gpu_codes import GpuCodes
 
 BACKENDS = {"cpu": ("numba", "faiss"), "cuda": ("triton", "faiss")}
 BYTES_PER_THREAD = 2**23  # a shorter scan ends before a new thread has started
@@ -76,7 +77,7 @@ def _store(width: int, backend: str | None, device: str) -> "_Segments | GpuCode
         return _Segments()
     if not find_spec("triton"):
         raise InputError("Searching on a GPU needs Triton, which comes with torch's CUDA builds for Linux.")
-    from retrieval.search.gpu_codes import GpuCodes
+    from retrieval.index.gpu_codes import GpuCodes
 
     return GpuCodes(width, device)
 

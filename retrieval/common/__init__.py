@@ -1,0 +1,1 @@
+"""What every layer uses: checks, files, threads, devices, ranks and linear algebra."""

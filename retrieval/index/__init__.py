@@ -1,0 +1,1 @@
+"""Exact and approximate nearest neighbours, with one vocabulary: add, remove, search and len."""
