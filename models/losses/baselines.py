@@ -15,7 +15,7 @@ def hash_centres(classes: int, bits: int) -> Tensor:
         rows = torch.from_numpy(hadamard(bits)).float()[torch.randperm(bits)]
         return torch.cat([rows, -rows])[:classes]
     draws = (torch.rand(50, classes, bits).argsort(-1) % 2 * 2 - 1).float()
-    return min(draws, key=lambda draw: float((draw @ draw.T).triu(1).relu().pow(4).sum()))
+    return min(draws, key=lambda draw: float((draw @ draw.T).triu(1).relu().pow(16).sum()))
 
 
 def _cosines(first: Tensor, second: Tensor) -> Tensor:

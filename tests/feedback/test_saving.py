@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, balanced_accuracy_score
 
 from retrieval import FeedbackSearch, InputError
 from retrieval.feedback import concept
@@ -69,6 +69,8 @@ def test_a_saved_concept_scores_other_items(clusters, teach, tmp_path, options):
     scores = Concept.load(tmp_path / "concept").score(vectors, regions)
     np.testing.assert_allclose(scores[:800], search.scores(), atol=1e-4)
     assert average_precision_score(truth[800:], scores[800:]) > 0.8
+    assert balanced_accuracy_score(truth[800:], scores[800:] > 0) > 0.95
+    assert ((scores > 0) == truth)[800:].mean() > (0.94 if options.get("kernel") else 0.95)
     assert set(search.predicted()) == set(np.flatnonzero(scores[:800] > 0)) - set(search.labels)
 
 

@@ -152,12 +152,18 @@ def test_one_positive_and_wrong_clicks(clusters, protocol, parts):
 
 
 def test_thousands_of_labels_at_once(clusters, monkeypatch):
-    monkeypatch.setattr(learner, "MOST_LABELS", 256)
     vectors, truth = clusters(3000)
-    search = FeedbackSearch(vectors)
-    search.label(dict(enumerate(truth[:2500])))
-    assert len(search.concept().points) <= 256 + 160
-    assert average_precision_score(truth[2500:], search.scores()[2500:]) > 0.95
+
+    def taught(labels, most):
+        monkeypatch.setattr(learner, "MOST_LABELS", most)
+        search = FeedbackSearch(vectors)
+        search.label(dict(enumerate(truth[:labels])))
+        return len(search.concept().points), average_precision_score(truth[2500:], search.scores()[2500:])
+
+    (all_points, of_all), (points, of_telling), (_, of_any) = taught(2500, 2500), taught(2500, 256), taught(256, 256)
+    assert points < all_points / 5
+    assert of_telling > max(0.95, of_all - 0.02, of_any)
+    assert taught(2500, 128)[0] < 300
 
 
 @pytest.mark.parametrize("kernel", ["linear", "chi2"])

@@ -77,7 +77,7 @@ def test_hash_centres_are_far_apart(classes, bits):
     torch.manual_seed(0)
     centres = baselines.hash_centres(classes, bits)
     assert centres.abs().eq(1).all()
-    assert (centres @ centres.T).triu(1).max() <= (0 if bits in (16, 64) else 0.75 * bits)
+    assert (centres @ centres.T).triu(1).max() <= (0 if bits in (16, 64) else 0.65 * bits)
 
 
 def test_hyp2_by_hand():
