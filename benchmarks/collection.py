@@ -17,7 +17,6 @@ from retrieval import Collection, Model, load_dataset
 from retrieval.common.files import absolute, cache_folder
 from retrieval.common.threads import default_threads
 from retrieval.search import fused
-from retrieval.search.rows import Rows
 
 QUERIES = 100
 
@@ -26,7 +25,9 @@ def build(options: argparse.Namespace) -> Collection:
     model = Model.load(options.model)
 
     def make(folder: Path) -> None:
-        originals = Rows.encoded_by(model, list(load_dataset(options.dataset).paths), cache=True)
+        originals = model.encode(
+            list(load_dataset(options.dataset).paths), cache=True, regions=True
+        ).searchable(model.thresholds)
         fill(Collection.create(folder, model), originals, options.images)
 
     name = f"{options.dataset.name}-{model.fingerprint}-{options.images}"
@@ -49,7 +50,7 @@ def default_search(photos: Collection) -> None:
 
 
 def hamming(photos: Collection) -> None:
-    codes = photos.snapshot().rows.semantic_codes
+    codes = photos.snapshot().encoding.semantic_codes
     drawn = np.concatenate([codes[np.random.default_rng(1).integers(len(codes), size=BATCH)], codes])
     print_header(*TITLES)
     compare("learned", drawn, [(BATCH, 10), (BATCH, 100), (1, 100)], default_threads())

@@ -13,8 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from retrieval.common.threads import default_threads
 from retrieval.evaluation.metrics import score_hamming, score_similarity
-from retrieval.models.encoding import Encoding, pack_codes
+from retrieval.models.encoding import Encoding
 from retrieval.models.ranking import SharedLabelRanking
+from retrieval.models.vectors import pack_codes
 
 LOOP = "argsort loop"
 
@@ -53,7 +54,8 @@ def by_default_ranking(queries: int, items: int, bits: int = 64, classes: int = 
     chances = 1 / (1 + np.exp(5 - 8 * truth + 2 * rng.standard_normal(truth.shape, np.float32)))
     ranking = SharedLabelRanking.fit(chances[-5000:], bits, seed=0)
     codes = np.concatenate([ranking.encode(part, part) for part in np.array_split(chances, 20)])
-    asked, labels = Encoding(chances, chances, chances, chances, {}, codes), np.split(truth, [queries])
+    nothing, labels = np.empty((*chances.shape, 0)), np.split(truth, [queries])
+    asked = Encoding.dense(chances, nothing, chances, nothing, {}, codes)[:queries]
 
     def scorer(rows: slice) -> np.ndarray:
         return ranking.similarity(asked[rows], codes[queries:])

@@ -15,7 +15,7 @@ from cases import RETRIEVAL, Finished, command, wait_for_peak
 from measuring import Contenders
 
 from retrieval import Collection
-from retrieval.search.searcher import SEARCHES
+from retrieval.search.ways import SEARCHES
 
 if TYPE_CHECKING:
     import httpx2

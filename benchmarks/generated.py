@@ -16,10 +16,10 @@ from retrieval.collection.folders import record_folder
 from retrieval.collection.store.writer import BLOCK, add_rows, writing
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import draw_scene
-from retrieval.models.encoding import Encoding, pack_codes
+from retrieval.models.encoding import Encoding
 from retrieval.models.ranking import SharedLabelRanking
 from retrieval.models.stored import write_model
-from retrieval.search.rows import Rows, sketch, unit
+from retrieval.models.vectors import pack_codes, sketch, unit
 
 ORIGINALS = 4000  # distinct encodings, of which a collection holds perturbed copies
 NOISE, FLIPS = 0.5, 0.01  # the length of what is added to an embedding; each bit's chance of flipping
@@ -51,7 +51,7 @@ def photographs(work: Path, count: int, size: tuple[int, int] = (500, 375)) -> l
     return sorted(kept(work / f"photographs-{count}-{size[0]}x{size[1]}", make).iterdir())
 
 
-def encodings(classes: int, model_folder: Path) -> Rows:
+def encodings(classes: int, model_folder: Path) -> Encoding:
     """Images of one to three classes, which follow Zipf's law, and a model that holds only their ranking."""
     rng = np.random.default_rng(0)
     popularity = 1 / np.arange(1, classes + 1)
@@ -77,28 +77,32 @@ def encodings(classes: int, model_folder: Path) -> Rows:
     )
     boxes = np.broadcast_to(np.float32([400, 300, 2800, 2400]), (ORIGINALS, classes, 4))
     embeddings, nothing = following(probabilities, 256), np.empty((ORIGINALS, classes, 0))
-    encoding = Encoding(
+    encoding = Encoding.dense(
         probabilities, boxes, embeddings, nothing, {64: codes}, ranking.encode(probabilities, codes)
     )
-    rows = Rows.of(encoding, np.full(classes, THRESHOLD))
-    regions = following(np.eye(classes)[rows.labels], 64)
-    return replace(rows, regions=regions.astype(np.float16), category_codes=pack_codes(regions[:, :32]))
+    rows = encoding.searchable(np.full(classes, THRESHOLD))
+    features = following(np.eye(classes)[rows.region_table.labels], 64)
+    table = replace(
+        rows.region_table, features=features.astype(np.float16), codes=pack_codes(features[:, :32])
+    )
+    return replace(rows, region_table=table)
 
 
-def perturbed(originals: Rows, count: int, rng: np.random.Generator) -> Rows:
+def perturbed(originals: Encoding, count: int, rng: np.random.Generator) -> Encoding:
     def flipped(codes: np.ndarray) -> np.ndarray:
         return codes ^ np.packbits(rng.random((len(codes), 8 * codes.shape[1]), np.float32) < FLIPS, axis=1)
 
-    rows = originals.take(rng.integers(len(originals), size=count))
+    rows = originals[rng.integers(len(originals), size=count)]
     noise = rng.random(rows.embeddings.shape, np.float32) - 0.5
     embeddings = unit(rows.embeddings + noise * np.float32(NOISE * (12 / noise.shape[1]) ** 0.5))
+    codes, table = {bits: flipped(x) for bits, x in rows.codes_by_bits.items()}, rows.region_table
+    table = replace(
+        table,
+        codes=flipped(table.codes),
+        probabilities=table.probabilities * rng.uniform(0.98, 1, len(table)).astype(np.float32),
+    )
     return replace(
-        rows,
-        embeddings=embeddings,
-        sketches=sketch(embeddings),
-        semantic_codes=flipped(rows.semantic_codes),
-        category_codes=flipped(rows.category_codes),
-        probabilities=rows.probabilities * rng.uniform(0.98, 1, len(rows.labels)).astype(np.float32),
+        rows, embeddings=embeddings, sketches=sketch(embeddings), codes_by_bits=codes, region_table=table
     )
 
 
@@ -106,7 +110,7 @@ def name_of(number: int) -> str:
     return f"album {number // ALBUM:04}/IMG_{number:07}.jpg"
 
 
-def fill(photos: Collection, originals: Rows, count: int, roots: Iterable[Path] = ()) -> None:
+def fill(photos: Collection, originals: Encoding, count: int, roots: Iterable[Path] = ()) -> None:
     """Enter perturbed copies. With `roots`, each gets a small picture of its own in one of these folders."""
     rng, stream = np.random.default_rng(0), io.BytesIO()
     Image.new("RGB", (16, 12), "teal").save(stream, "JPEG")

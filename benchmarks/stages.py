@@ -111,19 +111,22 @@ def encoding(paths: list[Path], model: Path, device: str) -> Contenders:
 
 def default_search(folder: Path) -> Contenders:
     """The best 20 by the default score. Ours also gives each hit's path, class and box."""
+    from retrieval.index.flat import PqIndex
     from retrieval.search import fused
 
     photos = Collection.open(folder)
     snapshot = photos.snapshot()
-    rows, asked = snapshot.rows, np.random.default_rng(1).integers(len(photos), size=50).tolist()
+    rows, asked = snapshot.encoding, np.random.default_rng(1).integers(len(photos), size=50).tolist()
 
     def in_turn(search: Callable[[int], list[int]]) -> Callable[[], list[int]]:
         turns = cycle(asked)
         return lambda: search(next(turns))
 
     def best(row: int, among: np.ndarray | slice) -> list[int]:
-        discount = fused.Discount.of(rows.take([row]), snapshot.ranking, snapshot.state.bits)
-        gaps = (1 - rows.embeddings[among] @ rows.embeddings[row]) * discount(rows.ranking_codes[among])
+        factors = fused.label_factors(rows[[row]], snapshot.ranking, snapshot.state.bits)
+        gaps = (1 - rows.embeddings[among] @ rows.embeddings[row]) * factors(
+            PqIndex(rows.ranking_codes[among])
+        )
         top = gaps.argpartition(HITS)[:HITS]
         return snapshot.ids[among][top[gaps[top].argsort()]].tolist()
 
@@ -155,7 +158,7 @@ found = index.search(index.reconstruct(6)[None], 20)[0][0]
 print(json.dumps({"hits": [{"distance": distance} for distance in found.tolist()]}))"""
     import faiss
 
-    codes = Collection.open(folder).snapshot().rows.semantic_codes
+    codes = Collection.open(folder).snapshot().encoding.semantic_codes
     index = faiss.IndexBinaryFlat(8 * codes.shape[1])
     index.add(codes)
     with tempfile.TemporaryDirectory() as scratch:

@@ -24,7 +24,7 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from retrieval import Collection
-from retrieval.search.rows import unit
+from retrieval.models.vectors import unit
 
 NOISE = 0.5  # the length of what is added to an embedding
 PACE = 150  # milliseconds between keys, several times quicker than a person judges
@@ -51,7 +51,7 @@ STOPWATCH = """() => { window.lap = new Promise((resolve) => addEventListener("k
 def build(source: Collection, work: Path, count: int) -> None:
     real = source.get_many(hit.id for hit in source.browse(count=len(source)))
     snapshot, rng = source.snapshot(), np.random.default_rng(0)
-    vectors = snapshot.rows.embeddings[[snapshot.row_of(photo.id) for photo in real]]
+    vectors = snapshot.encoding.embeddings[[snapshot.row_of(photo.id) for photo in real]]
     vectors = vectors[np.arange(count) % len(real)]
     vectors = vectors + NOISE * unit(rng.standard_normal(vectors.shape, np.float32))
     (work / "photos").mkdir(parents=True)

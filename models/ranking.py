@@ -32,7 +32,7 @@ class Ranking:
 
     def similarity(self, queries: Encoding, codes: np.ndarray) -> np.ndarray:
         """(queries, items) float32; higher is closer."""
-        from retrieval.models.table_sums import score_tables
+        from retrieval.models.adc import score_tables
 
         codes, width = np.ascontiguousarray(codes), queries.ranking_codes.shape[1]
         if codes.dtype != np.uint8 or codes.ndim != 2 or codes.shape[1] != width:

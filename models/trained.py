@@ -14,7 +14,7 @@ from retrieval.common.devices import choose_device
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
-from retrieval.models.encoding import Encoding, pack_codes
+from retrieval.models.encoding import Encoding
 from retrieval.models.inputs import Crop, Frame, Picture, Read
 from retrieval.models.network.head import Features, Outputs
 from retrieval.models.network.pipeline import Network
@@ -23,6 +23,7 @@ from retrieval.models.restoring import proposal_arrays, restore_network
 from retrieval.models.runner import Runner
 from retrieval.models.stored import locate_model, read_arrays, read_description, write_model
 from retrieval.models.stream import Batch, stream
+from retrieval.models.vectors import pack_codes
 
 
 class EncodedBatch(NamedTuple):
@@ -196,7 +197,7 @@ class Model:
         }
         start, end = np.split(np.array(frames, np.float32).reshape(-1, 1, 4), 2, axis=-1)
         probabilities = outputs.probabilities.numpy()
-        return Encoding(
+        return Encoding.dense(
             probabilities=probabilities,
             boxes=np.tile(start, 2) + outputs.boxes.numpy() * np.tile(end - start, 2),
             embeddings=outputs.embeddings.numpy(),

@@ -158,7 +158,10 @@ def _in_groups(function: Callable[[Tensor], tuple[Tensor, ...]], pixels: Tensor)
 @cache
 def _serial_threads(count: int, _process: int) -> ThreadPoolExecutor:
     """Lasting threads on which torch uses no others, so that no call has to change its caller's setting."""
-    pool, started = ThreadPoolExecutor(count), threading.Barrier(count)
-    list(pool.map(lambda _: (use_threads(1), started.wait()), range(count)))
+    pool, started = (
+        ThreadPoolExecutor(count, initializer=use_threads, initargs=(1,)),
+        threading.Barrier(count),
+    )
+    list(pool.map(lambda _: started.wait(), range(count)))
     torch.set_num_threads(count)  # torch also takes the latest setting for threads yet to start.
     return pool

@@ -15,6 +15,7 @@ from retrieval.cli.showing import (
     print_json,
     say,
 )
+from retrieval.search.ways import SEARCHES
 
 
 def search(
@@ -29,9 +30,7 @@ def search(
     classes: Annotated[list[str] | None, typer.Option("--class", help="Only images with this class.")] = None,
     without: Annotated[list[str] | None, typer.Option(help="Only images without this class.")] = None,
     box: Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="Only this part, in pixels.")] = None,
-    by: Annotated[
-        str, typer.Option(help="default, category, semantic, labels, clusters or appearance.")
-    ] = "default",
+    by: Annotated[str, typer.Option(help=f"One of {', '.join(SEARCHES)}.")] = "default",
     min_score: Annotated[float | None, typer.Option(help="Leave out hits that score less.")] = None,
     number: Annotated[
         int | None, typer.Option("--id", help="An indexed image's id, in place of IMAGE.")
@@ -48,6 +47,8 @@ def search(
     from retrieval.common.files import expanded
 
     photos = Collections(collections, device)
+    for part in photos.parts:
+        part.compiled = False
     in_one = partial(photos.parts[0].search, clusters=clusters, reach=reach)
     hits = (in_one if len(photos.parts) == 1 else photos.search)(
         image, k, by=by, id=number, box=box, classes=classes or (), without=without or (), min_score=min_score

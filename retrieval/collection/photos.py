@@ -16,7 +16,7 @@ from retrieval.collection.store import writer
 from retrieval.collection.store.state import State
 from retrieval.common.files import absolute
 from retrieval.errors import InputError
-from retrieval.search.rows import SKETCH_BITS
+from retrieval.models.vectors import SKETCH_BITS
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model

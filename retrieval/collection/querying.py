@@ -16,8 +16,9 @@ from retrieval.collection.view import View
 from retrieval.common.files import absolute, expanded
 from retrieval.data.finding import fold, listing
 from retrieval.errors import InputError
-from retrieval.search.rows import Rows
-from retrieval.search.searcher import GROUPED, SEARCHES, Matches
+from retrieval.models.encoding import Encoding
+from retrieval.search.searcher import Matches
+from retrieval.search.ways import SEARCHES, search
 
 
 class Query:
@@ -36,7 +37,7 @@ class Query:
         known = self.snapshot.state.classes
         if by not in SEARCHES:
             raise InputError(f"There is no search by {by!r}. The searches are {', '.join(SEARCHES)}.")
-        if by in GROUPED and not known:
+        if SEARCHES[by].grouped and not known:
             raise InputError(f"A collection of vectors has no classes, so it has no search by {by}.")
         if min_score is not None and math.isnan(min_score):
             raise InputError("The score cut-off must be a number, not NaN.")
@@ -65,18 +66,20 @@ class Query:
         start = _count("start", start)
         rows, scores, objects, *_ = self.snapshot.searcher.holding(self.classes, self.without, start + self.k)
         matches = Matches(rows[start:], scores[start:], None if objects is None else objects[start:])
-        return self._hits(self.snapshot.rows.take([]), matches)
+        return self._hits(self.snapshot.encoding[[]], matches)
 
-    def results(self, query: Rows, clusters: int = 1, reach: float = 1.0) -> Results:
-        lists = self.snapshot.searcher.search(
-            query, self.by, self.k, self.classes, self.without, clusters, reach
+    def results(self, query: Encoding, clusters: int = 1, reach: float = 1.0) -> Results:
+        lists = search(
+            self.snapshot.searcher, query, self.by, self.k, self.classes, self.without, clusters, reach
         )
-        objects = found_in(query, np.arange(len(query.labels)), self.snapshot.state.classes)
+        objects = found_in(query, np.arange(len(query.region_table.labels)), self.snapshot.state.classes)
         return Results(
-            (hit for matches in lists for hit in self._hits(query, matches)), objects, self.by in GROUPED
+            (hit for matches in lists for hit in self._hits(query, matches)),
+            objects,
+            SEARCHES[self.by].grouped,
         )
 
-    def _hits(self, query: Rows, matches: Matches) -> list[Hit]:
+    def _hits(self, query: Encoding, matches: Matches) -> list[Hit]:
         if matches.objects is None:
             matches = matches._replace(
                 objects=self.snapshot.searcher.telling_objects(query, matches.rows, self.classes)
@@ -84,14 +87,14 @@ class Query:
         hits = hits_of(self.collection.catalogue, self.snapshot, matches)
         return [hit for hit in hits if self.min_score is None or hit.score >= self.min_score]
 
-    def _rows(self, image: Any, number: int | None, vector: Any, box: Any) -> Rows:
+    def _rows(self, image: Any, number: int | None, vector: Any, box: Any) -> Encoding:
         if vector is not None:
             return self._vector_rows(vector)
         if isinstance(image, str | os.PathLike):
             number = self._indexed(image)
             image = expanded(image)
         if number is not None and box is None:
-            return self.snapshot.rows.take([self.snapshot.checked_row(number)])
+            return self.snapshot.encoding[[self.snapshot.checked_row(number)]]
         from retrieval.data.images import read_header
 
         if number is not None and (image is None or not image.exists()):
@@ -103,18 +106,20 @@ class Query:
         boxes = None if box is None else [checked_box(box)]
         if isinstance(image, Path):
             read_header(image)  # A wrong path is refused before the model is loaded.
-        return Rows.encoded_by(self.collection.model, [image], boxes=boxes)
+        return self.collection.model.encode([image], boxes=boxes, regions=True).searchable(
+            self.collection.model.thresholds
+        )
 
-    def _vector_rows(self, vector: Any) -> Rows:
+    def _vector_rows(self, vector: Any) -> Encoding:
         from retrieval.collection.sync.vectors import checked_vectors
 
         if self.snapshot.state.model is not None and self.by != "appearance":
             raise InputError('A vector has no classes or codes. Search by "appearance", or give the image.')
-        rows = self.snapshot.rows
+        rows = self.snapshot.encoding
         vectors = checked_vectors(np.atleast_2d(vector), rows.embeddings.shape[1] if len(rows) else None)
         if len(vectors) != 1:
             raise InputError(f"Give one vector to search by, not {len(vectors)}.")
-        return Rows.of_vectors(vectors)
+        return Encoding.of_vectors(vectors)
 
     def _indexed(self, path: str | os.PathLike[str]) -> int | None:
         """An id whose stored encoding is that of this file as it is now."""

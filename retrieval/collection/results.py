@@ -11,7 +11,7 @@ from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.view import View
 from retrieval.data.dataset import Problem
-from retrieval.search.rows import Rows
+from retrieval.models.encoding import Encoding
 from retrieval.search.searcher import Matches
 
 Box = tuple[float, float, float, float]
@@ -89,18 +89,18 @@ class Results(list[Hit]):
         }
 
 
-def found_in(rows: Rows, objects: np.ndarray, classes: Sequence[str]) -> list[Found]:
-    probabilities = rows.probabilities[objects].astype(float).round(6).tolist()
-    boxes = rows.boxes[objects].astype(float).round(1).tolist()
-    values = zip(rows.labels[objects].tolist(), probabilities, boxes, strict=True)
+def found_in(rows: Encoding, objects: np.ndarray, classes: Sequence[str]) -> list[Found]:
+    probabilities = rows.region_table.probabilities[objects].astype(float).round(6).tolist()
+    boxes = rows.region_table.boxes[objects].astype(float).round(1).tolist()
+    values = zip(rows.region_table.labels[objects].tolist(), probabilities, boxes, strict=True)
     return [Found(classes[label], probability, tuple(box)) for label, probability, box in values]
 
 
 def photos_at(catalogue: Catalogue, snapshot: View, rows: np.ndarray) -> list[Photo]:
-    objects, places = snapshot.rows.objects_of(rows)
+    objects, places = snapshot.encoding.region_table.of_images(rows)
     photos = [Photo(*record, []) for record in _records(catalogue, snapshot, rows)]
     for place, found in zip(
-        places.tolist(), found_in(snapshot.rows, objects, snapshot.state.classes), strict=True
+        places.tolist(), found_in(snapshot.encoding, objects, snapshot.state.classes), strict=True
     ):
         photos[place].objects.append(found)
     return photos
@@ -109,7 +109,7 @@ def photos_at(catalogue: Catalogue, snapshot: View, rows: np.ndarray) -> list[Ph
 def hits_of(catalogue: Catalogue, snapshot: View, matches: Matches) -> list[Hit]:
     classes, count = snapshot.state.classes, len(matches.rows)
     objects = np.full(count, -1) if matches.objects is None else matches.objects
-    shown = iter(found_in(snapshot.rows, objects[objects >= 0], classes))
+    shown = iter(found_in(snapshot.encoding, objects[objects >= 0], classes))
     distances = [None] * count if matches.distances is None else matches.distances.tolist()
     records, scores = (
         _records(catalogue, snapshot, matches.rows),

@@ -93,7 +93,7 @@ class FeedbackSessions:
         if self._space is not None and self._space[0].holds_the_same(snapshot):
             return snapshot, self._space[1]
         rows = slice(None) if snapshot.live.all() else snapshot.live
-        vectors, ids = snapshot.rows.embeddings[rows], snapshot.ids[rows]
+        vectors, ids = snapshot.encoding.embeddings[rows], snapshot.ids[rows]
         return snapshot, Space(vectors, ids, device=self.collection.device)
 
 
@@ -244,7 +244,7 @@ class FeedbackSession:
         scores = search.scores(ids) if len(ids) and self.labels else np.zeros(len(ids))
         with self._sessions.holding() as (snapshot, _):
             rows = snapshot.rows_of(ids)
-            matches = Matches(rows, scores, snapshot.searcher.telling_objects(snapshot.rows.take([]), rows))
+            matches = Matches(rows, scores, snapshot.searcher.telling_objects(snapshot.encoding[[]], rows))
             return hits_of(self._sessions.collection.catalogue, snapshot, matches)
 
 

@@ -14,8 +14,9 @@ from retrieval.collection.results import Hit, Results, found_in
 from retrieval.collection.view import View
 from retrieval.common.files import absolute, expanded
 from retrieval.errors import InputError
-from retrieval.search.rows import Rows
-from retrieval.search.searcher import GROUPED, Matches, Searcher
+from retrieval.models.encoding import Encoding
+from retrieval.search.searcher import Matches, Searcher
+from retrieval.search.ways import SEARCHES, search
 
 
 class PlacedHit(Hit):
@@ -100,36 +101,36 @@ class _Across(Query):
 
     def page(self, start: int) -> list[Hit]:
         return self._merged(
-            self.snapshot.rows.take([]),
+            self.snapshot.encoding[[]],
             lambda searcher: [searcher.holding(self.classes, self.without, start + self.k)],
         )[start:]
 
-    def results(self, query: Rows, clusters: int = 1, reach: float = 1.0) -> Results:
+    def results(self, query: Encoding, clusters: int = 1, reach: float = 1.0) -> Results:
         hits = self._merged(
-            query, lambda searcher: searcher.search(query, self.by, self.k, self.classes, self.without)
+            query, lambda searcher: search(searcher, query, self.by, self.k, self.classes, self.without)
         )
-        objects = found_in(query, np.arange(len(query.labels)), self.snapshot.state.classes)
-        return Results(hits, objects, self.by in GROUPED)
+        objects = found_in(query, np.arange(len(query.region_table.labels)), self.snapshot.state.classes)
+        return Results(hits, objects, SEARCHES[self.by].grouped)
 
-    def _merged(self, query: Rows, search: Callable[[Searcher], list[Matches]]) -> list[Hit]:
+    def _merged(self, query: Encoding, run: Callable[[Searcher], list[Matches]]) -> list[Hit]:
         best = {}
         for part in self.parts:
-            if found := [matches.rows for matches in search(part.snapshot.searcher) if len(matches.rows)]:
+            if found := [matches.rows for matches in run(part.snapshot.searcher) if len(matches.rows)]:
                 best[part] = np.unique(np.concatenate(found))
         if not best:
             return []
         # For each of the pooled images, its part and its row there; and likewise each object's own number.
         owners = np.repeat(np.arange(len(best)), list(map(len, best.values())))
         rows = np.concatenate(list(best.values()))
-        objects = np.concatenate([part.snapshot.rows.objects_of(own)[0] for part, own in best.items()])
-        pooled = Rows.concatenate([part.snapshot.rows.take(own) for part, own in best.items()])
-        snapshot, state = self.snapshot, self.snapshot.state
-        searcher = Searcher(
-            pooled, state.bits, state.category_bits, lambda: snapshot.ranking, snapshot.clusters
+        objects = np.concatenate(
+            [part.snapshot.encoding.region_table.of_images(own)[0] for part, own in best.items()]
         )
+        pooled = Encoding.concatenate([part.snapshot.encoding[own] for part, own in best.items()])
+        snapshot, state = self.snapshot, self.snapshot.state
+        searcher = Searcher(pooled, state.category_bits, lambda: snapshot.ranking, snapshot.clusters)
 
         hits: list[Hit] = []
-        for matches in search(searcher):
+        for matches in run(searcher):
             placed = {}
             for number, part in enumerate(best):
                 places = np.flatnonzero(owners[matches.rows] == number)
@@ -156,7 +157,9 @@ def _require_alike(snapshots: list[View]) -> None:
                 f"{first.folder} and {other.folder} were built with different models, or thresholds: "
                 f"{_maker(first)} and {_maker(other)}. Run `index --rebuild --model` on one of them."
             )
-    widths = {snapshot.rows.embeddings.shape[1]: snapshot.folder for snapshot in snapshots if snapshot.count}
+    widths = {
+        snapshot.encoding.embeddings.shape[1]: snapshot.folder for snapshot in snapshots if snapshot.count
+    }
     if len(widths) > 1:
         told = ", ".join(f"{width} in {folder}" for width, folder in widths.items())
         raise InputError(f"The collections' vectors differ in length: {told}. Search them one at a time.")

@@ -24,7 +24,8 @@ CLUSTERS = "clusters-1.npz"
 
 
 class View(Snapshot):
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, device: str | None, compiled: bool) -> None:
+        self._device, self._compiled = device, compiled
         with catalogue.transaction():
             super().__init__(catalogue)
             self.folders = folders_of(catalogue)
@@ -34,8 +35,20 @@ class View(Snapshot):
     @cached_property
     def searcher(self) -> Searcher:
         live = None if self.count == len(self.ids) else self.live
-        bits = self.state.bits, self.state.category_bits
-        return Searcher(self.rows, *bits, lambda: self.ranking, self.clusters, live)
+        device = None
+        if self._device is not None and str(self._device) != "cpu":  # Only asking for a GPU imports torch.
+            from retrieval.common.devices import choose_device
+
+            device = choose_device(self._device)
+        return Searcher(
+            self.encoding,
+            self.state.category_bits,
+            lambda: self.ranking,
+            self.clusters,
+            live,
+            device,
+            self._compiled,
+        )
 
     @cached_property
     def ranking(self) -> "Ranking":
@@ -46,7 +59,7 @@ class View(Snapshot):
     @cached_property
     def counts(self) -> dict[str, int]:
         self.verify("owners", "labels")
-        labels = self.rows.labels[self.live[self.rows.owners]]
+        labels = self.encoding.region_table.labels[self.live[self.encoding.region_table.image_index]]
         counts = np.bincount(labels, minlength=len(self.state.classes)).tolist()
         return dict(zip(self.state.classes, counts, strict=True))
 
@@ -54,7 +67,7 @@ class View(Snapshot):
         """The saved clusters, brought up to date with the images that have arrived since."""
         from retrieval.search.clusters import Clusters
 
-        path, count = self.place / CLUSTERS, len(self.rows.labels)
+        path, count = self.place / CLUSTERS, len(self.encoding.region_table.labels)
         with self._clustering:
             if self._clusters is None:
                 saved = None
@@ -62,7 +75,7 @@ class View(Snapshot):
                 with suppress(DamageError):
                     saved = read_clusters(path)
                 held = -1 if saved is None else len(saved.memberships)
-                self._clusters = Clusters.fit(self.rows, saved if held <= count else None)
+                self._clusters = Clusters.fit(self.encoding, saved if held <= count else None)
                 if held < count and path.parent.is_dir():
                     with suppress(OSError), replacing(path) as file:
                         np.savez(file, **vars(self._clusters))

@@ -9,8 +9,7 @@ import numpy as np
 from retrieval.common.ranks import in_shares
 from retrieval.data.dataset import Boxes, Dataset
 from retrieval.evaluation.metrics import score_hamming
-from retrieval.models.encoding import Encoding
-from retrieval.search.rows import entered
+from retrieval.models.encoding import Encoding, entered
 
 BOX_IOU = 0.5
 

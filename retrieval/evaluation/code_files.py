@@ -13,7 +13,8 @@ import numpy as np
 from retrieval.common.files import replacing
 from retrieval.data.dataset import Dataset
 from retrieval.errors import InputError
-from retrieval.models.encoding import Encoding, pack_codes
+from retrieval.models.encoding import Encoding
+from retrieval.models.vectors import pack_codes
 
 FORMAT_VERSION = 1
 SIDES = ("query", "database")

@@ -11,9 +11,8 @@ from PIL import Image
 from retrieval.data.dataset import Dataset
 from retrieval.data.drawing import draw_boxes
 from retrieval.data.images import read_header, read_image
-from retrieval.models.encoding import Encoding
+from retrieval.models.encoding import Encoding, entered
 from retrieval.search.categories import CategoryTable
-from retrieval.search.rows import entered
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model

@@ -14,8 +14,8 @@ from retrieval.data.splits import Splits
 from retrieval.evaluation.hashing import held_out, require_shared_label
 from retrieval.evaluation.metrics import score_similarity
 from retrieval.search.clusters import Clusters
-from retrieval.search.rows import Rows
-from retrieval.search.searcher import SEARCHES, Matches, Searcher
+from retrieval.search.searcher import Matches, Searcher
+from retrieval.search.ways import offered, search
 
 _COLUMNS = {
     "map": "mAP",
@@ -38,12 +38,14 @@ def compare_searches(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     model = Model.load(None if cfg.trained is None else str(cfg.trained), device=cfg.device)
     images, trained_on = held_out(splits.query, model.trained_on, model.name)
     require_shared_label(images.labels, images.labels.sum(0, keepdims=True) > 1)
-    rows = Rows.encoded_by(model, list(images.paths), cache=cfg.cache, progress=True)
+    rows = model.encode(list(images.paths), cache=cfg.cache, progress=True, regions=True).searchable(
+        model.thresholds
+    )
     start = time.perf_counter()
     clusters = Clusters.fit(rows)
     clustering = time.perf_counter() - start
-    searcher = Searcher(rows, model.bits, model.category_bits, lambda: model.ranking, lambda: clusters)
-    kinds = [by for by in SEARCHES if by != "category" or model.category_bits]
+    searcher = Searcher(rows, model.category_bits, lambda: model.ranking, lambda: clusters)
+    kinds = offered(model.category_bits)
     metrics = {
         "source": model.name,
         "fingerprint": model.fingerprint,
@@ -68,7 +70,7 @@ def score_search(searcher: Searcher, labels: np.ndarray, by: str, k: int, **opti
     def scorer(queries: slice) -> np.ndarray:
         scores = np.zeros((queries.stop - queries.start, count), np.float32)
         for place, row in enumerate(range(count)[queries]):
-            ranking = in_turn(searcher.search(searcher.rows.take([row]), by, count, **options))
+            ranking = in_turn(search(searcher, searcher.encoding[[row]], by, count, **options))
             ranking = ranking[ranking != row]
             scores[place, ranking] = count - np.arange(len(ranking))
             firsts[row, : len(ranking[:k])] = ranking[:k]
@@ -82,8 +84,8 @@ def score_search(searcher: Searcher, labels: np.ndarray, by: str, k: int, **opti
     ideal = [np.sort(labels[:, labels[row]].sum(1))[::-1][1 : len(discounts) + 1] for row in scored]
     seconds = []
     for row in scored[:: max(1, len(scored) // 200)]:
-        query, start = searcher.rows.take([row]), time.perf_counter()
-        searcher.search(query, by, k, **options)
+        query, start = searcher.encoding[[row]], time.perf_counter()
+        search(searcher, query, by, k, **options)
         seconds.append(time.perf_counter() - start)
     return {
         "map": scores.map,

@@ -6,27 +6,18 @@ from torch import Tensor
 
 from retrieval.feedback.learner import Scored
 from retrieval.feedback.vectors import absent
+from retrieval.index.topk import least
 
 DIVERSITY = 1.2  # uncertainty, in margins, given up to avoid a copy of an item already in the batch
 
 
 def highest(scored: Scored, values: Tensor, k: int, excluded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The k scored rows with the highest `values`, outside `excluded`, and those values. Ties go by row."""
-    count = min(k + len(excluded), len(values))
-    if not k or not count:
-        return np.zeros(0, np.int64), np.zeros(0, np.float32)
-    if len(values) > 8 * count + 2**14:
-        # At least `count` values lie above the count-th highest of any part, which is cheap to find.
-        part = values[: int((count * len(values)) ** 0.5)]
-        kept = (values >= part.topk(count, sorted=False).values.min()).nonzero()[:, 0]
-        places, found = kept.cpu().numpy(), values[kept].cpu().numpy()
-    else:
-        places, found = np.arange(len(values)), values.cpu().numpy()
-    near = np.flatnonzero(found >= np.partition(found, -count)[-count])
-    order = near[(-found[near]).argsort(kind="stable")[:count]]
+    places, found = least(-values, k + len(excluded) if k else 0)
+    order = found.argsort(kind="stable")
     rows = places[order] if scored.rows is None else scored.rows[places[order]]
     allowed = absent(rows, excluded)
-    return rows[allowed][:k], found[order][allowed][:k]
+    return rows[allowed][:k], -found[order][allowed][:k]
 
 
 def diverse(merits: np.ndarray, likeness: Tensor, k: int) -> list[int]:

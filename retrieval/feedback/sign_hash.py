@@ -13,9 +13,10 @@ from torch.nn.functional import normalize, pad
 from retrieval.common.checks import whole_number
 from retrieval.common.linalg import itq
 from retrieval.common.transfers import moved
-from retrieval.feedback import sign_scan
 from retrieval.feedback.neighbours import NeighbourIndex
-from retrieval.feedback.sign_scan import BITS, empty_levels, empty_tiles, places_of
+from retrieval.index import sketch_scan
+from retrieval.index.bits import aligned_bytes
+from retrieval.index.sketch_scan import BITS
 
 ROTATION_STEPS = 12
 LEVELS_PER_UNIT = 3 * BITS**0.5  # a level is a third of a standard deviation wide
@@ -25,9 +26,9 @@ SAMPLED = 2**13  # codes that set the limit of a scan
 
 @dataclass(frozen=True)
 class _Codes:
-    tiles: Tensor  # the signs
+    signs: Tensor  # (n, BITS / 8) uint8
     levels: Tensor  # (n, BITS / 2) uint8
-    sample: np.ndarray  # the tiles of SAMPLED random items, on the host
+    sample: np.ndarray  # the signs of SAMPLED random items, on the host
 
 
 class SignHash(NeighbourIndex):
@@ -56,7 +57,7 @@ class SignHash(NeighbourIndex):
         self.centre, self.projection = moved(centre, device), moved(projection, device)
         self.offsets = moved(height * rotation[-1], device)
         home = device if find_spec("triton") else torch.device("cpu")
-        self._codes = _Codes(empty_tiles(0, home), empty_levels(0, home), np.zeros(0))
+        self._codes = _Codes(_unset(0, BITS // 8, home), _unset(0, BITS // 2, home), np.zeros(0))
         self._hash_new_items()
 
     def project(self, vectors: Tensor) -> Tensor:
@@ -69,14 +70,14 @@ class SignHash(NeighbourIndex):
         The first `graded` queries are scanned by the sizes of their weights as well as by their signs.
         """
         codes, values = self._hash_new_items(), weights.cpu().numpy()
-        count, queries = len(codes.levels), sign_scan.pack_queries(values, graded)
+        count, queries = len(codes.levels), sketch_scan.pack_queries(values, graded)
         sampled, wanted = min(count, SAMPLED), np.minimum(ks, count)
         places = wanted * SHORTLIST * sampled // count + 2
-        scan = import_module("retrieval.feedback.sign_scan_gpu") if codes.tiles.is_cuda else sign_scan
+        scan = import_module("retrieval.index.sketch_scan_gpu") if codes.signs.is_cuda else sketch_scan
         best: dict[int, np.ndarray] = {}
         while left := [query for query in range(len(ks)) if query not in best]:
-            limits = sign_scan.limits_for(codes.sample, sampled, queries[left], places[left])
-            found = scan.shortlists(codes.tiles, codes.levels, queries[left], limits, values[left])
+            limits = sketch_scan.limits_for(codes.sample, queries[left], places[left])
+            found = scan.shortlists(codes.signs, codes.levels, queries[left], limits, values[left])
             for query, (rows, sums), k in zip(left, found, wanted[left], strict=True):
                 if len(rows) >= k:
                     best[query] = rows[np.sort(np.argpartition(-sums, k - 1)[:k])]
@@ -90,16 +91,22 @@ class SignHash(NeighbourIndex):
         old, count = self._codes, len(self._codes.levels)
         if count == len(self):
             return old
-        device = old.tiles.device
-        tiles, levels = empty_tiles(len(self), device), empty_levels(len(self), device)
-        tiles[: len(old.tiles)], levels[:count] = old.tiles, old.levels
+        device = old.signs.device
+        signs, levels = (_unset(len(self), width, device) for width in (BITS // 8, BITS // 2))
+        signs[:count], levels[:count] = old.signs, old.levels
         for block in self.vectors.blocks(count):
             new = self.project(block).mul_(LEVELS_PER_UNIT).add_(8).clamp_(0, 15).byte().to(device)
-            tiles[places_of(torch.arange(count, count + len(new), device=device))] = sign_scan.pack_signs(new)
+            # The product gathers the top bit of each of eight levels into the top byte.
+            eights = (new.view(torch.int64) >> 3 & 0x0101010101010101) * 0x0102040810204080
+            signs[count : count + len(new)] = (eights >> 56).byte()
             levels[count : count + len(new)] = new[:, : BITS // 2] | new[:, BITS // 2 :] << 4
             count += len(new)
         rows = np.random.default_rng(0).choice(count, min(count, SAMPLED), replace=False)
-        sample = empty_tiles(len(rows), torch.device("cpu"))
-        sample[places_of(torch.arange(len(rows)))] = tiles[places_of(moved(rows, device))].cpu()
-        self._codes = _Codes(tiles, levels, sample.numpy().view(np.uint64))
+        self._codes = _Codes(signs, levels, signs[moved(rows, device)].cpu().numpy())
         return self._codes
+
+
+def _unset(count: int, width: int, device: torch.device) -> Tensor:
+    if device.type == "cpu" and count:
+        return torch.from_numpy(aligned_bytes(count * width)).view(count, width)
+    return torch.empty(count, width, dtype=torch.uint8, device=device)

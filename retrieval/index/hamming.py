@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from retrieval.common.checks import whole_number
-from retrieval.common.threads import Lock, default_threads, even_slices, run_together
+from retrieval.common.threads import default_threads, even_slices, run_together
 from retrieval.errors import InputError
+from retrieval.index.base import Index
 from retrieval.index.bits import checked_codes, merged_hits, split_hits
 from retrieval.index.faiss_codes import FaissCodes, FaissGpuCodes
 from retrieval.index.groups import group_equal, nearest_members
@@ -25,8 +26,8 @@ BYTES_PER_THREAD = 2**23  # a shorter scan ends before a new thread has started
 MAX_SEGMENT = 2**24  # codes; bounds the memory that an `add` needs on top of the index
 
 
-class HammingIndex:
-    """Packed codes of any length, searched exactly. Ids count from 0 in the order of adding.
+class HammingIndex(Index):
+    """Packed codes of any length, searched exactly. Distances are int32.
 
     >>> index = HammingIndex(bits=4)
     >>> index.add(np.array([[0b0111], [0b0001], [0b0010]], np.uint8))
@@ -43,26 +44,34 @@ class HammingIndex:
         device: "str | torch.device | None" = None,
     ) -> None:
         """With no `device` the codes stay on the CPU. The `backend` is numba there, and triton on CUDA."""
+        super().__init__()
         self.bits = whole_number("bits", bits, least=1)
         self.threads = default_threads() if threads is None else whole_number("threads", threads, least=1)
         self._store = _store(-(-self.bits // 8), backend, "cpu" if device is None else str(device))
-        self._adding = Lock()
 
-    def __len__(self) -> int:
+    @property
+    def size(self) -> int:
         return len(self._store)
 
     def add(self, codes: np.ndarray) -> None:
         """Copy in (n, bytes) uint8 codes, packed with bitorder="little"."""
-        with self._adding:
+        with self._lock:
             self._store.add(checked_codes(codes, self.bits))
 
-    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """int32 distances and int64 ids, each (queries, min(k, len(self))), nearest first and ties by id."""
+    def _search(self, queries: np.ndarray, k: int, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         queries = checked_codes(queries, self.bits, "queries")
-        k = min(whole_number("k", k, least=0), len(self))
         if not k or not len(queries):
             return np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.int64)
-        return self._store.search(queries, k, self.threads)
+        if mask is None:
+            return self._store.search(queries, k, self.threads)
+        # Asking for more until enough pass leaves the kernels as quick as they are without a mask.
+        wanted = k * len(mask) // int(mask.sum())
+        while True:
+            distances, ids = self._store.search(queries, min(wanted := 2 * wanted, self.size), self.threads)
+            passes = mask.take(ids, mode="clip") & (ids < len(mask))
+            if (passes.sum(1) >= k).all():
+                first = passes & (passes.cumsum(1) <= k)
+                return distances[first].reshape(-1, k), ids[first].reshape(-1, k)
 
 
 def _store(width: int, backend: str | None, device: str) -> "_Segments | GpuCodes | FaissCodes":

@@ -66,11 +66,16 @@ class ShardedHammingIndex:
         self._count += sum(counts)
         return range(first, first + counts[self._rank])
 
-    def search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """As HammingIndex.search. Every rank gives the same queries and gets the same answer."""
+    def search(
+        self, queries: np.ndarray, k: int, mask: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As HammingIndex.search. Every rank gives the same queries and gets the same answer.
+
+        A rank's `mask` has a value for each of its own codes.
+        """
 
         def search_own() -> tuple[tuple[int, int], np.ndarray]:
-            distances, ids = self._own.search(queries, k)
+            distances, ids = self._own.search(queries, k, mask)
             ids = ids + np.array(self._shifts, np.int64)[np.searchsorted(self._starts, ids, "right") - 1]
             asked = zlib.crc32(checked_codes(queries, self.bits).tobytes()), k
             return asked, joined_hits(distances, ids)

@@ -1,6 +1,6 @@
-"""The head of a ranking in plain NumPy, which needs no index and no compiler and takes any filter."""
+"""The top k of values that are all at hand, in NumPy or on a device. It needs no compiler."""
 
-import math
+from typing import Any
 
 import numpy as np
 
@@ -21,17 +21,21 @@ def lowest(values: np.ndarray, k: int) -> np.ndarray:
     return near[values[near] <= np.partition(values[near], k - 1)[k - 1]]
 
 
+def least(values: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """`lowest` of an array or a tensor, and the values there. Little of a large tensor is copied back."""
+    places = None
+    if not isinstance(values, np.ndarray):
+        if len(values) > 8 * k + 2**14 and k:
+            # At least k values lie within the k-th of any part, which is cheap to find.
+            bound = values[: int((k * len(values)) ** 0.5)].topk(k, largest=False, sorted=False).values.max()
+            kept = (values <= bound).nonzero()[:, 0]
+            places, values = kept.cpu().numpy(), values[kept]
+        values = values.cpu().numpy()
+    near = lowest(values, k)
+    return near if places is None else places[near], values[near]
+
+
 def highest_first(scores: np.ndarray, k: int) -> np.ndarray:
     """The places of the k highest scores, best first and ties by place."""
     places = lowest(-scores, k)
     return places[np.argsort(-scores[places], kind="stable")[:k]]
-
-
-def hamming(codes: np.ndarray, query: np.ndarray) -> np.ndarray:
-    """The (n,) uint16 distances from contiguous (n, bytes) codes to a (bytes,) code."""
-    word = f"u{math.gcd(8, len(query))}"
-    counts = np.bitwise_count(codes.view(word) ^ query.view(word))
-    distances = counts[:, 0].astype(np.uint16)
-    for column in counts.T[1:]:
-        distances += column
-    return distances

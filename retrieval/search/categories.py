@@ -8,7 +8,7 @@ from retrieval.common.threads import Lock
 from retrieval.errors import InputError
 from retrieval.index.bits import checked_codes
 from retrieval.index.hamming import HammingIndex
-from retrieval.search.rows import entered
+from retrieval.models.encoding import entered
 
 
 class Hits(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from retrieval.search.rows import Rows
+from retrieval.models.encoding import Encoding
 
 MOST_NODES = 2048
 NEIGHBOURS = 16
@@ -37,23 +37,29 @@ class Clusters:
     memberships: np.ndarray  # (objects,) the class whose centre is nearest
 
     @classmethod
-    def fit(cls, rows: Rows, earlier: "Clusters | None" = None) -> "Clusters":
+    def fit(cls, encoding: Encoding, earlier: "Clusters | None" = None) -> "Clusters":
         """Cluster every object. `earlier`, of the rows before they grew, is extended or refined."""
-        count = len(rows.labels)
+        count = len(encoding.region_table.labels)
         if earlier is not None and count <= REGROW * earlier.fitted_on:
-            return earlier._extended(rows)
+            return earlier._extended(encoding)
         if not count:
             return cls(
-                0, np.empty((0, 0)), rows.labels, rows.owners, np.empty((0, 0)), np.empty(0), rows.labels
+                0,
+                np.empty((0, 0)),
+                encoding.region_table.labels,
+                encoding.region_table.image_index,
+                np.empty((0, 0)),
+                np.empty(0),
+                encoding.region_table.labels,
             )
         kept = np.empty(0, np.int64) if earlier is None else earlier.centres
-        objects = np.union1d(_sample(rows.labels), kept)
+        objects = np.union1d(_sample(encoding.region_table.labels), kept)
         nodes, (labels, classes) = (
-            rows.region_features(objects),
-            np.unique(rows.labels[objects], return_inverse=True),
+            encoding.region_features(objects),
+            np.unique(encoding.region_table.labels[objects], return_inverse=True),
         )
         graph = neighbour_graph(nodes)
-        sureness = rows.probabilities[objects]
+        sureness = encoding.region_table.probabilities[objects]
         central = _most_central(graph, classes, sureness)
         centres = np.array([ranked[0] for ranked in central])
         centres[classes[objects.searchsorted(kept)]] = objects.searchsorted(kept)
@@ -65,7 +71,7 @@ class Clusters:
         thresholds = np.array([max(np.quantile(spread, COVERAGE), least) for spread in spreads])
         from_centres = np.ascontiguousarray(distances.T, np.float32)
         return cls(count, nodes, labels, objects[centres], from_centres, thresholds, labels[:0])._extended(
-            rows
+            encoding
         )
 
     def distances(self, features: np.ndarray) -> np.ndarray:
@@ -85,10 +91,10 @@ class Clusters:
                 answers.setdefault(int(self.labels[cluster]), []).append(region)
         return answers
 
-    def _extended(self, rows: Rows) -> "Clusters":
+    def _extended(self, encoding: Encoding) -> "Clusters":
         joined = [self.memberships]
-        for start in range(len(self.memberships), len(rows.labels), BLOCK):
-            features = rows.region_features(slice(start, start + BLOCK))
+        for start in range(len(self.memberships), len(encoding.region_table.labels), BLOCK):
+            features = encoding.region_features(slice(start, start + BLOCK))
             joined.append(self.labels[self.distances(features).argmin(1)])
         return replace(self, memberships=np.concatenate(joined))
 

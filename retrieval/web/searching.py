@@ -13,7 +13,7 @@ from retrieval.collection.photos import Collection
 from retrieval.collection.results import Photo
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
-from retrieval.search.searcher import GROUPED, SEARCHES
+from retrieval.search.ways import SEARCHES, offered
 from retrieval.web.pictures import VIEW_SIDE, Pictures, jpeg
 from retrieval.web.shapes import Count, Id, Json, hit_json, photo_json, upload_json
 
@@ -26,13 +26,12 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
         """Its size, its classes with their counts, and the searches that it offers."""
         snapshot = photos.snapshot()
         state = snapshot.state
-        searches = [by for by in SEARCHES if state.category_bits or by != "category"]
         return {
             "name": as_unicode(photos.folder.name),
             "count": snapshot.count,
             "model": state.model,
             "classes": [{"class": name, "count": count} for name, count in snapshot.counts.items()],
-            "searches": searches if state.model else ["appearance"],
+            "searches": offered(state.category_bits) if state.model else ["appearance"],
             "upload_limit": upload_limit,
         }
 
@@ -66,7 +65,7 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
         )
         return {
             "objects": [found.summary() for found in hits.objects],
-            "grouped": by in GROUPED,
+            "grouped": SEARCHES[by].grouped,
             "hits": [hit_json(hit) for hit in hits],
         }
 

@@ -57,8 +57,7 @@ def run(app: FastAPI, photos: Collection, listener: socket.socket) -> None:
 def _prepare(photos: Collection) -> None:
     try:
         if len(photos):
-            for _ in range(2):  # The second loads the compiled kernel, where the collection needs it.
-                photos.search(id=photos.browse(count=1)[0].id)
+            photos.search(id=photos.browse(count=1)[0].id)
             photos.teach("\N{MIDDLE DOT}").suggest(1)  # Any lesson builds what all share; none is saved.
             if photos.classes:
                 logger.debug("Loaded %r", photos.model)

@@ -5,20 +5,19 @@ import pytest
 from scipy.sparse.csgraph import floyd_warshall
 
 from retrieval import Collection
+from retrieval.models.encoding import Encoding, RegionTable
+from retrieval.models.vectors import unit
 from retrieval.search import clusters
 from retrieval.search.clusters import Clusters, neighbour_graph
-from retrieval.search.rows import Rows, unit
 
 
 def regions(points, labels):
-    """Rows with one object in each image."""
-    count = len(points)
-    return replace(
-        Rows.of_vectors(points),
-        owners=np.arange(count),
-        labels=np.asarray(labels, np.int32),
-        probabilities=np.ones(count, np.float32),
+    """An encoding with one object in each image."""
+    count, nothing = len(points), np.empty((len(points), 0))
+    table = RegionTable(
+        np.arange(count), np.int32(labels), np.ones(count, np.float32), nothing, nothing, nothing
     )
+    return replace(Encoding.of_vectors(points), region_table=table)
 
 
 def moons(count, seed=0):

@@ -81,7 +81,7 @@ def test_killed_while_packing_the_arrays(photos, album, model, step):
     forked(die_at_a_sync).join()
     assert [hit.id for hit in photos.browse()] == [4, 5, 6]
     photos.add()
-    assert (len(photos.snapshot().rows), photos.info()["problems"]) == (3, [])
+    assert (len(photos.snapshot().encoding), photos.info()["problems"]) == (3, [])
 
 
 @pytest.mark.usefixtures("recalling")

@@ -177,9 +177,9 @@ def test_a_moved_and_retagged_photograph_is_known_in_another_number_format(photo
 
     monkeypatch.setattr(Network, "forward", rounded)
     before, moved = (
-        photos.snapshot().rows.embeddings[0],
+        photos.snapshot().encoding.embeddings[0],
         retag((album / "00.jpg").rename(album / "moved.jpg")),
     )
     photos.add()
     assert photos.find(moved) == 1
-    assert 0.995 < before @ photos.snapshot().rows.embeddings[-1] < 0.9995
+    assert 0.995 < before @ photos.snapshot().encoding.embeddings[-1] < 0.9995

@@ -106,7 +106,7 @@ def live_through(album, photos, embeddings, fuse, seed):
 
     def held():
         snapshot = photos.snapshot()
-        cosines = snapshot.rows.embeddings[snapshot.live] @ embeddings.T
+        cosines = snapshot.encoding.embeddings[snapshot.live] @ embeddings.T
         assert (cosines.max(1) > 0.9999).all(), seed
         shown = dict(zip(snapshot.ids[snapshot.live].tolist(), cosines.argmax(1).tolist(), strict=True))
         assert all(owners.setdefault(number, scene) == scene for number, scene in shown.items()), seed

@@ -85,7 +85,7 @@ def test_ids_return_with_their_pictures_and_never_go_to_others(photos, album, fi
     for number in range(2, 6):
         (album / f"{number:02}.jpg").unlink()
     assert photos.add().removed == 4
-    assert len(photos.snapshot().rows) == 2
+    assert len(photos.snapshot().encoding) == 2
     assert len(list(photos.folder.glob("arrays-*"))) == 1
     photos.add(fill(album, [5, 9]))
     assert ids_by_name(photos) == {name: before[name] for name in ("00.jpg", "01.jpg", "05.jpg")} | {
@@ -115,7 +115,7 @@ def test_any_history_of_changes_gives_what_indexing_afresh_would(photos, album, 
         held = photos.get_many(snapshot.ids[snapshot.live])
         assert {p.path: p.digest for p in held} == {str(p): content_digest(p) for p in album.rglob("*.jpg")}
         np.testing.assert_allclose(
-            snapshot.rows.embeddings[snapshot.live], [known[p.digest] for p in held], atol=1e-3
+            snapshot.encoding.embeddings[snapshot.live], [known[p.digest] for p in held], atol=1e-3
         )
         assert report.added + report.moved + report.unchanged == report.total
         assert before + report.added - report.changed - report.removed == report.total
@@ -249,7 +249,7 @@ def test_another_model_is_refused_until_a_rebuild(tmp_path, photos, model, ids_b
 
     assert (ids_by_name(photos), photos.teach("mine").labels) == (before, {2: True})
     np.testing.assert_array_equal(
-        photos.snapshot().rows.semantic_codes, other.encode(scenes[:6]).semantic_codes
+        photos.snapshot().encoding.semantic_codes, other.encode(scenes[:6]).semantic_codes
     )
     assert Collection.open(photos.folder, other).model is other
     assert photos.model.fingerprint == other.fingerprint

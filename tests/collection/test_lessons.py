@@ -8,7 +8,7 @@ import pytest
 
 from retrieval import Collection, FeedbackSearch, InputError
 from retrieval.collection.sessions import AT_HAND
-from retrieval.search.rows import Rows
+from retrieval.models.encoding import Encoding
 
 
 @pytest.fixture
@@ -127,7 +127,9 @@ def test_look_alikes_leave_out_what_was_answered_or_skipped(blobs):
 def test_a_lesson_outlives_a_rebuild_with_wider_embeddings(photos, monkeypatch):
     photos.teach("mine").label({2: True, 3: False})
     monkeypatch.setattr(
-        Rows, "of", lambda found, _: Rows.of_vectors(np.pad(found.embeddings, [(0, 0), (0, 8)]))
+        Encoding,
+        "searchable",
+        lambda found, _: Encoding.of_vectors(np.pad(found.embeddings, [(0, 0), (0, 8)])),
     )
     photos.rebuild()
     lesson = photos.teach("mine")
@@ -139,7 +141,9 @@ def test_an_audit_ends_when_the_images_are_encoded_anew(photos, monkeypatch):
     lesson.label({1: True})
     lesson.label({lesson.audit(3)[0]: False})
     assert Collection.open(photos.folder).teach("mine").estimate().audited == 1
-    monkeypatch.setattr(Rows, "of", lambda found, _: Rows.of_vectors(found.embeddings[:, ::-1]))
+    monkeypatch.setattr(
+        Encoding, "searchable", lambda found, _: Encoding.of_vectors(found.embeddings[:, ::-1])
+    )
     photos.rebuild()
     for again in (lesson, Collection.open(photos.folder).teach("mine")):
         with again.reading() as search:

@@ -1,17 +1,23 @@
 """Each search against a plain reference worked out from Model.encode."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from retrieval import Collection, HammingIndex, InputError, read_image
 from retrieval.evaluation.run import evaluate
 from retrieval.evaluation.searches import score_search
-from retrieval.index.topk import hamming, highest_first, lowest
+from retrieval.index.topk import highest_first, lowest
+from retrieval.models.encoding import Encoding
+from retrieval.models.vectors import sketch, unit
 from retrieval.search import fused
 from retrieval.search.categories import CategoryTable
-from retrieval.search.rows import Rows, sketch, unit
-from retrieval.search.searcher import SEARCHES, Matches
+from retrieval.search.searcher import Matches, Searcher
+from retrieval.search.ways import SEARCHES, search
 from retrieval.settings import configure
 from retrieval.training import train
 
@@ -168,16 +174,20 @@ def test_a_whole_image_model(tmp_path, quick_config, album):
 @pytest.mark.parametrize("filtered", [False, True])
 def test_the_shortlist_keeps_the_exact_best(forty, model, monkeypatch, filtered):
     rng = np.random.default_rng(0)
-    rows = forty.snapshot().rows.take(rng.integers(40, size=20_000))
+    rows = forty.snapshot().encoding[rng.integers(40, size=20_000)]
     embeddings = unit(rows.embeddings + 0.7 * unit(rng.normal(size=rows.embeddings.shape)))
-    rows = Rows(**vars(rows) | {"embeddings": embeddings, "sketches": sketch(embeddings)})
-    query, among = rows.take([0]), np.arange(0, 20_000, 2) if filtered else None
-    discount = fused.Discount.of(query, model.ranking, 64)
-    exact = fused.most_alike(rows, query, discount, 20, among)
+    rows = replace(rows, embeddings=embeddings, sketches=sketch(embeddings))
+
+    def best(**options):
+        live = np.arange(20_000) % 2 == 0 if filtered else None
+        searcher = Searcher(rows, model.category_bits, lambda: model.ranking, None, live, **options)
+        return search(searcher, rows[[0]], "default", 20)[0]
+
+    exact = best()
     monkeypatch.setattr(fused, "EXACT_UP_TO", 0)
-    np.testing.assert_array_equal(fused.most_alike(rows, query, discount, 20, among), exact)
-    plain, compiled = (fused.estimated_gaps(rows, query, discount, compiled) for compiled in (False, True))
-    np.testing.assert_array_equal(plain, compiled)
+    for found in (best(compiled=False), best(compiled=True), best(device=torch.device("cpu"))):
+        np.testing.assert_array_equal(found.rows, exact.rows)
+        np.testing.assert_allclose(found.scores, exact.scores, atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -191,19 +201,15 @@ def test_ordering_agrees_with_a_full_sort(seed):
     order = np.argsort(values, kind="stable")[:k]
     np.testing.assert_array_equal(highest_first(-values, k), order)
     np.testing.assert_array_equal(lowest(values, k), np.flatnonzero(values <= values[order[-1]]))
-    codes = rng.integers(256, size=(50, rng.integers(1, 40)), dtype=np.uint8)
-    np.testing.assert_array_equal(hamming(codes, codes[0]), np.unpackbits(codes ^ codes[0], axis=1).sum(1))
 
 
-def test_the_comparison_scores_what_each_search_returns():
-    class Fixed:
-        rows = Rows.of_vectors(np.eye(4))
-
-        def search(self, query, by, k):
-            return [Matches(np.array([0, 1]), np.ones(2)), Matches(np.array([2]), np.ones(1))]
+def test_the_comparison_scores_what_each_search_returns(monkeypatch):
+    lists = [Matches(np.array([0, 1]), np.ones(2)), Matches(np.array([2]), np.ones(1))]
+    monkeypatch.setattr("retrieval.evaluation.searches.search", lambda *_: lists)
+    searcher = SimpleNamespace(encoding=Encoding.of_vectors(np.eye(4)))
 
     # In turn, that is 0, 2, 1. The four queries then see [2, 1], [0, 2], [0, 1] and [0, 2].
-    figures = score_search(Fixed(), np.array([[1, 0], [1, 0], [0, 1], [0, 1]], bool), "any", k=2)
+    figures = score_search(searcher, np.array([[1, 0], [1, 0], [0, 1], [0, 1]], bool), "any", k=2)
     assert figures["precision"] == 3 / 8
     assert figures["labels_covered"] == 3 / 4
     assert figures["map"] == pytest.approx((1 / 2 + 1 + 1 / 3 + 1 / 2) / 4)

@@ -17,7 +17,8 @@ from retrieval.data.scenes import scene_splits
 from retrieval.evaluation.hashing import evaluate_model
 from retrieval.evaluation.metrics import score_hamming
 from retrieval.evaluation.run import evaluate
-from retrieval.models.encoding import Encoding, pack_codes
+from retrieval.models.encoding import Encoding
+from retrieval.models.vectors import pack_codes
 
 
 class Oracle:
@@ -36,7 +37,7 @@ class Oracle:
         for image, (side, row) in enumerate(map(self.truth.get, paths)):
             boxes[image, side.boxes.of(row).label] = side.boxes.of(row).corners
         codes = pack_codes(labels)
-        return Encoding(labels, boxes, labels, pack_codes(labels[..., None]), {8: codes}, codes)
+        return Encoding.dense(labels, boxes, labels, pack_codes(labels[..., None]), {8: codes}, codes)
 
     def similarity(self, queries, items):
         return queries.probabilities @ np.unpackbits(items, axis=1, bitorder="little").T

@@ -20,7 +20,7 @@ def dataset(labels, classes="ab", boxes=None):
 def encoding(probabilities, codes=0, semantic=0):
     shape = np.shape(probabilities)
     semantic = np.broadcast_to(np.uint8(semantic), (shape[0], 2))
-    return Encoding(
+    return Encoding.dense(
         probabilities=np.float32(probabilities),
         boxes=np.broadcast_to(np.float32(SQUARE), (*shape, 4)),
         embeddings=np.ones((shape[0], 1), np.float32),

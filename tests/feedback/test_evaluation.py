@@ -1,4 +1,3 @@
-import doctest
 import json
 from types import SimpleNamespace
 
@@ -11,7 +10,6 @@ from retrieval import FeedbackSearch, InputError
 from retrieval.common.precision import top_average_precision
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import scene_splits
-from retrieval.evaluation import feedback_simulation
 from retrieval.evaluation.feedback_data import choose_images
 from retrieval.evaluation.feedback_simulation import Protocol, simulate
 from retrieval.evaluation.run import evaluate
@@ -37,7 +35,7 @@ def test_average_precision():
         average_precision_score(hits, -np.arange(80))
     )
     assert top_average_precision(np.ones(9, bool), relevant=100, top=5) == 1
-    assert doctest.testmod(feedback_simulation) == (0, 1)
+    assert top_average_precision(np.array([True, False, True]), relevant=2, top=3) == pytest.approx(5 / 6)
 
 
 def test_clicks_alone_earn_no_unlabelled_ap():

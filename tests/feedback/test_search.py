@@ -65,7 +65,7 @@ def test_the_papers_loop_stays_among_the_positives_neighbours(clusters, teach):
 def test_a_large_collection_moves_to_a_pool_that_keeps_the_exact_top(
     clusters, teach, monkeypatch, dimensions
 ):
-    monkeypatch.setattr(learner, "QUICK", 1e6)
+    monkeypatch.setitem(learner.QUICK, "cpu", 1e6)
     vectors, truth = clusters(20_000, dimensions, noise=dimensions**0.5 / 5)
     space = Space(vectors, device="cpu")
     pooled, exact = teach(FeedbackSearch(space), truth), FeedbackSearch(space, pool=False)
@@ -160,7 +160,11 @@ def test_thousands_of_labels_at_once(clusters, monkeypatch):
         search.label(dict(enumerate(truth[:labels])))
         return len(search.concept().points), average_precision_score(truth[2500:], search.scores()[2500:])
 
-    (all_points, of_all), (points, of_telling), (_, of_any) = taught(2500, 2500), taught(2500, 256), taught(256, 256)
+    (all_points, of_all), (points, of_telling), (_, of_any) = (
+        taught(2500, 2500),
+        taught(2500, 256),
+        taught(256, 256),
+    )
     assert points < all_points / 5
     assert of_telling > max(0.95, of_all - 0.02, of_any)
     assert taught(2500, 128)[0] < 300
@@ -226,7 +230,7 @@ def test_raw_vectors_may_lie_far_from_the_origin(clusters, teach):
 def test_very_long_vectors_need_no_square_matrix(clusters, teach, monkeypatch, normalize):
     vectors, truth = clusters(200, 600, noise=2)
     square = teach(FeedbackSearch(vectors, pool=True, normalize=normalize), truth, rounds=1)
-    monkeypatch.setattr("retrieval.feedback.frame.WIDE", 500)
+    monkeypatch.setattr("retrieval.common.linalg.WIDE", 500)
     wide = FeedbackSearch(vectors, pool=True, normalize=normalize)
     wide.label(square.labels)
     assert wide.concept().points.shape[1] == (200 if normalize else 600)

@@ -7,11 +7,12 @@ from sklearn.metrics import f1_score
 from retrieval.common.linalg import itq
 from retrieval.errors import InputError
 from retrieval.evaluation.metrics import score_hamming
-from retrieval.models.encoding import Encoding, pack_codes
+from retrieval.models.encoding import Encoding
 from retrieval.models.network.calibration import Calibration, as_if_unseen, best_threshold
 from retrieval.models.network.coders import CategoryCoder, SemanticCoder
 from retrieval.models.network.layers import principal_axes
 from retrieval.models.ranking import Ranking, SharedLabelRanking, load_ranking
+from retrieval.models.vectors import pack_codes
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +21,8 @@ def seeded():
 
 
 def asking(probabilities, codes):
-    nothing = np.zeros(len(codes))
-    return Encoding(probabilities, nothing, nothing, nothing, {8: codes}, codes)
+    nothing = np.empty((*probabilities.shape, 0))
+    return Encoding.dense(probabilities, nothing, codes, nothing, {8: codes}, codes)
 
 
 def test_calibration_recovers_the_true_logits_and_the_best_threshold():
@@ -98,7 +99,7 @@ def test_default_ranking_follows_the_chance_of_a_shared_label(classes, bits):
 
 def test_plain_ranking_is_minus_the_hamming_distance():
     codes = np.random.default_rng(0).integers(256, size=(30, 3), dtype=np.uint8)
-    queries, bits = asking(np.zeros(30), codes), np.unpackbits(codes, axis=1)
+    queries, bits = asking(np.zeros((30, 1)), codes), np.unpackbits(codes, axis=1)
     np.testing.assert_array_equal(-Ranking().similarity(queries, codes), (bits[:, None] != bits).sum(-1))
     with pytest.raises(InputError, match=r"\(items, 3\) uint8"):
         Ranking().similarity(queries, codes[:, :2])

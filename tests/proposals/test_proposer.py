@@ -133,7 +133,7 @@ def test_the_module_has_no_state_and_ignores_casts(batch):
 
 
 @pytest.mark.parametrize("method", GEODESIC)
-def test_no_stage_reads_a_value_back_or_copies_one_in(batch, method):
+def test_no_stage_reads_a_value_back_or_copies_one_in(batch, method, monkeypatch):
     """On CUDA each of these operators would wait for the device. Only the CPU kernels may wrap arrays."""
     called = set()
 
@@ -144,6 +144,7 @@ def test_no_stage_reads_a_value_back_or_copies_one_in(batch, method):
                 called.add(name)
             return operator(*args, **(kwargs or {}))
 
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # The mode sees only its own thread.
     proposer = Proposer(20, method)
     with Record():
         proposer.segments(batch[:1])

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retrieval import HammingIndex, InputError
-from retrieval.search import hamming, scan
+from retrieval.index import hamming, scan
 from retrieval.search.categories import CategoryTable
 
 

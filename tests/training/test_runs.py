@@ -8,6 +8,7 @@ from hydra.utils import instantiate
 
 from retrieval import InputError, Model
 from retrieval.data.augment import augment
+from retrieval.evaluation.run import evaluate
 from retrieval.models.module import HashingModule
 from retrieval.settings import configure
 from retrieval.training import train
@@ -189,3 +190,18 @@ def test_a_damaged_record_is_named_and_can_be_overwritten(quick_config, tmp_path
     with pytest.raises(InputError, match=r"run\.yaml is damaged.*overwrite=true"):
         train(quick_config(tmp_path, model="itq"))
     assert train(quick_config(tmp_path, "overwrite=true", model="itq")).name == "itq"
+
+
+def test_the_whole_model_learns_to_find_scenes(quick_config, tmp_path):
+    """From pixels to codes, on the untrained backbone. A random order scores about 0.46."""
+
+    def hamming_map(name, *effort):
+        data = "data.train=200", "data.query=60"
+        train(quick_config(tmp_path / name, *data, *effort))
+        options = {"trained": str(tmp_path / name), "output": str(tmp_path / f"{name}-scores")}
+        return evaluate(configure("evaluate", *data, "task.examples=0", **options))["hamming_map"]
+
+    trained = hamming_map("trained", "model.fit.least_steps=250", "model.head.semantic_steps=150")
+    idle = "model.fit.epochs=1", "model.fit.final_epochs=0", "model.head.semantic_steps=0"
+    untrained = hamming_map("untrained", *idle, "model.fit.learning_rate=0")
+    assert trained > 0.58 > 0.52 > untrained

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from retrieval import Collection
-from retrieval.search.searcher import SEARCHES
+from retrieval.search.ways import SEARCHES
 from retrieval.web.pictures import prune
 
 LESSON = {"name": "../a/b #1"}

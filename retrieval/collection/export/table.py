@@ -12,6 +12,7 @@ from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.querying import class_numbers
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.view import View
+from retrieval.models.encoding import Encoding
 
 FORMAT_VERSION = 1
 
@@ -22,9 +23,23 @@ class Export:
     ids: np.ndarray
     names: list[str]
     paths: list[str]
-    images: dict[str, np.ndarray]  # a row for each image
-    objects: dict[str, np.ndarray]  # a row for each class found; "rows" says in which image
+    encoding: Encoding  # with embeddings of width 0 unless they were asked for
     ranking: Callable[[], dict[str, np.ndarray]]  # the tables of the default ranking
+
+    @property
+    def images(self) -> dict[str, np.ndarray]:
+        found = self.encoding
+        others = {"ranking_codes": found.ranking_codes, "embeddings": found.embeddings}
+        codes = found.semantic_codes.reshape(len(found), -(-self.header["bits"] // 8))
+        return {"codes": codes} | {name: values for name, values in others.items() if values.shape[1]}
+
+    @property
+    def objects(self) -> dict[str, np.ndarray]:
+        """A row for each class found; "rows" says in which image."""
+        table = self.encoding.region_table
+        codes = table.codes.reshape(len(table), -(-self.header["category_bits"] // 8))
+        columns = table.image_index, table.labels, table.probabilities, table.boxes, codes
+        return dict(zip(("rows", "classes", "probabilities", "boxes", "codes"), columns, strict=True))
 
     def arrays(self) -> dict[str, Any]:
         objects = {f"object_{name}": values for name, values in self.objects.items()}
@@ -37,64 +52,47 @@ class Export:
 
     def object_ends(self) -> np.ndarray:
         """(images + 1,): image i has the objects from the i-th value to the next."""
-        return self.objects["rows"].searchsorted(np.arange(len(self.ids) + 1))
+        return self.encoding.region_table.image_index.searchsorted(np.arange(len(self.ids) + 1))
 
     def part(self, start: int, stop: int) -> "Export":
-        rows, held = slice(start, stop), slice(*self.objects["rows"].searchsorted([start, stop]))
-        objects = {name: values[held] for name, values in self.objects.items()}
+        rows = slice(start, stop)
         return replace(
             self,
             ids=self.ids[rows],
             names=self.names[rows],
             paths=self.paths[rows],
-            images={name: values[rows] for name, values in self.images.items()},
-            objects=objects | {"rows": objects["rows"] - start},
+            encoding=self.encoding[rows],
         )
 
 
 def gathered(catalogue: Catalogue, snapshot: View, label: str | None, embeddings: bool) -> Export:
-    state, stored = snapshot.state, snapshot.rows
-    unread = {"sketches", "regions", *([] if embeddings else ["embeddings"])}
+    state, unread = snapshot.state, {"sketches", "regions", *([] if embeddings else ["embeddings"])}
     snapshot.verify("ids", *snapshot.arrays.keys() - unread)
-    rows: Any
-    objects: Any
+    arrays = {name: x[:, :0] if name in unread else x for name, x in snapshot.encoding.arrays().items()}
+    encoding, ids, only = Encoding.from_arrays(arrays, state.bits, len(state.classes)), snapshot.ids, None
     if label is not None:
         (number,) = class_numbers(label, state.classes)
-        objects, rows, *_ = snapshot.searcher.column(number)
-        places, column = np.arange(len(rows)), state.classes[number]
-    elif snapshot.count == len(stored):  # The mapped arrays serve as they are.
-        rows, objects, places, column = slice(None), slice(None), stored.owners, None
-    else:
-        rows, column = np.flatnonzero(snapshot.live), None
-        objects, places = stored.objects_of(rows)
-    names, paths = _names_and_paths(catalogue, snapshot.ids[rows])
-    images = {"codes": stored.semantic_codes[rows].reshape(len(names), -(-state.bits // 8))}
-    images |= {"ranking_codes": stored.ranking_codes[rows]} if stored.ranking_codes.shape[1] else {}
-    images |= {"embeddings": stored.embeddings[rows]} if embeddings else {}
+        column, only = snapshot.searcher.column(number), state.classes[number]
+        encoding, ids = (
+            replace(encoding, region_table=encoding.region_table[column.objects])[column.rows],
+            ids[column.rows],
+        )
+    elif snapshot.count < len(ids):  # Otherwise the mapped arrays serve as they are.
+        encoding, ids = encoding[snapshot.live], ids[snapshot.live]
+    header = {
+        "format_version": FORMAT_VERSION,
+        "model": state.model,
+        "fingerprint": state.fingerprint,
+        "bits": state.bits,
+        "category_bits": state.category_bits,
+        "bit_order": "little",
+        "classes": state.classes,
+        "thresholds": state.thresholds,
+        "only_class": only,
+    }
+    names, paths = _names_and_paths(catalogue, ids)
     return Export(
-        header={
-            "format_version": FORMAT_VERSION,
-            "model": state.model,
-            "fingerprint": state.fingerprint,
-            "bits": state.bits,
-            "category_bits": state.category_bits,
-            "bit_order": "little",
-            "classes": state.classes,
-            "thresholds": state.thresholds,
-            "only_class": column,
-        },
-        ids=snapshot.ids[rows],
-        names=names,
-        paths=paths,
-        images=images,
-        objects={
-            "rows": places,
-            "classes": stored.labels[objects],
-            "probabilities": stored.probabilities[objects],
-            "boxes": stored.boxes[objects],
-            "codes": stored.category_codes[objects].reshape(len(places), -(-state.category_bits // 8)),
-        },
-        ranking=lambda: snapshot.ranking.arrays() if state.model else {},
+        header, ids, names, paths, encoding, lambda: snapshot.ranking.arrays() if state.model else {}
     )
 
 

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from retrieval.collection.store.arrays import is_intact, is_whole, mapped
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.errors import InputError
-from retrieval.search.rows import Rows
+from retrieval.models.encoding import Encoding
 
 # What is checked whenever a collection is opened, in about 3 ms: the catalogue's structure if it is this
 # small, and so many bytes of arrays, smallest first. That is all of a few thousand images.
@@ -36,7 +36,11 @@ class Snapshot:
                 self.verify(name)
         parts = dict(self.arrays)
         self.ids = parts.pop("ids", np.empty(0, np.int64))  # of each row
-        self.rows = Rows(**parts) if parts else Rows.of_vectors(np.empty((0, 1)))
+        self.encoding = (
+            Encoding.from_arrays(parts, state.bits, len(state.classes))
+            if parts
+            else Encoding.of_vectors(np.empty((0, 1)))
+        )
         self.last_id = max(int(self.ids.view(np.uint64).max(initial=0)), max(gone, default=0))
         if self.last_id > last_listed or min(gone, default=0) < 0:
             self.verify("ids")

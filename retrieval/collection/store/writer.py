@@ -15,7 +15,7 @@ from retrieval.collection.store.snapshot import Snapshot
 from retrieval.collection.store.state import State
 from retrieval.common.files import private_folder, sync_folder
 from retrieval.errors import InputError
-from retrieval.search.rows import Rows
+from retrieval.models.encoding import Encoding
 
 LOCK = "writer.lock"
 MOST_DEAD = 0.25  # the share of dead rows beyond which the arrays are written again without them
@@ -64,15 +64,19 @@ def create(folder: Path, first_state: Callable[[], State]) -> None:
             create_catalogue(folder, first_state())
 
 
-def add_rows(folder: Path, state: State, ids: Iterable[int], rows: Rows) -> None:
+def add_rows(folder: Path, state: State, ids: Iterable[int], rows: Encoding) -> None:
     """Append to the arrays, and note it in a state that the caller commits."""
     place, first = state.arrays_folder(folder), not state.extents
     place.mkdir(exist_ok=True)
     start = 0 if first else state.extents["ids"].shape[0]
-    arrays = {"ids": np.fromiter(ids, np.int64), **vars(rows), "owners": rows.owners + start}
+    arrays = {
+        "ids": np.fromiter(ids, np.int64),
+        **rows.arrays(),
+        "owners": rows.region_table.image_index + start,
+    }
     before = state.extents
     state.extents = {name: append(place / name, before.get(name), values) for name, values in arrays.items()}
-    if not rows.category_codes.shape[1]:
+    if not rows.region_table.codes.shape[1]:
         state.category_bits = 0
     if any(first or not before[name].size for name in arrays):
         sync_folder(place)
@@ -91,7 +95,7 @@ def tidy(catalogue: Catalogue, may_compact: Callable[[], bool] = lambda: True) -
     try:
         for start in range(0, len(live), BLOCK):
             rows = live[start : start + BLOCK]
-            add_rows(catalogue.folder, packed, snapshot.ids[rows], snapshot.rows.take(rows))
+            add_rows(catalogue.folder, packed, snapshot.ids[rows], snapshot.encoding[rows])
         with catalogue.committing() as state:
             state.generation, state.extents = packed.generation, packed.extents
     finally:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from retrieval.collection.sync.scanning import File
-from retrieval.search.rows import Rows
+from retrieval.models.encoding import Encoding
 
 
 class Content(NamedTuple):
     digest: bytes
     width: int
     height: int
-    source: Callable[[], Rows] | None = None  # None if it has no encoding that can be read
+    source: Callable[[], Encoding] | None = None  # None if it has no encoding that can be read
     row: int = -1
 
 
@@ -24,12 +24,12 @@ class Arrival(NamedTuple):
     content: Content
 
 
-def gather(contents: Sequence[Content]) -> Rows:
+def gather(contents: Sequence[Content]) -> Encoding:
     """Their rows in order, taken from each source in one step."""
-    sources: dict[Callable[[], Rows], list[int]] = {}
+    sources: dict[Callable[[], Encoding], list[int]] = {}
     for place, content in enumerate(contents):
         assert content.source is not None
         sources.setdefault(content.source, []).append(place)
-    parts = [source().take([contents[place].row for place in places]) for source, places in sources.items()]
-    rows, places = Rows.concatenate(parts), np.concatenate(list(sources.values()))
-    return rows if (np.diff(places) > 0).all() else rows.take(np.argsort(places))
+    parts = [source()[[contents[place].row for place in places]] for source, places in sources.items()]
+    rows, places = Encoding.concatenate(parts), np.concatenate(list(sources.values()))
+    return rows if (np.diff(places) > 0).all() else rows[np.argsort(places)]

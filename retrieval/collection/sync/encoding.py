@@ -12,8 +12,8 @@ from retrieval.collection.sync.contents import Arrival, Content
 from retrieval.collection.sync.scanning import File
 from retrieval.data.dataset import Problem
 from retrieval.data.images import ImageError
+from retrieval.models.encoding import Encoding
 from retrieval.models.inputs import Read, Reader
-from retrieval.search.rows import Rows
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
@@ -78,7 +78,7 @@ class Encoder:
         model = self.model()
         with closing(model.stream(paths, True, self.label, self._digests)) as batches:
             for reads, encoding in batches:
-                source, row = encoding and _holding(Rows.of(encoding, model.thresholds)), 0
+                source, row = encoding and _holding(encoding.searchable(model.thresholds)), 0
                 for read in reads:
                     if isinstance(read, ImageError):
                         yield read
@@ -89,5 +89,5 @@ class Encoder:
                         row += 1
 
 
-def _holding(rows: Rows) -> Callable[[], Rows]:
+def _holding(rows: Encoding) -> Callable[[], Encoding]:
     return lambda: rows

@@ -20,7 +20,7 @@ from retrieval.collection.sync.contents import Arrival, Content, gather
 from retrieval.collection.sync.scanning import File
 from retrieval.common.files import replacing
 from retrieval.errors import DamageError
-from retrieval.search.rows import IMAGE_FIELDS, OBJECT_FIELDS, Rows
+from retrieval.models.encoding import Encoding
 
 UPDATE, REBUILD = "shards", "rebuild"  # their folders in a collection
 AT_HAND = 128  # shards in memory; those of several ranks are read in turn
@@ -33,6 +33,7 @@ class Staging:
         self.folder = parent / f"{FORMAT_VERSION}-{zlib.crc32(ascii(state.model_identity).encode()):08x}"
         self.contents: dict[bytes, Content] = {}  # by digest
         self._digests: dict[tuple, bytes] = {}  # by a file's folder, name and stamp
+        self._state = state
         self._read = lru_cache(AT_HAND)(read_npz)
         for path in self.folder.glob("[!.]*.npz"):
             with suppress(DamageError, KeyError):  # What a power cut has left unreadable is encoded again.
@@ -48,11 +49,12 @@ class Staging:
         with replacing(path := self.folder / f"{uuid.uuid4().hex}.npz") as shard:
             np.savez(
                 shard,
+                allow_pickle=False,
                 names=np.array([file.name for file in files]),
                 stamps=np.array([(file.folder, *file.stamp) for file in files]),
                 digests=np.array([content.digest.hex() for content in contents]),
                 sizes=np.array([(content.width, content.height) for content in contents]),
-                **vars(gather(contents)),
+                **gather(contents).arrays(),
             )
         self._enter(path)
 
@@ -67,6 +69,5 @@ class Staging:
             self._digests[folder, name, *stamp] = digest = bytes.fromhex(text)
             self.contents[digest] = Content(digest, size[0], size[1], source, row)
 
-    def _rows(self, path: Path) -> Rows:
-        arrays = self._read(path)
-        return Rows(**{name: arrays[name] for name in (*IMAGE_FIELDS, *OBJECT_FIELDS)})
+    def _rows(self, path: Path) -> Encoding:
+        return Encoding.from_arrays(self._read(path), self._state.bits, len(self._state.classes))

@@ -129,7 +129,7 @@ class Update:
         loose = self.catalogue.images_by_id(sorted(ids)) + self.catalogue.images("NOT present")
         rows = {image.id: row for image in loose if (row := self._row_of(image.id)) >= 0}
         return Plan(
-            loose, vanished, rows, self.snapshot.rows.embeddings if self.snapshot else np.empty((0, 0))
+            loose, vanished, rows, self.snapshot.encoding.embeddings if self.snapshot else np.empty((0, 0))
         )
 
     def read(
@@ -140,7 +140,7 @@ class Update:
         alike = [
             number for number, size in self.catalogue.select("SELECT id, size FROM images") if size in sizes
         ]
-        source = (lambda: snapshot.rows) if snapshot else None
+        source = (lambda: snapshot.encoding) if snapshot else None
         twins = [x for x in self.catalogue.images_by_id(alike) if not self.model or self._row_of(x.id) >= 0]
         known = {x.digest: Content(x.digest, x.width, x.height, source, self._row_of(x.id)) for x in twins}
         # The files of a renamed folder keep their stamps. Where two are alike in that, their content decides.

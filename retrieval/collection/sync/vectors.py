@@ -17,7 +17,8 @@ from retrieval.collection.store.catalogue import Catalogue, Image
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.collection.store.writer import BLOCK, add_rows, tidy
 from retrieval.errors import InputError
-from retrieval.search.rows import Rows, unit
+from retrieval.models.encoding import Encoding
+from retrieval.models.vectors import unit
 
 NO_FOLDER = 0
 SAME_VECTOR = 0.9999  # a cosine that allows for rounding
@@ -66,7 +67,9 @@ def add_vectors(catalogue: Catalogue, vectors: Any, names: Any, photos: Path | N
 
 def _enter(catalogue: Catalogue, vectors: Any, names: Any, photos: Path | None) -> tuple[int, int]:
     snapshot = Snapshot(catalogue)
-    vectors = checked_vectors(vectors, snapshot.rows.embeddings.shape[1] if len(snapshot.rows) else None)
+    vectors = checked_vectors(
+        vectors, snapshot.encoding.embeddings.shape[1] if len(snapshot.encoding) else None
+    )
     numbers: Iterator[int] = count(catalogue.last_id() + 1)
     if names is None:
         # Named by their ids, so that a number means one item wherever it is typed. A name in use is no id.
@@ -86,12 +89,12 @@ def _enter(catalogue: Catalogue, vectors: Any, names: Any, photos: Path | None) 
             known = _ids_by_name(catalogue, NO_FOLDER) | known
         ids = np.array([known.get(name) or next(numbers) for name in names], np.int64)
         for start in range(0, len(vectors), BLOCK):
-            rows, some = Rows.of_vectors(vectors[start : start + BLOCK]), ids[start : start + BLOCK]
+            rows, some = Encoding.of_vectors(vectors[start : start + BLOCK]), ids[start : start + BLOCK]
             before = snapshot.rows_of(some)
             differs, held = np.ones(len(some), bool), before >= 0
             if held.any():
-                differs[held] = (snapshot.rows.embeddings[before[held]] != rows.embeddings[held]).any(1)
-            rows = rows if differs.all() else rows.take(np.flatnonzero(differs))
+                differs[held] = (snapshot.encoding.embeddings[before[held]] != rows.embeddings[held]).any(1)
+            rows = rows if differs.all() else rows[differs]
             add_rows(catalogue.folder, state, some[differs], rows)
             added, changed = added + int(differs.sum()), changed + int((differs & held).sum())
         catalogue.put(
@@ -126,7 +129,7 @@ def _folder_at(
             # Names alone would not do: two cameras number their pictures alike.
             for name, vector in zip(names, vectors, strict=True):
                 row = snapshot.row_of(known.get(name, -1))
-                if row >= 0 and snapshot.rows.embeddings[row] @ unit(vector) > SAME_VECTOR:
+                if row >= 0 and snapshot.encoding.embeddings[row] @ unit(vector) > SAME_VECTOR:
                     return record_folder(catalogue, number, photos)
     return record_folder(catalogue, None, photos)
 

@@ -1,4 +1,4 @@
-"""The default ranking's kernel. It is apart so that reading a ranking's tables loads no compiler."""
+"""The kernel of asymmetric distances (ADC). It is apart so that reading a ranking loads no compiler."""
 
 import numpy as np
 

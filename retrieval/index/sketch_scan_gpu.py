@@ -1,4 +1,4 @@
-"""`sign_scan.shortlists` in Triton, on the same tiles and levels."""
+"""`sketch_scan.shortlists` in Triton."""
 
 import math
 
@@ -9,26 +9,29 @@ import triton.language as tl
 from torch import Tensor
 
 from retrieval.common.transfers import moved
-from retrieval.feedback import sign_scan
+from retrieval.index import sketch_scan
 from retrieval.index.gpu_scan import popcount
 
-BITS, WORDS, LANES = (tl.constexpr(x) for x in (sign_scan.BITS, sign_scan.WORDS, sign_scan.LANES))
+BITS, WORDS = tl.constexpr(sketch_scan.BITS), tl.constexpr(sketch_scan.WORDS)
 MARKED, WEIGHED = 512, 32  # items that a program takes
 MOST_MARKS = 2**28  # bytes: one for each item and query of a batch
 
 
 def shortlists(
-    tiles: Tensor, levels: Tensor, queries: np.ndarray, limits: np.ndarray, weights: np.ndarray
-) -> list[sign_scan.Shortlist]:
+    sketches: Tensor, levels: Tensor, queries: np.ndarray, limits: np.ndarray, weights: np.ndarray
+) -> list[sketch_scan.Shortlist]:
     count, found = len(levels), []
     batch = max(1, MOST_MARKS // count)
     for start in range(0, len(queries), batch):
         words, some_limits, some_weights = (
-            moved(x[start : start + batch], tiles.device) for x in (queries.view(np.int64), limits, weights)
+            moved(x[start : start + batch], sketches.device)
+            for x in (queries.view(np.int64), limits, weights)
         )
-        with torch.cuda.device_of(tiles):
-            marks = tiles.new_empty(len(words) * count, dtype=torch.bool)
-            _mark[(math.ceil(count / MARKED),)](tiles, count, words, some_limits, len(words), marks, MARKED)
+        with torch.cuda.device_of(sketches):
+            marks = sketches.new_empty(len(words) * count, dtype=torch.bool)
+            _mark[(math.ceil(count / MARKED),)](
+                sketches.view(torch.int64), count, words, some_limits, len(words), marks, MARKED
+            )
             places = marks.nonzero()[:, 0]
             sums = some_weights.new_empty(len(places))
             grid = (math.ceil(len(places) / WEIGHED),)
@@ -41,7 +44,7 @@ def shortlists(
 
 @triton.jit(do_not_specialize=["count", "query_count"])
 def _mark(
-    tiles: tl.tensor,
+    sketches: tl.tensor,
     count: tl.int64,
     queries: tl.tensor,
     limits: tl.tensor,
@@ -51,14 +54,11 @@ def _mark(
 ) -> None:
     """marks[query, row] says whether the code costs no more than the query's limit."""
     rows = tl.program_id(0).to(tl.int64) * ITEMS + tl.arange(0, ITEMS)
-    codes = tiles + rows // LANES * (WORDS * LANES) + rows % LANES
-    # Whole groups of lanes exist, and a mask that is even across them lets the loads be wide.
-    stored = rows // LANES * LANES < count
     for query in range(query_count):
         costs = tl.zeros([ITEMS], tl.int32)
         for word in tl.static_range(WORDS):
             planes = queries + query * 4 * WORDS + word
-            wrong = tl.load(codes + word * LANES, stored, 0) ^ tl.load(planes)
+            wrong = tl.load(sketches + rows * WORDS + word, rows < count, 0) ^ tl.load(planes)
             for plane in tl.static_range(3):
                 weighed = wrong & tl.load(planes + (1 + plane) * WORDS)
                 costs += (popcount(weighed.to(tl.int32)) + popcount((weighed >> 32).to(tl.int32))) << plane
