@@ -67,14 +67,14 @@ def measure(model, splits):
 
 def main():
     arguments, splits = read_arguments(__doc__, "runs/appearance", ["default", "paper"])
-    print("| model | codes | cosine | centred cosine | codes / cosine |\n|---|---|---|---|---|")
+    print("| model | codes | cosine | centred cosine | codes / centred |\n|---|---|---|---|---|")
     for name in arguments.rows:
         runs = []
         for seed in range(arguments.seeds):
             cfg = row_config(name, seed, arguments.output / name / f"seed{seed}", arguments)
             runs.append(measure(train(cfg, grouped(splits.train)), splits))
         codes, cosine, centred = np.mean(runs, (0, 1))
-        print(f"| {name} | {codes:.3f} | {cosine:.3f} | {centred:.3f} | {codes / cosine:.0%} |", flush=True)
+        print(f"| {name} | {codes:.3f} | {cosine:.3f} | {centred:.3f} | {codes / centred:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

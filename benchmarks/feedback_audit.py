@@ -1,6 +1,6 @@
 """How often the count's 90% interval holds the truth, and its width beside a uniform audit's.
 
-python benchmarks/feedback_audit.py ../shared/datasets/VOCdevkit/VOC2007 --splits train val
+python benchmarks/feedback_audit.py VOC2007 --splits train val
 """
 
 import argparse
