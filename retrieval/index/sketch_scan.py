@@ -92,6 +92,17 @@ def _parts(count: int) -> list[slice]:
     return even_slices(count, min(default_threads(), count // SKETCHES_PER_THREAD))
 
 
+@intrinsic
+def _prefetch(_context: Any, values: Any, place: Any) -> Any:
+    """Start to load the cache line that holds this place of the flattened array."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        start = builder.gep(context.make_array(values)(context, builder, arguments[0]).data, [arguments[1]])
+        emit_prefetch(builder, start, range(1))
+
+    return void(values, int64), generate
+
+
 @kernel
 def _costs(words: np.ndarray, query: np.ndarray, costs: np.ndarray) -> None:
     """Of the first len(costs) sketches. Flat words and tuples let the compiler use vectors."""
@@ -154,6 +165,7 @@ def _discounted(
         costs, some = buffer[: len(codes) - start], codes[start : start + TILE]
         _costs(words[start * WORDS :], query, costs)
         for row in range(len(costs)):
+            _prefetch(words, (start + TILE + row) * WORDS)
             factor = base + tables[0][some[row, first]] * tables[1][some[row, second]]
             if gap_at[costs[row]] * factor <= limit:
                 rows[count] = start + row
@@ -161,22 +173,13 @@ def _discounted(
     return rows[:count]
 
 
-@intrinsic
-def _prefetch_levels(_context: Any, levels: Any, row: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        start = context.make_array(levels)(context, builder, arguments[0]).data
-        offset = builder.mul(arguments[1], arguments[1].type(BITS // 2))
-        emit_prefetch(builder, builder.gep(start, [offset]), range(0, BITS // 2, CACHE_LINE))
-
-    return void(levels, int64), generate
-
-
 @kernel(fastmath=True)
 def _weigh(levels: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weighted sums of these rows of (n, 128) bytes, whose low halves are the first 128 levels."""
     sums = np.empty(len(rows), np.float32)
     for number, row in enumerate(rows):
-        _prefetch_levels(levels, rows[min(number + ROWS_AHEAD, len(rows) - 1)])
+        for offset in range(0, BITS // 2, CACHE_LINE):
+            _prefetch(levels, rows[min(number + ROWS_AHEAD, len(rows) - 1)] * (BITS // 2) + offset)
         total = np.float32(0)
         for place in range(BITS // 2):
             low, high = np.int32(levels[row, place] & 15), np.int32(levels[row, place] >> 4)
