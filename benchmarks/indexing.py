@@ -126,6 +126,8 @@ def main():
     index(folder_of(copy, 4), model, options.device)  # Downloads and compiles what a first use needs.
     starts = {name: once(run, folder_of(copy, 4), model, options.device)[0] for name, run in runs.items()}
     for make, count in ((copy, options.count), (enlarge, options.large)):
+        if not count:
+            continue
         folder = folder_of(make, count)
         sizes = [path.stat().st_size for path in folder.iterdir()]
         title = f"{len(sizes):,} JPEGs of {np.mean(sizes) / 1e6:.2f} MB"

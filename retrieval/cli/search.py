@@ -48,7 +48,7 @@ def search(
 
     photos = Collections(collections, device)
     for part in photos.parts:
-        part.compiled = False
+        part.snapshot().searcher.compiled = False  # One plain scan ends before the kernel has loaded.
     in_one = partial(photos.parts[0].search, clusters=clusters, reach=reach)
     hits = (in_one if len(photos.parts) == 1 else photos.search)(
         image, k, by=by, id=number, box=box, classes=classes or (), without=without or (), min_score=min_score

@@ -22,7 +22,6 @@ class Reader:
     def __init__(self, folder: Location, device: str | None = None) -> None:
         self.folder, self.device = absolute(folder), device
         self.catalogue = Catalogue(self.folder)
-        self.compiled = True  # A process that searches once does better without loading the kernels.
         self._snapshot: View | None = None
         self._model: Model | None = None
         self._loading = threading.Lock()
@@ -31,7 +30,7 @@ class Reader:
         """The arrays as of the latest commit."""
         with self.catalogue.transaction():
             if self._snapshot is None or self._snapshot.revision != self.catalogue.revision():
-                self._snapshot = View(self.catalogue, self.device, self.compiled)
+                self._snapshot = View(self.catalogue, self.device)
             return self._snapshot
 
     @property

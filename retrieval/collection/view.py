@@ -24,8 +24,8 @@ CLUSTERS = "clusters-1.npz"
 
 
 class View(Snapshot):
-    def __init__(self, catalogue: Catalogue, device: str | None, compiled: bool) -> None:
-        self._device, self._compiled = device, compiled
+    def __init__(self, catalogue: Catalogue, device: str | None) -> None:
+        self._device = device
         with catalogue.transaction():
             super().__init__(catalogue)
             self.folders = folders_of(catalogue)
@@ -47,7 +47,6 @@ class View(Snapshot):
             self.clusters,
             live,
             device,
-            self._compiled,
         )
 
     @cached_property

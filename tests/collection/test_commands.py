@@ -89,6 +89,16 @@ def test_quick_commands_never_import_torch(tmp_path, forty, python):
     assert finished.returncode == 0, finished.stderr
 
 
+def test_one_search_of_a_large_collection_loads_no_kernel(run, forty, monkeypatch):
+    for name, value in (("EXACT_UP_TO", 0), ("SHORTLIST", 5), ("SHORTLIST_PER_HIT", 0)):
+        monkeypatch.setattr(f"retrieval.search.fused.{name}", value)
+    monkeypatch.setattr("retrieval.index.sketch.SAMPLED", 2)
+    monkeypatch.setattr("retrieval.index.sketch_scan.discounted_within", None)
+    assert run("search", "--id", "3", "--collection", forty.folder, "--json")["hits"][0]["id"] == 3
+    with pytest.raises(TypeError):  # A program that may search again does use it.
+        forty.search(id=3)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid some of these names")
 def test_names_stay_text(tmp_path, run, model, scenes):
     album, where = tmp_path / "album", ("--collection", tmp_path / "collection")
