@@ -3,19 +3,23 @@
 import hashlib
 from collections.abc import Callable
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional
 
 from retrieval.common.devices import has_fast_bfloat16, has_fast_int8
 from retrieval.errors import InputError
-from retrieval.models.network.hub import Revision, fetch
+from retrieval.models.network.hub import SIGLIP2, Revision, fetch
 from retrieval.models.network.int8 import has_int8_form, int8_form
 
 PRECISIONS = ("auto", "float32", "bfloat16")
+# Backbones that are one tower of an image and text model, and its repository.
+IMAGE_TOWERS, TOWER_PREFIX = {"vit_base_patch16_siglip_224.v2_webli": SIGLIP2}, "visual.trunk."
 
 Maps = tuple[Tensor, Tensor, Tensor]
 
@@ -113,12 +117,19 @@ class Backbone(nn.Module):
 
 
 def repository_of(architecture: str) -> str | None:
-    return timm.get_pretrained_cfg_value(architecture, "hf_hub_id")
+    return IMAGE_TOWERS.get(architecture) or timm.get_pretrained_cfg_value(architecture, "hf_hub_id")
 
 
 def has_fixed_size(architecture: str) -> bool:
     """If so, timm resamples its position embeddings to the side that is asked for."""
     return bool(timm.get_pretrained_cfg_value(architecture, "fixed_input_size"))
+
+
+def tower_weights(path: Path, prefix: str) -> dict[str, Tensor]:
+    """Mapped from the file, so that only what is used is read."""
+    with safe_open(path, "pt") as file:
+        names = filter(lambda name: name.startswith(prefix), file.keys())
+        return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
 
 
 def _create(
@@ -128,7 +139,9 @@ def _create(
     try:
         repository = repository_of(architecture)
         file = fetch(repository, revision) if pretrained and repository else None
-        if file:
+        if file and architecture in IMAGE_TOWERS:
+            options["pretrained_cfg_overlay"] = {"state_dict": tower_weights(file.path, TOWER_PREFIX)}
+        elif file:
             options["pretrained_cfg_overlay"] = {"file": str(file.path)}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)

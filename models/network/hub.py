@@ -12,7 +12,9 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from retrieval.common.files import cache_folder
 from retrieval.errors import InputError
 
-FILE = "model.safetensors"
+SIGLIP2 = "timm/ViT-B-16-SigLIP2"
+# Where timm's weights are not in the usual file. This one also holds a text tower, in open_clip's layout.
+FILES = {SIGLIP2: "open_clip_model.safetensors"}
 
 
 class Revision(NamedTuple):
@@ -37,6 +39,7 @@ PINNED = {
     "timm/vit_small_patch14_dinov2.lvd142m": Revision(
         "4610ca143709d58a633b6397a74412c2c3842454", "04d27f3400d059fc"
     ),
+    SIGLIP2: Revision("eee10eff6dd8cabae2d7f379d4e8cfcd352030aa", "d0a51069d2fa6c95"),
 }
 
 
@@ -62,7 +65,7 @@ def fetch(repository: str, wanted: Revision | None = None) -> WeightsFile | None
 
 def cached_files(repository: str, first: str | None = None) -> Iterator[WeightsFile]:
     """Each revision that is on this machine, the newest first unless another is named."""
-    pattern = f"models--{repository.replace('/', '--')}/snapshots/*/{FILE}"
+    pattern = f"models--{repository.replace('/', '--')}/snapshots/*/{_weights_name(repository)}"
     paths = [path for cache in _caches() for path in cache.glob(pattern) if path.is_file()]
     return map(
         _identified, sorted(paths, key=lambda path: (path.parent.name != first, -path.stat().st_mtime))
@@ -79,7 +82,12 @@ def _caches() -> list[Path]:
 
 
 def _download(repository: str, commit: str | None) -> Path:
-    return Path(huggingface_hub.hf_hub_download(repository, FILE, revision=commit, cache_dir=_caches()[-1]))
+    name = _weights_name(repository)
+    return Path(huggingface_hub.hf_hub_download(repository, name, revision=commit, cache_dir=_caches()[-1]))
+
+
+def _weights_name(repository: str) -> str:
+    return FILES.get(repository, "model.safetensors")
 
 
 def _identified(path: Path) -> WeightsFile:
