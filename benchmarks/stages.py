@@ -125,7 +125,7 @@ def default_search(folder: Path) -> Contenders:
     def best(row: int, among: np.ndarray | slice) -> list[int]:
         factors = fused.label_factors(rows[[row]], snapshot.ranking, snapshot.state.bits)
         gaps = (1 - rows.embeddings[among] @ rows.embeddings[row]) * factors(
-            PqIndex(rows.ranking_codes[among])
+            PqIndex(rows.ranking_codes[among]).distances(factors.tables)
         )
         top = gaps.argpartition(HITS)[:HITS]
         return snapshot.ids[among][top[gaps[top].argsort()]].tolist()

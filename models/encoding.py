@@ -150,9 +150,11 @@ class Encoding:
 
     def __getitem__(self, rows: Rows) -> "Encoding":
         if isinstance(rows, slice):
-            rows = np.arange(*rows.indices(len(self)))
-        rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.asarray(rows, np.int64)
-        regions, places = self.region_table.of_images(rows % max(1, len(self)))
+            numbers = np.arange(*rows.indices(len(self)))
+        else:
+            rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.asarray(rows, np.int64)
+            numbers = rows % max(1, len(self))
+        regions, places = self.region_table.of_images(numbers)
         table = replace(self.region_table[regions], image_index=places)
         codes = {bits: values[rows] for bits, values in self.codes_by_bits.items()}
         return Encoding(

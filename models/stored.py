@@ -14,7 +14,6 @@ from safetensors.numpy import save
 
 from retrieval.common.files import expanded, replacing
 from retrieval.errors import DamageError, InputError
-from retrieval.models.ranking import Ranking, load_ranking
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "weights"
@@ -108,10 +107,6 @@ def read_arrays(folder: Path, description: Description, *groups: str) -> list[di
             }
             for group in groups
         ]
-
-
-def read_ranking(folder: Path) -> Ranking:
-    return load_ranking(*read_arrays(folder, read_description(folder), "ranking"))
 
 
 def _fingerprint(content: bytes) -> str:

@@ -3,7 +3,7 @@
 import difflib
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from retrieval.common.files import absolute, expanded
 from retrieval.data.finding import fold, listing
 from retrieval.errors import InputError
 from retrieval.models.encoding import Encoding
-from retrieval.search.searcher import Matches
+from retrieval.search.searcher import Matches, Searcher
 from retrieval.search.ways import SEARCHES, search
 
 
@@ -64,20 +64,21 @@ class Query:
 
     def page(self, start: int) -> list[Hit]:
         start = _count("start", start)
-        rows, scores, objects, *_ = self.snapshot.searcher.holding(self.classes, self.without, start + self.k)
-        matches = Matches(rows[start:], scores[start:], None if objects is None else objects[start:])
-        return self._hits(self.snapshot.encoding[[]], matches)
+
+        def run(searcher: Searcher) -> list[Matches]:
+            rows, scores, objects, *_ = searcher.holding(self.classes, self.without, start + self.k)
+            return [Matches(rows[start:], scores[start:], None if objects is None else objects[start:])]
+
+        return self._found(self.snapshot.encoding[[]], run)
 
     def results(self, query: Encoding, clusters: int = 1, reach: float = 1.0) -> Results:
-        lists = search(
-            self.snapshot.searcher, query, self.by, self.k, self.classes, self.without, clusters, reach
-        )
+        asked = query, self.by, self.k, self.classes, self.without, clusters, reach
+        hits = self._found(query, lambda searcher: search(searcher, *asked))
         objects = found_in(query, np.arange(len(query.region_table.labels)), self.snapshot.state.classes)
-        return Results(
-            (hit for matches in lists for hit in self._hits(query, matches)),
-            objects,
-            SEARCHES[self.by].grouped,
-        )
+        return Results(hits, objects, SEARCHES[self.by].grouped)
+
+    def _found(self, query: Encoding, run: Callable[[Searcher], list[Matches]]) -> list[Hit]:
+        return [hit for matches in run(self.snapshot.searcher) for hit in self._hits(query, matches)]
 
     def _hits(self, query: Encoding, matches: Matches) -> list[Hit]:
         if matches.objects is None:

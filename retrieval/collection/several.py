@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable
+from itertools import repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,13 +12,12 @@ import numpy as np
 from retrieval.collection.photos import Collection, Names
 from retrieval.collection.querying import Query
 from retrieval.collection.reader import Location
-from retrieval.collection.results import Hit, Results, found_in
+from retrieval.collection.results import Hit, Results
 from retrieval.collection.view import View
 from retrieval.common.files import absolute, expanded
 from retrieval.errors import InputError
 from retrieval.models.encoding import Encoding
 from retrieval.search.searcher import Matches, Searcher
-from retrieval.search.ways import SEARCHES, search
 
 
 class PlacedHit(Hit):
@@ -72,7 +73,7 @@ class Collections:
         if by == "clusters":
             raise InputError("Each collection has its own clusters. Search one at a time, or in another way.")
         classes, without = (names if isinstance(names, str) else list(names) for names in (classes, without))
-        parts = [Query(part, by, k, classes, without) for part in self.parts]
+        parts = [Query(part, by, k, classes, without, min_score) for part in self.parts]
         _require_alike([part.snapshot for part in parts])  # One may have been rebuilt since it was opened.
         query = _Across(_reader(parts, image).collection, by, k, classes, without, min_score)
         query.parts = parts
@@ -95,57 +96,20 @@ def _reader(parts: list[Query], image: Any) -> Query:
 
 
 class _Across(Query):
-    """Searches each part, and then their best images together, so that the order is the searcher's own."""
+    """Searches each part, and merges their lists by the keys that the searcher sorts by."""
 
     parts: list[Query]
 
-    def page(self, start: int) -> list[Hit]:
-        return self._merged(
-            self.snapshot.encoding[[]],
-            lambda searcher: [searcher.holding(self.classes, self.without, start + self.k)],
-        )[start:]
-
-    def results(self, query: Encoding, clusters: int = 1, reach: float = 1.0) -> Results:
-        hits = self._merged(
-            query, lambda searcher: search(searcher, query, self.by, self.k, self.classes, self.without)
-        )
-        objects = found_in(query, np.arange(len(query.region_table.labels)), self.snapshot.state.classes)
-        return Results(hits, objects, SEARCHES[self.by].grouped)
-
-    def _merged(self, query: Encoding, run: Callable[[Searcher], list[Matches]]) -> list[Hit]:
-        best = {}
+    def _found(self, query: Encoding, run: Callable[[Searcher], list[Matches]]) -> list[Hit]:
+        lists: dict[int | None, list[tuple[float, int, Hit]]] = {}
         for part in self.parts:
-            if found := [matches.rows for matches in run(part.snapshot.searcher) if len(matches.rows)]:
-                best[part] = np.unique(np.concatenate(found))
-        if not best:
-            return []
-        # For each of the pooled images, its part and its row there; and likewise each object's own number.
-        owners = np.repeat(np.arange(len(best)), list(map(len, best.values())))
-        rows = np.concatenate(list(best.values()))
-        objects = np.concatenate(
-            [part.snapshot.encoding.region_table.of_images(own)[0] for part, own in best.items()]
-        )
-        pooled = Encoding.concatenate([part.snapshot.encoding[own] for part, own in best.items()])
-        snapshot, state = self.snapshot, self.snapshot.state
-        searcher = Searcher(pooled, state.category_bits, lambda: snapshot.ranking, snapshot.clusters)
-
-        hits: list[Hit] = []
-        for matches in run(searcher):
-            placed = {}
-            for number, part in enumerate(best):
-                places = np.flatnonzero(owners[matches.rows] == number)
-                own = Matches(
-                    rows[matches.rows[places]],
-                    matches.scores[places],
-                    None if matches.objects is None else objects[matches.objects[places]],
-                    matches.label,
-                    None if matches.distances is None else matches.distances[places],
-                )
-                for place, hit in zip(places, part._hits(query, own) if len(places) else [], strict=True):
-                    placed[place] = PlacedHit(*hit)
-                    placed[place].collection = part.collection.folder
-            hits += (placed[place] for place in sorted(placed))
-        return [hit for hit in hits if self.min_score is None or hit.score >= self.min_score]
+            for matches in run(part.snapshot.searcher):
+                hits = [PlacedHit(*hit) for hit in part._hits(query, matches)]
+                for hit in hits:
+                    hit.collection = part.collection.folder
+                looks = repeat(0) if matches.looks is None else matches.looks
+                lists.setdefault(matches.label, []).extend(zip(-matches.scores, looks, hits, strict=False))
+        return [hit for found in lists.values() for *_, hit in sorted(found, key=itemgetter(0, 1))[: self.k]]
 
 
 def _require_alike(snapshots: list[View]) -> None:

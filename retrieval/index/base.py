@@ -29,11 +29,8 @@ class Index(ABC):
 
     def remove(self, ids: ArrayLike) -> None:
         """No search finds them again. The other items keep their ids."""
-        ids = np.ravel(ids)
-        if len(ids) and (ids.dtype.kind not in "iu" or not 0 <= ids.min() <= ids.max() < self.size):
-            raise InputError(f"Ids must be whole numbers from 0 to {self.size - 1}.")
         with self._lock:
-            self._removed = np.union1d(self._removed, ids.astype(np.int64))
+            self._removed = np.union1d(self._removed, checked_ids(ids, self.size))
 
     def search(
         self, queries: np.ndarray, k: int, mask: np.ndarray | None = None
@@ -55,3 +52,10 @@ class Index(ABC):
     @abstractmethod
     def _search(self, queries: np.ndarray, k: int, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """There are at least k items to be found."""
+
+
+def checked_ids(ids: ArrayLike, size: int) -> np.ndarray:
+    flat = np.ravel(ids)
+    if len(flat) and (flat.dtype.kind not in "iu" or not 0 <= flat.min() <= flat.max() < size):
+        raise InputError(f"Ids must be whole numbers from 0 to {size - 1}.")
+    return flat.astype(np.int64)

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from retrieval.common.ranks import gather_in, join, own_device
 from retrieval.errors import InputError
+from retrieval.index.base import checked_ids
 from retrieval.index.bits import checked_codes, joined_hits, merged_hits, split_hits
 from retrieval.index.hamming import HammingIndex
 
@@ -30,7 +32,7 @@ class ShardedHammingIndex:
         self._rank = 0 if self._alone else distributed.get_rank(group)
         if options.get("device") == "cuda":
             options["device"] = own_device("cuda")
-        self.bits, self._count = bits, 0
+        self.bits, self._count, self._removed = bits, 0, 0
         # For each `add`: its first id in this rank's index, and how far that is from the id among all.
         self._starts: list[int] = []
         self._shifts: list[int] = []
@@ -44,12 +46,12 @@ class ShardedHammingIndex:
 
     def __len__(self) -> int:
         """The codes of all ranks."""
-        return self._count
+        return self._count - self._removed
 
     def add(self, codes: np.ndarray) -> range:
         """Keep this rank's (n, bytes) codes, which may be none, and give their ids: rank 0's come first."""
         self._on_all(lambda: len(checked_codes(codes, self.bits)))
-        before = len(self._own)
+        before = self._own.size
         try:
             self._on_all(lambda: self._own.add(codes))
         except InputError as error:  # One rank has no room, but the others have taken theirs.
@@ -59,12 +61,21 @@ class ShardedHammingIndex:
 
     def _number_from(self, before: int) -> range:
         """Give ids to the codes that each rank has gained since it held `before`."""
-        counts = self._on_all(lambda: len(self._own) - before)
+        counts = self._on_all(lambda: self._own.size - before)
         first = self._count + sum(counts[: self._rank])
         self._starts.append(before)
         self._shifts.append(first - before)
         self._count += sum(counts)
         return range(first, first + counts[self._rank])
+
+    def remove(self, ids: ArrayLike) -> None:
+        """As HammingIndex.remove. Every rank gives the same ids."""
+        gone = self._on_all(lambda: checked_ids(ids, self._count))[self._rank]
+        for start, stop, shift in zip(
+            self._starts, [*self._starts[1:], self._own.size], self._shifts, strict=False
+        ):
+            self._own.remove(gone[(start + shift <= gone) & (gone < stop + shift)] - shift)
+        self._removed = sum(self._on_all(lambda: self._own.size - len(self._own)))
 
     def search(
         self, queries: np.ndarray, k: int, mask: np.ndarray | None = None

@@ -1,5 +1,6 @@
 """SimHash sketches, which choose a shortlist from a large collection by reading 32 bytes of each item."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,40 +23,49 @@ class Factors(NamedTuple):
     base: float
     slope: float
 
-    def __call__(self, codes: PqIndex, among: np.ndarray | None = None) -> Any:
-        distances = codes.distances(self.tables, among)
-        return self.base + self.slope * (np.exp(-distances) if codes.device is None else (-distances).exp())
+    def __call__(self, distances: Any) -> Any:
+        return self.base + self.slope * (
+            np.exp(-distances) if isinstance(distances, np.ndarray) else (-distances).exp()
+        )
 
 
 class SketchIndex(FlatHammingIndex):
+    """`codes` are the same items' PQ codes."""
+
+    def __init__(self, items: np.ndarray, device: Any = None, codes: Any = None) -> None:
+        super().__init__(items, device)
+        self.codes = codes
+
     def shortlist(
-        self,
-        query: np.ndarray,
-        k: int,
-        among: np.ndarray | None,
-        codes: np.ndarray,
-        factors: Factors,
-        compiled: bool,
-    ) -> np.ndarray:
-        """The rising rows of least estimated 1 - cosine times `factors`: k of them, and any that tie.
+        self, query: np.ndarray, k: int, among: np.ndarray | None, factors: Factors, compiled: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rising rows of least estimated 1 - cosine times `factors`, k and any ties, and their factors.
 
         `compiled` gives the same rows far sooner, but loading its kernel takes longer than one plain scan.
         """
 
-        def gaps(rows: Any) -> np.ndarray:
-            sketches, some = (
-                x[rows] if isinstance(rows, slice) else x.take(rows, 0) for x in (self.items, codes)
-            )
-            return GAPS.take(FlatHammingIndex(sketches).distances(query)) * factors(PqIndex(some))
+        def gaps(sketches: np.ndarray, codes: np.ndarray) -> np.ndarray:
+            sums = PqIndex(codes).distances(factors.tables)
+            return GAPS.take(FlatHammingIndex(sketches).distances(query)) * factors(sums)
 
-        sample = np.arange(0, self.size, SAMPLED) if among is None else among[::SAMPLED]
-        if compiled and (place := 3 * k // (2 * SAMPLED) + 8) < len(sample):
+        def allowed(rows: np.ndarray) -> Any:
+            return slice(None) if among is None else among.take(among.searchsorted(rows), mode="clip") == rows
+
+        sample = gaps(*self._sample)[allowed(np.arange(0, self.size, SAMPLED))] if compiled else ()
+        if (place := 3 * k // (2 * SAMPLED) + 8) < len(sample):
             from retrieval.index.sketch_scan import discounted_within
 
-            limit = np.partition(gaps(sample), place)[place]
-            near = discounted_within(self.items, query, GAPS, codes, factors, limit)
-            near = near if among is None else near[among.take(among.searchsorted(near), mode="clip") == near]
-            if ((found := gaps(near)) <= limit).sum() >= k:  # Else the sample has misled.
-                return near[lowest(found, k)]
-        found = np.concatenate([gaps(part) for part in even_slices(self.size, self.size // BLOCK)])
-        return lowest(found, k) if among is None else among[lowest(found[among], k)]
+            limit = np.partition(sample, place)[place]
+            near = discounted_within(self.items, query, GAPS, self.codes, factors, limit)
+            kept = allowed(near[0])
+            rows, distances, weights = near[0][kept], near[1][kept], factors(near[2][kept])
+            if ((found := GAPS.take(distances) * weights) <= limit).sum() >= k:  # Else the sample has misled.
+                return rows[best := lowest(found, k)], weights[best]
+        parts = even_slices(self.size, self.size // BLOCK)
+        found = np.concatenate([gaps(self.items[part], self.codes[part]) for part in parts])
+        rows = lowest(found, k) if among is None else among[lowest(found[among], k)]
+        return rows, factors(PqIndex(self.codes).distances(factors.tables, rows))
+
+    @cached_property
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.items[::SAMPLED].copy(), self.codes[::SAMPLED].copy()

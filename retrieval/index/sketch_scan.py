@@ -17,6 +17,7 @@ TILE = 512  # sketches whose costs are counted together, while they are in the f
 SKETCHES_PER_THREAD = 200_000
 ROWS_AHEAD = 16  # of a shortlist, whose levels are on their way from memory
 
+
 Shortlist = tuple[np.ndarray, np.ndarray]
 
 
@@ -62,30 +63,31 @@ def shortlists(
 
 def discounted_within(
     sketches: np.ndarray, query: np.ndarray, gap_at: np.ndarray, codes: np.ndarray, factors: Any, limit: float
-) -> np.ndarray:
-    """The rising rows whose gap_at[distance], times their PQ codes' `factors`, may be in the limit.
+) -> list[np.ndarray]:
+    """The rising rows that may have gap_at[distance] × `factors` in the limit, their distances and PQ sums.
 
-    Only the two bytes that matter most are read. The others are taken at their best, so no row is missed.
+    Only the two bytes that matter most decide. The others are taken at their best, so no row is missed.
     """
-    products, base, slope = np.exp(-factors.tables), factors.base, factors.slope
-    best = (products.min(1) if slope > 0 else products.max(1)).astype(float)
+    products = np.exp(-factors.tables)
+    best = (products.min(1) if factors.slope > 0 else products.max(1)).astype(float)
     first, *second = np.argsort(-np.ptp(products, axis=1))[:2].tolist()
-    rest = slope * np.delete(best, [first, *second]).prod()
-    tables = products[first] * np.float32(rest), products[second[0]] if second else np.ones(256, np.float32)
-    signs = pack_queries(np.unpackbits(query, bitorder="little")[None], graded=0)[0]
-    asked = (
-        signs,
-        gap_at,
-        (first, (*second, first)[0]),
-        tables,
-        np.float32(base),
-        np.float32(limit * 1.001 + 1e-9),
-    )
+    rest = np.float32(factors.slope * np.delete(best, [first, *second]).prod())
+    pair = products[first] * rest, products[second[0]] if second else np.ones(256, np.float32)
+    signs = tuple(query.view(np.uint64))
+    bound = (first, (*second, first)[0]), pair, np.float32(factors.base), np.float32(limit * 1.001 + 1e-9)
 
-    def scan(part: slice) -> np.ndarray:
-        return _discounted(sketches[part].view(np.uint64).ravel(), codes[part], *asked) + part.start
+    def scan(part: slice) -> tuple[np.ndarray, ...]:
+        words = sketches[part].view(np.uint64).ravel()
+        rows, *values = _discounted(words, codes[part], signs, gap_at, factors.tables, *bound)
+        return rows + part.start, *values
 
-    return np.concatenate(run_together(scan, _parts(len(sketches))))
+    return list(map(np.concatenate, zip(*run_together(scan, _parts(len(sketches))), strict=True)))
+
+
+def cosines_at(vectors: np.ndarray, rows: Any, query: np.ndarray) -> np.ndarray:
+    """Of a shortlist, whose vectors lie far apart in memory."""
+    parts = even_slices(len(rows), min(default_threads(), len(rows) // 1024))
+    return np.concatenate(run_together(lambda part: _dot(vectors, rows[part], query), parts)).clip(-1, 1)
 
 
 def _parts(count: int) -> list[slice]:
@@ -141,6 +143,8 @@ def _within(words: np.ndarray, queries: np.ndarray, limits: np.ndarray, rows: np
             _costs(tile, queries[number], costs)
             limit, found, count = np.uint32(limits[number]), rows[number], np.uint64(counts[number])
             for row in range(len(costs)):
+                if not number:
+                    _prefetch(words, (start + TILE + row) * WORDS)
                 if costs[row] <= limit:
                     found[count] = start + row
                     count += np.uint64(1)
@@ -152,25 +156,42 @@ def _within(words: np.ndarray, queries: np.ndarray, limits: np.ndarray, rows: np
 def _discounted(
     words: np.ndarray,
     codes: np.ndarray,
-    query: np.ndarray,
+    signs: tuple,
     gap_at: np.ndarray,
+    tables: np.ndarray,
     bytes_: tuple,
-    tables: tuple,
+    pair: tuple,
     base: float,
     limit: float,
-) -> np.ndarray:
-    rows, buffer, count = np.empty(len(codes), np.int64), np.empty(TILE, np.uint32), np.uint64(0)
+) -> tuple:
+    rows, count = np.empty(len(codes), np.int64), np.uint64(0)
+    distances, sums = np.empty(len(codes), np.uint16), np.empty(len(codes), np.float32)
     first, second = np.uint64(bytes_[0]), np.uint64(bytes_[1])
-    for start in range(0, len(codes), TILE):
-        costs, some = buffer[: len(codes) - start], codes[start : start + TILE]
-        _costs(words[start * WORDS :], query, costs)
-        for row in range(len(costs)):
-            _prefetch(words, (start + TILE + row) * WORDS)
-            factor = base + tables[0][some[row, first]] * tables[1][some[row, second]]
-            if gap_at[costs[row]] * factor <= limit:
-                rows[count] = start + row
-                count += np.uint64(1)
-    return rows[:count]
+    for row in range(len(codes)):
+        _prefetch(words, (row + 128) * WORDS)
+        distance = np.uint64(0)
+        for word in range(WORDS):  # Unlike `_costs`, it counts while the tables' values are on their way.
+            distance += np.uint64(popcount(words[np.uint64(row * WORDS + word)] ^ signs[word]))
+        if gap_at[distance] * (base + pair[0][codes[row, first]] * pair[1][codes[row, second]]) <= limit:
+            total = np.float32(0)
+            for byte in range(len(tables)):
+                total += tables[byte, codes[row, byte]]
+            rows[count], distances[count], sums[count] = row, distance, total
+            count += np.uint64(1)
+    return rows[:count], distances[:count], sums[:count]
+
+
+@kernel(fastmath=True)
+def _dot(vectors: np.ndarray, rows: np.ndarray, query: np.ndarray) -> np.ndarray:
+    sums, width = np.empty(len(rows), np.float32), len(query)
+    for number, row in enumerate(rows):
+        for offset in range(0, width, CACHE_LINE // 4):
+            _prefetch(vectors, rows[min(number + 4, len(rows) - 1)] * width + offset)
+        total = np.float32(0)
+        for place in range(width):
+            total += vectors[row, place] * query[place]
+        sums[number] = total
+    return sums
 
 
 @kernel(fastmath=True)

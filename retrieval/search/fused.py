@@ -31,20 +31,21 @@ def label_factors(query: Encoding, ranking: Ranking, bits: int) -> Factors:
 
 def by_fused_score(searcher: Searcher, query: Encoding, k: int, among: np.ndarray | None) -> Matches:
     """The best k of the rising rows `among`, or of all."""
-    factors, length = (
-        label_factors(query, searcher.ranking(), searcher.bits),
-        SHORTLIST + SHORTLIST_PER_HIT * k,
-    )
-    if searcher.device is None and len(searcher.encoding if among is None else among) > max(
-        EXACT_UP_TO, length
-    ):
-        codes = searcher.ranking_codes.items
-        among = searcher.sketches.shortlist(
-            query.sketches[0], length, among, codes, factors, searcher.compiled
+    factors = label_factors(query, searcher.ranking(), searcher.bits)
+    length, count = SHORTLIST + SHORTLIST_PER_HIT * k, len(searcher.encoding if among is None else among)
+    is_shortlisted = searcher.device is None and count > max(EXACT_UP_TO, length)
+    if is_shortlisted:
+        among, weights = searcher.sketches.shortlist(
+            query.sketches[0], length, among, factors, searcher.compiled
         )
-    gaps = (1 + searcher.embeddings.distances(query.embeddings[0], among)) * factors(
-        searcher.ranking_codes, among
-    )
-    places, gaps = least(gaps, k)
-    best = gaps.argsort(kind="stable")[:k]
-    return Matches(places[best] if among is None else among[places[best]], 1 - gaps[best])
+    else:
+        weights = factors(searcher.ranking_codes.distances(factors.tables, among))
+    if is_shortlisted and searcher.compiled:
+        from retrieval.index.sketch_scan import cosines_at
+
+        distances = -cosines_at(searcher.embeddings.items, among, query.embeddings[0])
+    else:
+        distances = searcher.embeddings.distances(query.embeddings[0], among)
+    places, costs = least((1 + distances) * weights - 1, k)
+    best = costs.argsort(kind="stable")[:k]
+    return Matches(places[best] if among is None else among[places[best]], -costs[best])

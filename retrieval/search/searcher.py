@@ -24,6 +24,7 @@ class Matches(NamedTuple):
     objects: np.ndarray | None = None  # the region that matched in each
     label: int | None = None  # the class that this list answers for
     distances: np.ndarray | None = None  # Hamming
+    looks: np.ndarray | None = None  # the distances between sketches, which put equal scores in order
 
 
 class Column(NamedTuple):
@@ -57,10 +58,8 @@ class Searcher:
         self.encoding, self.regions, self.live = encoding, encoding.region_table, live
         self.bits, self.category_bits = max(encoding.codes_by_bits), category_bits
         self.ranking, self.clusters, self.device, self.compiled = ranking, clusters, device, compiled
-        self.embeddings, self.sketches = (
-            CosineIndex(encoding.embeddings, device),
-            SketchIndex(encoding.sketches),
-        )
+        self.embeddings = CosineIndex(encoding.embeddings, device)
+        self.sketches = SketchIndex(encoding.sketches, codes=encoding.ranking_codes)
         self.semantic_codes = FlatHammingIndex(encoding.semantic_codes, device)
         self.ranking_codes = PqIndex(encoding.ranking_codes, device)
         self._columns: dict[int, Column] = {}
@@ -106,13 +105,12 @@ class Searcher:
     def telling_objects(self, query: Encoding, rows: np.ndarray, classes: Sequence[int] = ()) -> np.ndarray:
         """For each image the region to show: of a class named, else shared, else its likeliest; or -1."""
         objects, places = self.regions.of_images(rows)
-        labels, asked = self.regions.labels[objects], query.region_table
-        shared = (labels[:, None] == asked.labels) @ asked.probabilities
-        weights = self.regions.probabilities[objects] * (shared + 1e-3) + np.isin(labels, classes)
-        order = np.lexsort((-weights, places))
-        present, firsts = np.unique(places, return_index=True)
+        labels, asked = self.regions.labels[objects, None], query.region_table
+        shared = (labels == asked.labels) @ asked.probabilities
+        weights = self.regions.probabilities[objects] * (shared + 1e-3) + (labels == classes).any(1)
+        firsts = np.lexsort((-weights, places))[np.diff(places, prepend=-1) > 0]
         chosen = np.full(len(rows), -1)
-        chosen[present] = objects[order[firsts]]
+        chosen[places[firsts]] = objects[firsts]
         return chosen
 
     @cached_property

@@ -43,8 +43,7 @@ def _appearance(searcher: Searcher, asked: Request) -> list[Matches]:
 def _semantic(searcher: Searcher, asked: Request) -> list[Matches]:
     code, among = asked.query.semantic_codes[0], searcher.rows_in(asked.allowed)
     rows, distances = searcher.semantic_codes.nearest(code, asked.k, among)
-    best = _ties_by_looks(searcher, asked, rows, distances)
-    return [Matches(rows[best], 1 - distances[best] / searcher.bits, distances=distances[best])]
+    return [_by_code(searcher, asked, rows, distances, searcher.bits)]
 
 
 def _category(searcher: Searcher, asked: Request) -> list[Matches]:
@@ -52,9 +51,10 @@ def _category(searcher: Searcher, asked: Request) -> list[Matches]:
     for label, code in zip(regions.labels.tolist(), regions.codes, strict=True):
         column = searcher.column(label)
         places, distances = column.codes.nearest(code, asked.k, column.within(asked.allowed))
-        best = _ties_by_looks(searcher, asked, column.rows[places], distances)
-        places, scores = places[best], 1 - distances[best] / searcher.category_bits
-        lists.append(Matches(column.rows[places], scores, column.objects[places], label, distances[best]))
+        found = _by_code(searcher, asked, column.rows[places], distances, searcher.category_bits)
+        lists.append(
+            found._replace(objects=column.objects[column.rows.searchsorted(found.rows)], label=label)
+        )
     return lists
 
 
@@ -131,10 +131,13 @@ def search(
     return SEARCHES[by].run(searcher, asked)
 
 
-def _ties_by_looks(searcher: Searcher, asked: Request, rows: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """The places of the k least distances. Learned codes tie heavily, and then the sketches decide."""
+def _by_code(
+    searcher: Searcher, asked: Request, rows: np.ndarray, distances: np.ndarray, bits: int
+) -> Matches:
+    """The k least distances. Learned codes tie heavily, and then the sketches decide."""
     looks = FlatHammingIndex(searcher.encoding.sketches.take(rows, 0)).distances(asked.query.sketches[0])
-    return highest_first(-(distances.astype(np.int32) << 16 | looks), asked.k)
+    best = highest_first(-(distances.astype(np.int32) << 16 | looks), asked.k)
+    return Matches(rows[best], 1 - distances[best] / bits, distances=distances[best], looks=looks[best])
 
 
 def _closest(encoding: Encoding, regions: np.ndarray, features: np.ndarray) -> np.ndarray:

@@ -18,8 +18,8 @@ from retrieval.models.network.backbone import Backbone
 from retrieval.models.network.pipeline import Network
 from retrieval.models.proposals.proposer import Proposer
 from retrieval.models.proposals.stored import FIRST_RELEASE
-from retrieval.models.ranking import Ranking
-from retrieval.models.stored import SHIPPED_NAMES, locate_model, read_description, read_ranking
+from retrieval.models.ranking import Ranking, load_ranking
+from retrieval.models.stored import SHIPPED_NAMES, locate_model, read_arrays, read_description
 
 
 @pytest.fixture(scope="module")
@@ -177,7 +177,11 @@ def test_a_shipped_model_is_whole_and_small(name):
     folder = locate_model(name)
     shipped = read_description(folder)
     assert shipped.settings["name"] == name
-    assert len(shipped.classes) == read_ranking(folder).centroids.shape[1] == 20
+    assert (
+        len(shipped.classes)
+        == load_ranking(*read_arrays(folder, read_description(folder), "ranking")).centroids.shape[1]
+        == 20
+    )
     assert (
         shipped.proposals_digest == Proposer(**shipped.settings["proposals"], weights=FIRST_RELEASE).digest()
     )

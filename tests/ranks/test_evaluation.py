@@ -30,6 +30,7 @@ def test_a_sharded_index_answers_as_one_index(on_ranks):
         for sizes in ([40, 0, 7], [0, 0, 0], [3, 90, 0])
     ]
     queries, counts = rng.integers(64, size=(9, 1), dtype=np.uint8), (0, 1, 25, 1000)
+    gone = rng.integers(140, size=30)
 
     def run(rank):
         index = ShardedHammingIndex(6, threads=1)
@@ -39,6 +40,7 @@ def test_a_sharded_index_answers_as_one_index(on_ranks):
             index.add(queries.astype(float) if rank == 1 else queries)
         with pytest.raises(InputError, match="same queries"):
             index.search(queries[rank:], 3)
+        index.remove(gone)
         answers = len(index), ids, [index.search(queries, k) for k in counts]
 
         def no_room(codes):
@@ -56,6 +58,7 @@ def test_a_sharded_index_answers_as_one_index(on_ranks):
     codes = np.concatenate([part for parts in adds for part in parts])
     for index in (whole, alone):
         index.add(codes)
+        index.remove(gone)
     expected = [whole.search(queries, k) for k in counts]
     np.testing.assert_equal([alone.search(queries, k) for k in counts], expected)
     for rank, (count, ids, answers) in enumerate(on_ranks(run, ranks=3)):

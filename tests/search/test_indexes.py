@@ -88,9 +88,10 @@ def test_a_shortlist_holds_the_least_estimates(seed, compiled):
     estimates = sketch.GAPS[distances[0]] * factors
     for among in (None, np.flatnonzero(rng.random(count) < 0.5)):
         rows = np.arange(count) if among is None else among
-        found = SketchIndex(items).shortlist(
-            queries[0], k, among, codes, Factors(tables, base, slope), compiled
+        found, weights = SketchIndex(items, codes=codes).shortlist(
+            queries[0], k, among, Factors(tables, base, slope), compiled
         )
+        np.testing.assert_allclose(weights, factors[found], 1e-5)
         np.testing.assert_array_equal(found, rows[estimates[rows] <= np.sort(estimates[rows])[k - 1]])
 
 
