@@ -1,11 +1,12 @@
 """From decoded pixels on the host to codes on the host, beside the bare backbone with its input at hand.
 
-    python benchmarks/encoding.py [--device cuda]
+    python benchmarks/encoding.py [--device cuda] [--backbone siglip2]
 
 The weights are seeded and random, and the images are generated scenes.
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import torch
@@ -27,7 +28,9 @@ def stacked(squares):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="cpu")
-    model = random_model(parser.parse_args().device)
+    parser.add_argument("--backbone", default="convnext_tiny")
+    options = parser.parse_args()
+    model = random_model(options.device, options.backbone)
     network, device, rng = model.network, model.device, np.random.default_rng(0)
     batch, batches = (BATCH_SIZES[-1], 64) if device.type == "cuda" else (CPU_BATCH, 16)
     scenes = [squash(draw_scene(rng)[0], network.backbone.side) for _ in range(32)]
@@ -48,8 +51,10 @@ def main():
         f"bare backbone, {network.backbone.number_format}": lambda: repeated(network.backbone, pixels),
         "proposals": lambda: repeated(network.proposer, pixels),
         "head": lambda: repeated(network.head, features),
-        "pixels to codes": lambda: model.encode(images),
     }
+    if network.words:
+        calls["word codes"] = lambda: repeated(partial(network.words, network.backbone), features)
+    calls["pixels to codes"] = lambda: model.encode(images, regions=True)
     print_header(device, "Images a second", "Share of the backbone's rate")
     rates = []
     for name, call in calls.items():
@@ -57,13 +62,13 @@ def main():
         rates.append(len(images) / median_seconds(call))
         print_row(name, f"{rates[-1]:,.0f}", f"{rates[-1] / rates[0]:.0%}")
 
-    print_agreement(network, scenes, device)
+    print_agreement(network, scenes, device, options.backbone)
 
 
 @torch.no_grad()
-def print_agreement(network, scenes, device):
+def print_agreement(network, scenes, device, backbone):
     """Of maps and proposals, since an untrained head gives every image much the same codes."""
-    exact = random_model("cpu").network
+    exact = random_model("cpu", backbone).network
     exact.backbone.precision = "float32"
     found = Features(*Runner(network.extract, device)(stacked(scenes)))
     expected = exact.extract(stacked(scenes))

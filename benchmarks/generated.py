@@ -110,7 +110,13 @@ def name_of(number: int) -> str:
     return f"album {number // ALBUM:04}/IMG_{number:07}.jpg"
 
 
-def fill(photos: Collection, originals: Encoding, count: int, roots: Iterable[Path] = ()) -> None:
+def fill(
+    photos: Collection,
+    originals: Encoding,
+    count: int,
+    roots: Iterable[Path] = (),
+    vary: Callable = perturbed,
+) -> None:
     """Enter perturbed copies. With `roots`, each gets a small picture of its own in one of these folders."""
     rng, stream = np.random.default_rng(0), io.BytesIO()
     Image.new("RGB", (16, 12), "teal").save(stream, "JPEG")
@@ -131,7 +137,7 @@ def fill(photos: Collection, originals: Encoding, count: int, roots: Iterable[Pa
 
         for start in range(1, count + 1, BLOCK):
             ids = range(start, min(start + BLOCK, count + 1))
-            add_rows(photos.folder, state, ids, perturbed(originals, len(ids), rng))
+            add_rows(photos.folder, state, ids, vary(originals, len(ids), rng))
             catalogue.put("images", map(record, ids))
 
 

@@ -29,19 +29,24 @@ LARGE = 4000, 3000
 SCENES, DISTINCT_LARGE = 160, 200
 
 
-def random_model(device):
-    """The default model on seeded random weights. It is as fast as a trained one, with no download."""
+def random_model(device, backbone="convnext_tiny"):
+    """A default model on seeded random weights. It is as fast as a trained one, with no download."""
     import torch
     from omegaconf import OmegaConf
 
     from retrieval import Model
-    from retrieval.models.network.pipeline import Network
+    from retrieval.models.network.pipeline import Network, shipped_codebook
     from retrieval.models.ranking import Ranking
+    from retrieval.models.words.coder import WordCoder
     from retrieval.settings import configure
 
     torch.manual_seed(0)
-    settings = OmegaConf.to_container(configure("train", "model.backbone.pretrained=false").model)
+    settings = OmegaConf.to_container(
+        configure("train", f"model/backbone={backbone}", "model.backbone.pretrained=false").model
+    )
     network = Network(settings, classes=20).requires_grad_(False)
+    if backbone == "siglip2":
+        network.words = WordCoder(shipped_codebook())
     for name, parameter in network.backbone.named_parameters():
         if name.endswith("gamma"):  # As timm starts them, the blocks add nothing, and would hide an error.
             parameter.fill_(0.2)
@@ -84,12 +89,12 @@ def prepared(work, photos, make, count):
     return kept(work / f"{paths[0].parent.name}-{make.__name__}-{count}", partial(make, paths, count))
 
 
-def saved_random_model(work):
-    return kept(work / "random-model", partial(in_new_process, _save_random_model))
+def saved_random_model(work, backbone="convnext_tiny"):
+    return kept(work / f"random-{backbone}", partial(in_new_process, _save_random_model, backbone))
 
 
-def _save_random_model(folder):
-    random_model("cpu").save(folder)
+def _save_random_model(backbone, folder):
+    random_model("cpu", backbone).save(folder)
 
 
 def index(folder, model, device):
@@ -114,12 +119,20 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--large", type=int, default=200, help="how many 12-megapixel JPEGs")
     parser.add_argument("--model", type=locate_model, default=locate_model(None))
-    parser.add_argument("--random-weights", action="store_true", help="seeded, so that nothing is downloaded")
+    parser.add_argument(
+        "--random-weights",
+        nargs="?",
+        const="convnext_tiny",
+        metavar="BACKBONE",
+        help="seeded; needs no download",
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--peers", nargs="*", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--work", type=Path, default=cache_folder("benchmarks"))
     options = parser.parse_args()
-    model = saved_random_model(options.work) if options.random_weights else options.model
+    model = (
+        saved_random_model(options.work, options.random_weights) if options.random_weights else options.model
+    )
     runs = {"`retrieval index`": index} | {name: partial(loop, variant=name) for name in options.peers}
     folder_of = partial(prepared, options.work, options.photos)
 

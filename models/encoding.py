@@ -1,7 +1,7 @@
 """The one record of encoded images, from a model to a collection and its exports. It needs no torch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -45,6 +45,24 @@ class RegionTable:
 
 
 @dataclass(frozen=True)
+class WordCodes:
+    """n images in the space of a text tower. Each has as many regions, so these need no ragged table."""
+
+    whole: np.ndarray  # (n, bytes) uint8: the PQ code of the whole image
+    sketches: np.ndarray  # (n, 32) uint8: a far shorter one, for shortlists
+    cells: np.ndarray  # (n, regions) int16: the nearest coarse centroid of each region
+    residuals: np.ndarray  # (n, regions, 32) uint8: the PQ code of what that leaves
+    layouts: np.ndarray  # (n, rows, columns) uint8: the region of each token
+    proposals: np.ndarray  # (n, proposals, 4) uint8: boxes in 255ths of the image; zeros are padding
+
+    def __getitem__(self, rows: Rows) -> "WordCodes":
+        return WordCodes(*(column[rows] for column in vars(self).values()))
+
+
+WORD_ARRAYS = tuple(f"word_{field.name}" for field in fields(WordCodes))
+
+
+@dataclass(frozen=True)
 class Encoding:
     """A table of n images, and one of their regions. The (n, classes, ...) arrays are views of the latter."""
 
@@ -54,6 +72,7 @@ class Encoding:
     ranking_codes: np.ndarray  # (n, bytes) uint8
     region_table: RegionTable
     classes: int
+    words: WordCodes | None = None  # from a model that reads text, when asked for regions
 
     @classmethod
     def dense(
@@ -88,11 +107,15 @@ class Encoding:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], bits: int, classes: int) -> "Encoding":
         table, codes = RegionTable(*(arrays[name] for name in _STORED)), {bits: arrays["semantic_codes"]}
-        return cls(arrays["embeddings"], arrays["sketches"], codes, arrays["ranking_codes"], table, classes)
+        words = WordCodes(*(arrays[name] for name in WORD_ARRAYS)) if WORD_ARRAYS[0] in arrays else None
+        return cls(
+            arrays["embeddings"], arrays["sketches"], codes, arrays["ranking_codes"], table, classes, words
+        )
 
     def arrays(self) -> dict[str, np.ndarray]:
         """By the names that a collection stores them under."""
         images = {x: getattr(self, x) for x in ("embeddings", "sketches", "semantic_codes", "ranking_codes")}
+        images |= dict(zip(WORD_ARRAYS, vars(self.words).values(), strict=True)) if self.words else {}
         return images | dict(zip(_STORED, vars(self.region_table).values(), strict=True))
 
     def searchable(self, thresholds: np.ndarray) -> "Encoding":
@@ -158,7 +181,13 @@ class Encoding:
         table = replace(self.region_table[regions], image_index=places)
         codes = {bits: values[rows] for bits, values in self.codes_by_bits.items()}
         return Encoding(
-            self.embeddings[rows], self.sketches[rows], codes, self.ranking_codes[rows], table, self.classes
+            self.embeddings[rows],
+            self.sketches[rows],
+            codes,
+            self.ranking_codes[rows],
+            table,
+            self.classes,
+            self.words and self.words[rows],
         )
 
     @staticmethod

@@ -22,8 +22,12 @@ def pooled_features(
     configs = {config.name.removesuffix(".yaml"): config for config in folder.iterdir()}
     if backbone not in configs:
         raise InputError(f"There is no backbone {backbone!r}. Choose from {', '.join(sorted(configs))}.")
-    where = choose_device(device)
-    network = Backbone(**yaml.safe_load(configs[backbone].read_text())).to(where)
+    return pooled_by(
+        Backbone(**yaml.safe_load(configs[backbone].read_text())).to(choose_device(device)), paths
+    )
+
+
+def pooled_by(network: Backbone, paths: Sequence[str | Path]) -> np.ndarray:
     cache = FeatureCache(network, None, ("pooled",))
 
     def pool(batch: list[Known | ImageError]) -> np.ndarray:

@@ -66,7 +66,7 @@ def _square_of(picture: Picture, box: np.ndarray | None, side: int) -> tuple[np.
     if isinstance(picture, str | Path):
         with opened(picture) as file:
             size = file.header()[0]
-            frame = _inside(box, size)
+            frame = inside(box, size)
             # Decode only as finely as the box needs.
             shrink = min(1, side / min(frame[2] - frame[0], frame[3] - frame[1]))
             image = file.shrunk(math.ceil(max(size) * shrink))
@@ -81,7 +81,7 @@ def _square_of(picture: Picture, box: np.ndarray | None, side: int) -> tuple[np.
     size = pixels.shape[1], pixels.shape[0]
     if box is None and size == (side, side):
         return pixels, (0, 0, side, side)
-    x0, y0, x1, y1 = _covering(frame := _inside(box, size), size, size)
+    x0, y0, x1, y1 = _covering(frame := inside(box, size), size, size)
     return squash(pixels[y0:y1, x0:x1], side), frame
 
 
@@ -91,7 +91,7 @@ def _covering(frame: Frame, size: tuple[int, int], shrunk: tuple[int, int]) -> t
     return math.floor(x0), math.floor(y0), min(math.ceil(x1), shrunk[0]), min(math.ceil(y1), shrunk[1])
 
 
-def _inside(box: np.ndarray | None, size: tuple[int, int]) -> Frame:
+def inside(box: np.ndarray | None, size: tuple[int, int]) -> Frame:
     if box is None:
         return 0, 0, *size
     x0, y0, x1, y1 = np.clip(box, 0, np.tile(size, 2)).tolist()

@@ -12,6 +12,7 @@ from retrieval.models.network.hub import PINNED, Revision, cached_files
 from retrieval.models.network.pipeline import Network, Sources
 from retrieval.models.proposals.stored import FIRST_RELEASE, Weights, read_weights
 from retrieval.models.stored import DESCRIPTION, RECOVER, Description
+from retrieval.models.words.codebook import Codebook
 
 
 def proposal_arrays(network: Network) -> dict[str, np.ndarray]:
@@ -23,15 +24,20 @@ def proposal_arrays(network: Network) -> dict[str, np.ndarray]:
 
 
 def restore_network(
-    folder: Path, description: Description, state: dict[str, np.ndarray], proposals: dict[str, np.ndarray]
+    folder: Path,
+    description: Description,
+    state: dict[str, np.ndarray],
+    proposals: dict[str, np.ndarray],
+    words: dict[str, np.ndarray],
 ) -> Network:
     try:
         weights, failure = _proposal_weights(description, proposals), None
+        codebook = Codebook(words) if words else None
         for revision in _revisions(description):
             try:
                 with torch.random.fork_rng(devices=[]):
                     network = Network(
-                        description.settings, len(description.classes), Sources(revision, weights)
+                        description.settings, len(description.classes), Sources(revision, weights, codebook)
                     )
             except InputError as error:  # Offline, its own weights may yet be among the others.
                 failure = failure or error

@@ -17,7 +17,8 @@ from retrieval.errors import DamageError, InputError
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "weights"
-SHIPPED_NAMES = "voc20", "voc20-mobilenet"  # the default first
+WORDS_MODEL = "voc20-siglip2"  # that of new collections
+SHIPPED_NAMES = "voc20", "voc20-mobilenet", WORDS_MODEL  # that of `Model.load()` first
 DESCRIPTION, ARRAYS = "model.json", "model.safetensors"
 RECOVER = "Copy the model's folder again, or train again with overwrite=true."
 

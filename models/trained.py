@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from retrieval.common.devices import choose_device
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
-from retrieval.models.encoding import Encoding
+from retrieval.models.encoding import Encoding, WordCodes
 from retrieval.models.inputs import Crop, Frame, Picture, Read
 from retrieval.models.network.head import Features, Outputs
 from retrieval.models.network.pipeline import Network
@@ -43,6 +45,7 @@ class Model:
         self.name: str = network.settings["name"]
         self.bits, self.category_bits = network.head.shape.lengths[-1], network.head.shape.category_bits
         self.thresholds = network.head.thresholds.cpu().numpy()
+        self.codebook = network.words.codebook if network.words else None  # if it can be searched by words
         self.folder: Path | None = None  # where it was loaded from or last saved
         self.fingerprint = ""
         self._kept_runner: tuple[tuple, Runner] | None = None
@@ -62,10 +65,10 @@ class Model:
         """The model in a training run's folder, or a shipped one by name; by default, voc20."""
         folder, where = locate_model(folder), choose_device(device)
         description = read_description(folder)
-        state, ranking, training, proposals = read_arrays(
-            folder, description, "network", "ranking", "training", "proposals"
+        state, ranking, training, proposals, words = read_arrays(
+            folder, description, "network", "ranking", "training", "proposals", "words"
         )
-        network = restore_network(folder, description, state, proposals)
+        network = restore_network(folder, description, state, proposals, words)
         digests = (f"{digest:016x}" for digest in training["digests"].tolist())
         model = cls(
             network.requires_grad_(False).to(where), description.classes, load_ranking(ranking), digests
@@ -80,6 +83,7 @@ class Model:
         }
         arrays |= {f"ranking.{name}": array for name, array in self.ranking.arrays().items()}
         arrays |= {f"proposals.{name}": array for name, array in proposal_arrays(self.network).items()}
+        arrays |= {f"words.{name}": x for name, x in self.codebook.arrays.items()} if self.codebook else {}
         revision = self.network.backbone.revision
         arrays["training.digests"] = np.array(
             sorted(int(digest, 16) for digest in self.trained_on), np.uint64
@@ -111,7 +115,8 @@ class Model:
 
         `boxes` (images, 4), in pixels, encodes that region of each image alone. `cache` keeps the features
         of whole image files on disk. A file that cannot be read raises ImageError; given a list as
-        `skipped`, its error goes there instead and it gets no row. `regions` keeps the fused matrix too.
+        `skipped`, its error goes there instead and it gets no row. `regions` keeps the fused matrix too,
+        and any word codes.
         """
         single = isinstance(images, str | Path) or (
             isinstance(images, np.ndarray) and images.ndim in (2, 3) and images.dtype.kind in "uif"
@@ -152,7 +157,7 @@ class Model:
         def encode(batch: Batch) -> EncodedBatch:
             if not batch.decoded:
                 return EncodedBatch(batch.reads, None)
-            outputs = Outputs(*runner(batch.pixels, remaining=batch.remaining))
+            outputs = runner(batch.pixels, remaining=batch.remaining)
             return EncodedBatch(
                 batch.reads, self._package(outputs, [x.frame for x in batch.decoded], regions)
             )
@@ -169,27 +174,29 @@ class Model:
         addresses = (tensor.data_ptr() for tensor in chain(network.parameters(), network.buffers()))
         key = network.backbone.number_format, *addresses
         if self._kept_runner is None or self._kept_runner[0] != key:
-            self._kept_runner = key, Runner(network, self.device, network.compiled)
+            self._kept_runner = key, Runner(network.encode, self.device, network.compiled)
         return self._kept_runner[1]
 
     def _stream_from_cache(
         self, paths: Sequence[str | Path], regions: bool, progress: str | None
     ) -> Generator[EncodedBatch, None, None]:
         network = self.network
-        cache = FeatureCache(network.backbone, network.proposer, network.head.reads)
-        runner = Runner(lambda *parts: network.head(Features(*parts)), self.device)
+        reader = network.words if regions and network.words else network.head
+        cache = FeatureCache(network.backbone, network.proposer, reader.reads)
+        runner = Runner(lambda *parts: network.outputs(Features(*parts), regions), self.device)
 
         def encode(images: list[Known | ImageError]) -> EncodedBatch:
             known = [image for image in images if isinstance(image, Known)]
             reads = [Read((0, 0, *x.size), x.digest) if isinstance(x, Known) else x for x in images]
             if not known:
                 return EncodedBatch(reads, None)
-            outputs = Outputs(*runner(*cache.read([image.digest for image in known])))
+            outputs = runner(*cache.read([image.digest for image in known]))
             return EncodedBatch(reads, self._package(outputs, [(0, 0, *x.size) for x in known], regions))
 
         return cache.stream(encode, paths, progress)
 
-    def _package(self, outputs: Outputs, frames: Sequence[Frame | None], regions: bool) -> Encoding:
+    def _package(self, parts: list[Tensor], frames: Sequence[Frame | None], regions: bool) -> Encoding:
+        outputs, words = Outputs(*parts[: len(Outputs._fields)]), parts[len(Outputs._fields) :]
         lengths = self.network.head.shape.lengths
         codes = {
             n: pack_codes(code.numpy())
@@ -197,7 +204,7 @@ class Model:
         }
         start, end = np.split(np.array(frames, np.float32).reshape(-1, 1, 4), 2, axis=-1)
         probabilities = outputs.probabilities.numpy()
-        return Encoding.dense(
+        encoding = Encoding.dense(
             probabilities=probabilities,
             boxes=np.tile(start, 2) + outputs.boxes.numpy() * np.tile(end - start, 2),
             embeddings=outputs.embeddings.numpy(),
@@ -205,4 +212,7 @@ class Model:
             codes_by_bits=codes,
             ranking_codes=self.ranking.encode(probabilities, codes[self.bits]),
             regions=outputs.regions.half().numpy() if regions else None,
+        )
+        return (
+            replace(encoding, words=WordCodes(*(x.numpy() for x in words))) if regions and words else encoding
         )

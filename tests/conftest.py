@@ -1,4 +1,5 @@
 import os
+import runpy
 from pathlib import Path
 
 import pytest
@@ -96,3 +97,17 @@ def tiny_model(quick_config, tmp_path_factory):
     from retrieval.training import train
 
     return train(quick_config(tmp_path_factory.mktemp("model")))
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory, quick_config):
+    """Tiny stand-ins for both towers of SigLIP 2, and a model on them. `towers` puts them in place."""
+    return runpy.run_path(Path(__file__).with_name("stand_in.py"))["StandIn"](
+        tmp_path_factory.mktemp("towers"), quick_config
+    )
+
+
+@pytest.fixture
+def towers(stand_in, monkeypatch):
+    stand_in.install(monkeypatch)
+    return stand_in

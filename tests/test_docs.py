@@ -19,12 +19,13 @@ SNIPPETS = {
 
 
 @pytest.fixture
-def given(tmp_path, monkeypatch, tiny_model, quick_config, quick_options):
-    """The names that the docs leave to the reader. The tiny model stands in for the shipped one."""
+def given(tmp_path, monkeypatch, tiny_model, towers, quick_config, quick_options):
+    """The names that the docs leave to the reader. Tiny models stand in for the shipped ones."""
     scenes, pictures = instantiate(quick_config(tmp_path).data).train, tmp_path / "Pictures"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     shutil.copytree(tiny_model.folder, tmp_path / "shipped" / "voc20")
+    shutil.copytree(towers.model.folder, tmp_path / "shipped" / "voc20-siglip2")
     monkeypatch.setattr("retrieval.models.stored.SHIPPED", tmp_path / "shipped")
     quick, configure = [x for x in quick_options() if not x.startswith("data.")], settings.configure
     monkeypatch.setattr(settings, "configure", lambda job, *x, **named: configure(job, *quick, *x, **named))

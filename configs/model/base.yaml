@@ -9,6 +9,7 @@ shorter_bits: [16, 32, 48]  # further lengths of semantic code from the same run
 category_bits: 32  # of each class's code
 use_boxes: false  # learn from labelled boxes where the data has them
 finetune: false  # train the backbone too, on augmented images; this turns the cache off
+codebook: null  # for search by words on the siglip2 backbone; null is the shipped one
 
 fit:
   epochs: 20  # without the held-out images

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from retrieval.common.devices import has_fast_bfloat16, has_fast_int8
 from retrieval.errors import InputError
-from retrieval.models.network.hub import SIGLIP2, Revision, fetch
+from retrieval.models.network.hub import SIGLIP2, Revision, downloading, fetch
 from retrieval.models.network.int8 import has_int8_form, int8_form
 
 PRECISIONS = ("auto", "float32", "bfloat16")
@@ -136,7 +136,7 @@ def _create(
     architecture: str, side: int, pretrained: bool, revision: Revision | None
 ) -> tuple[nn.Module, Revision | None]:
     options: dict[str, Any] = {"img_size": side} if has_fixed_size(architecture) else {}
-    try:
+    with downloading(f"The backbone {architecture}"):
         repository = repository_of(architecture)
         file = fetch(repository, revision) if pretrained and repository else None
         if file and architecture in IMAGE_TOWERS:
@@ -147,11 +147,3 @@ def _create(
             torch.default_generator.manual_seed(0)
             body = timm.create_model(architecture, pretrained=pretrained, num_classes=0, **options)
         return body, file.revision if file else None
-    except InputError:
-        raise
-    except Exception as error:  # The hub's client raises types of several libraries.
-        raise InputError(
-            f"The backbone {architecture} could not be downloaded or built "
-            f"({str(error).strip().partition(chr(10))[0][:160] or type(error).__name__}).\n"
-            "Connect to huggingface.co once, or copy its cache from another machine and set HF_HOME."
-        ) from error

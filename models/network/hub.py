@@ -1,16 +1,20 @@
 """Pretrained weights from the Hugging Face hub, known by their file and fetched by revision."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import huggingface_hub
+import huggingface_hub.constants
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from retrieval.common.files import cache_folder
 from retrieval.errors import InputError
+
+log = logging.getLogger(__name__)
 
 SIGLIP2 = "timm/ViT-B-16-SigLIP2"
 # Where timm's weights are not in the usual file. This one also holds a text tower, in open_clip's layout.
@@ -43,17 +47,17 @@ PINNED = {
 }
 
 
-def fetch(repository: str, wanted: Revision | None = None) -> WeightsFile | None:
+def fetch(repository: str, wanted: Revision | None = None, name: str | None = None) -> WeightsFile | None:
     """That revision, else the pinned one, else any that is here, else the latest.
 
     Weights that are here are used without asking the hub. A repository with no such file gives None.
     """
-    wanted = wanted or PINNED.get(repository)
-    for found in cached_files(repository, wanted and wanted.commit):
+    wanted, name = wanted or PINNED.get(repository), name or _weights_name(repository)
+    for found in cached_files(repository, wanted and wanted.commit, name):
         if wanted is None or found.revision.digest == wanted.digest:
             return WeightsFile(found.path, wanted or found.revision)
     try:
-        found = _identified(_download(repository, wanted and wanted.commit))
+        found = _identified(_download(repository, wanted and wanted.commit, name))
     except LocalEntryNotFoundError:
         raise
     except EntryNotFoundError:
@@ -63,9 +67,23 @@ def fetch(repository: str, wanted: Revision | None = None) -> WeightsFile | None
     return found
 
 
-def cached_files(repository: str, first: str | None = None) -> Iterator[WeightsFile]:
+@contextmanager
+def downloading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # The hub's client raises types of several libraries.
+        raise InputError(
+            f"{what} could not be downloaded or built "
+            f"({str(error).strip().partition(chr(10))[0][:160] or type(error).__name__}).\n"
+            "Connect to huggingface.co once, or copy its cache from another machine and set HF_HOME."
+        ) from error
+
+
+def cached_files(repository: str, first: str | None = None, name: str | None = None) -> Iterator[WeightsFile]:
     """Each revision that is on this machine, the newest first unless another is named."""
-    pattern = f"models--{repository.replace('/', '--')}/snapshots/*/{_weights_name(repository)}"
+    pattern = f"models--{repository.replace('/', '--')}/snapshots/*/{name or _weights_name(repository)}"
     paths = [path for cache in _caches() for path in cache.glob(pattern) if path.is_file()]
     return map(
         _identified, sorted(paths, key=lambda path: (path.parent.name != first, -path.stat().st_mtime))
@@ -81,8 +99,9 @@ def _caches() -> list[Path]:
     return [*([usual] if os.access(usual, os.R_OK) else []), cache_folder("hub")]
 
 
-def _download(repository: str, commit: str | None) -> Path:
-    name = _weights_name(repository)
+def _download(repository: str, commit: str | None, name: str) -> Path:
+    if (repository, name) == (SIGLIP2, FILES[SIGLIP2]):
+        log.warning("Downloading SigLIP 2, which is 1.5 GB. It is needed only once. (voc20 needs 0.1 GB.)")
     return Path(huggingface_hub.hf_hub_download(repository, name, revision=commit, cache_dir=_caches()[-1]))
 
 

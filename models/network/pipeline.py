@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 from torch import Tensor, nn
 
 from retrieval.errors import InputError
-from retrieval.models.network.backbone import Backbone
+from retrieval.models.network.backbone import IMAGE_TOWERS, Backbone
 from retrieval.models.network.head import Features, Head, Outputs, Shape
 from retrieval.models.network.hub import Revision
 from retrieval.models.network.paper import PaperHead
@@ -14,6 +16,9 @@ from retrieval.models.network.regions import RegionHead
 from retrieval.models.network.whole_image import ClassifierHead, HashingHead, ItqHead
 from retrieval.models.proposals.proposer import Proposer
 from retrieval.models.proposals.stored import Weights
+from retrieval.models.stored import SHIPPED, WORDS_MODEL, read_arrays, read_description
+from retrieval.models.words.codebook import Codebook
+from retrieval.models.words.coder import WordCoder
 
 HEADS: dict[str, type[Head]] = {
     "regions": RegionHead,
@@ -28,6 +33,7 @@ MIN_BITS, MAX_BITS = 8, 1024
 class Sources(NamedTuple):
     backbone: Revision | None
     proposals: Weights | None
+    codebook: Codebook | None
 
 
 class Network(nn.Module):
@@ -69,6 +75,10 @@ class Network(nn.Module):
         self.backbone.requires_grad_(settings["finetune"])
         if settings["finetune"]:
             self.backbone.revision = None
+        codebook = (
+            sources.codebook if sources else _codebook(settings, self.backbone) if uses_regions else None
+        )
+        self.words = codebook and WordCoder(codebook)
 
     def propose(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes and their validity; none for a whole-image head."""
@@ -85,10 +95,17 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor) -> Outputs:
         return self.head(self.extract(pixels))
 
-    def compiled(self) -> Callable[[Tensor], Outputs]:
-        """`forward` for one shape of batch, with the backbone compiled."""
+    def outputs(self, features: Features, words: bool = True) -> tuple[Tensor, ...]:
+        """The head's `Outputs`, and then the columns of any word codes."""
+        return *self.head(features), *(self.words(self.backbone, features) if words and self.words else ())
+
+    def encode(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return self.outputs(self.extract(pixels))
+
+    def compiled(self) -> Callable[[Tensor], tuple[Tensor, ...]]:
+        """`encode` for one shape of batch, with the backbone compiled."""
         backbone = self.backbone.compiled()
-        return lambda pixels: self.head(Features(*backbone(pixels), *self.propose(pixels)))
+        return lambda pixels: self.outputs(Features(*backbone(pixels), *self.propose(pixels)))
 
     def own_state(self) -> dict[str, Tensor]:
         """The weights that must be stored: all but those of an unchanged pretrained backbone."""
@@ -102,3 +119,22 @@ class Network(nn.Module):
         if state.keys() != self.own_state().keys():
             raise InputError("The stored weights do not match the stored settings: one of them was changed.")
         self.load_state_dict(state, strict=False)
+
+
+def shipped_codebook() -> Codebook:
+    return Codebook(*read_arrays(SHIPPED / WORDS_MODEL, read_description(SHIPPED / WORDS_MODEL), "words"))
+
+
+def _codebook(settings: dict[str, Any], backbone: Backbone) -> Codebook | None:
+    """Only an image tower with its published weights still agrees with its text tower."""
+    path = settings.get("codebook")
+    if backbone.architecture not in IMAGE_TOWERS or backbone.revision is None:
+        if path is not None:
+            raise InputError("model.codebook needs model/backbone=siglip2, pretrained and not fine-tuned.")
+        return None
+    if path is None:
+        return shipped_codebook()
+    try:
+        return Codebook(load_file(str(path)))
+    except (OSError, SafetensorError, KeyError, TypeError) as error:
+        raise InputError(f"model.codebook={path} is not a readable codebook ({error}).") from None

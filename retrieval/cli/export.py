@@ -15,6 +15,7 @@ def export(
         str | None, typer.Option("--class", help="Only this class's images; for faiss, its category codes.")
     ] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="The real-valued vectors too.")] = False,
+    words: Annotated[bool, typer.Option("--words", help="The word codes too, with their codebook.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Export the codes, with names, classes, boxes and bit order."""
@@ -22,5 +23,5 @@ def export(
 
     photos = Collection.open(collection)
     for file in files:
-        for written in photos.export(file, label, embeddings, overwrite):
+        for written in photos.export(file, label, embeddings, overwrite, words):
             say(f"Wrote {written}")

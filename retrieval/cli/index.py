@@ -20,7 +20,10 @@ def index(
     ] = None,
     model: Annotated[
         Path | None,
-        typer.Option(help="A training run's folder, or the faster voc20-mobilenet. By default, voc20."),
+        typer.Option(
+            help="A training run's folder, or the faster voc20 or voc20-mobilenet, which know no words. "
+            "By default, voc20-siglip2, a download of 1.5 GB."
+        ),
     ] = None,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Encode everything again, with --model if given.")

@@ -1,4 +1,4 @@
-"""`retrieval search`: find photographs by a picture, a part of one, or class names."""
+"""`retrieval search`: find photographs by words, a picture, a part of one, or class names."""
 
 from functools import partial
 from pathlib import Path
@@ -26,9 +26,12 @@ def search(
         ),
     ],
     image: Annotated[str | None, typer.Argument(help="A picture, in the collection or not.")] = None,
+    text: Annotated[str | None, typer.Option(help="Any words, in place of IMAGE.")] = None,
     k: Annotated[int, typer.Option("-k", min=1, help="How many hits; for each class, where grouped.")] = 20,
-    classes: Annotated[list[str] | None, typer.Option("--class", help="Only images with this class.")] = None,
-    without: Annotated[list[str] | None, typer.Option(help="Only images without this class.")] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", help="Only images with this class or word.")
+    ] = None,
+    without: Annotated[list[str] | None, typer.Option(help="Only images without this class or word.")] = None,
     box: Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="Only this part, in pixels.")] = None,
     by: Annotated[str, typer.Option(help=f"One of {', '.join(SEARCHES)}.")] = "default",
     min_score: Annotated[float | None, typer.Option(help="Leave out hits that score less.")] = None,
@@ -42,7 +45,7 @@ def search(
     html: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Search a collection by a picture, a box in it, or class names."""
+    """Search a collection by any words, a picture, a box in it, or class names."""
     from retrieval.collection.several import Collections
     from retrieval.common.files import expanded
 
@@ -51,7 +54,15 @@ def search(
         part.snapshot().searcher.compiled = False  # One plain scan ends before the kernel has loaded.
     in_one = partial(photos.parts[0].search, clusters=clusters, reach=reach)
     hits = (in_one if len(photos.parts) == 1 else photos.search)(
-        image, k, by=by, id=number, box=box, classes=classes or (), without=without or (), min_score=min_score
+        image,
+        k,
+        text=text,
+        by=by,
+        id=number,
+        box=box,
+        classes=classes or (),
+        without=without or (),
+        min_score=min_score,
     )
     if html is not None:
         from retrieval.collection.export.sheet import check_sheet_path, write_search_sheet
@@ -63,7 +74,7 @@ def search(
             image = next(
                 (part.get(found).path for part in photos.parts if (found := part.find(image))), image
             )
-        asked = [*(classes or ()), *(f"without {name}" for name in without or ())]
+        asked = [*([text] if text else ()), *(classes or ()), *(f"without {name}" for name in without or ())]
         write_search_sheet(html, hits, image, box, [f"by {by}", *asked] if image else asked)
         say(f"Contact sheet: {html}", aside=True)
     if as_json:
@@ -71,6 +82,8 @@ def search(
         return
     if hits.objects:
         say("In the query: " + ", ".join(f"{found.label} {found.probability:.2f}" for found in hits.objects))
+    if hits and hits.matches_well is False:
+        say("Nothing matches well. These come closest.", aside=True)
     for group in hits.groups().values():
         if hits.objects:
             say()

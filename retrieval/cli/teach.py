@@ -32,6 +32,7 @@ def teach(
     name: Annotated[
         str | None, typer.Argument(help="The search, new or saved. Leave out to list them.")
     ] = None,
+    text: Annotated[str | None, typer.Option(help="Words to start from, which stay in the ranking.")] = None,
     yes: Annotated[Images, typer.Option(help="Relevant: an indexed image's path, or ids as 3,17.")] = None,
     no: Annotated[Images, typer.Option(help="Not relevant.")] = None,
     skip: Annotated[Images, typer.Option(help="Do not ask about these again.")] = None,
@@ -49,12 +50,12 @@ def teach(
     html: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Teach a named search by examples. Every label is saved, and the search resumes by its name."""
+    """Teach a named search by words and examples. Every label is saved, and it resumes by its name."""
     from retrieval.collection.photos import Collection
     from retrieval.collection.sessions import answers_from
 
     photos = Collection.open(collection, device=device)
-    changes = yes or no or skip or unlabel or audit is not None
+    changes = yes or no or skip or unlabel or audit is not None or text is not None
     if name is None:
         if changes or undo or like or ask or export or html:
             raise InputError("Give the search a name, as in: retrieval teach sunsets --yes PICTURE.")
@@ -65,10 +66,14 @@ def teach(
     _check_outputs(export, html, overwrite)
     answers = answers_from({True: _ids(photos, yes), False: _ids(photos, no), None: _ids(photos, unlabel)})
     skipped = _ids(photos, skip)
+    if text is not None:
+        photos.snapshot().require_words()
     if changes or undo:
         with session.changing() as search:
             if undo and not search.undo():
                 say("There is nothing to undo.", aside=True)
+            if text is not None:
+                search.describe(text)
             search.label(answers)
             search.skip(skipped)
             if audit is not None:
@@ -169,6 +174,7 @@ def _show(
         return print_json(
             {
                 "name": session.name,
+                "text": session.text,
                 "confirmed": confirmed,
                 "rejected": len(labels) - confirmed,
                 "hits": [hit.summary() | {"relevant": labels.get(hit.id)} for hit in best],

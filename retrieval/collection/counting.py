@@ -18,7 +18,7 @@ def count_predicted(search: "FeedbackSearch") -> tuple[int, bool]:
     """How many unlabelled images score above zero, and whether that figure comes from a sample."""
     labels = search.labels
     found = sum(labels.values())
-    if not found or len(search) <= len(labels) + SAMPLE:
+    if not search.has_a_lead or len(search) <= len(labels) + SAMPLE:
         return len(search.predicted()), False
     top = np.setdiff1d(search.rank(found + TOP), list(labels))
     above = int((search.scores(top) > 0).sum())

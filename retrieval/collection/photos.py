@@ -39,10 +39,14 @@ class Collection(Reader):
     def create(
         cls, folder: Location, model: "Model | Location | None" = None, device: str | None = None
     ) -> Self:
-        """An empty collection with its own copy of a model: a Model, a run's folder, or a shipped name."""
-        from retrieval.collection.store.models import describe, keep_model
+        """An empty collection with its own copy of a model: a Model, a run's folder, or a shipped name.
 
-        place, given = absolute(folder), _model_or_folder(model)
+        The default is voc20-siglip2, which can be searched by any word, and downloads 1.5 GB when first used.
+        """
+        from retrieval.collection.store.models import describe, keep_model
+        from retrieval.models.stored import SHIPPED, WORDS_MODEL
+
+        place, given = absolute(folder), _model_or_folder(SHIPPED / WORDS_MODEL if model is None else model)
         describe(given)  # A wrong name is refused before anything is made.
         writer.create(place, lambda: keep_model(place, given))
         return cls.open(folder, model, device)
@@ -143,6 +147,7 @@ class Collection(Reader):
         image: Location | np.ndarray | None = None,
         k: int = 20,
         *,
+        text: str | None = None,
         by: str = "default",
         id: int | None = None,
         vector: Any = None,
@@ -153,14 +158,14 @@ class Collection(Reader):
         clusters: int = 1,
         reach: float = 1.0,
     ) -> Results:
-        """Search by an image (a path or an array), an indexed image's id, a vector, or classes alone.
+        """Search by an image (a path or an array), a text, an indexed image's id, a vector, or classes alone.
 
         `box` takes that part of the image as the query. Hits hold all of `classes` and none of `without`.
         The searches by category, labels and clusters give up to k hits for each class. In the last, each
         region is answered by its nearest `clusters` clusters within `reach` times their threshold.
         """
         with self.diagnosing():
-            return Query(self, by, k, classes, without, min_score).answer(
+            return Query(self, by, k, classes, without, min_score, text).answer(
                 image, id, vector, box, clusters, reach
             )
 
@@ -187,28 +192,39 @@ class Collection(Reader):
         snapshot = self.snapshot()
         return id_at(self.catalogue, snapshot, path) or id_named(self.catalogue, snapshot, path)
 
-    def teach(self, name: str) -> FeedbackSession:
-        """The feedback search of this name, resumed or new."""
-        return self._sessions[name]
+    def teach(self, name: str, text: str | None = None) -> FeedbackSession:
+        """The feedback search of this name, resumed or new. Any `text` stays in its ranking."""
+        session = self._sessions[name]
+        if text is not None:
+            session.describe(text)
+        return session
 
     def lessons(self) -> list[str]:
         """The names of the saved feedback searches."""
         return self._sessions.names()
 
     def export(
-        self, path: Location, label: str | None = None, embeddings: bool = False, overwrite: bool = False
+        self,
+        path: Location,
+        label: str | None = None,
+        embeddings: bool = False,
+        overwrite: bool = False,
+        words: bool = False,
     ) -> list[Path]:
-        """Write .npz, .parquet, .csv, .mat or .faiss, and give the files. `label` keeps one class."""
+        """Write .npz, .parquet, .csv, .mat or .faiss, and give the files. `label` keeps one class.
+
+        `words` adds the word codes and their codebook.
+        """
         from retrieval.collection.export.writers import export
 
-        return export(self.catalogue, self.snapshot(), absolute(path), label, embeddings, overwrite)
+        return export(self.catalogue, self.snapshot(), absolute(path), label, embeddings, overwrite, words)
 
     def info(self, check: bool | None = None) -> dict[str, Any]:
         """Counts, size, skipped files and problems. `check` reads every byte: by default if quick."""
         return describe_collection(self, self._sessions, check)
 
 
-def _model_or_folder(model: "Model | Location | None") -> "Model | Path":
+def _model_or_folder(model: "Model | Location") -> "Model | Path":
     from retrieval.models.stored import locate_model
 
-    return locate_model(model) if model is None or isinstance(model, str | os.PathLike) else model
+    return locate_model(model) if isinstance(model, str | os.PathLike) else model

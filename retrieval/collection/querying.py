@@ -4,6 +4,7 @@ import difflib
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,11 @@ from retrieval.common.files import absolute, expanded
 from retrieval.data.finding import fold, listing
 from retrieval.errors import InputError
 from retrieval.models.encoding import Encoding
-from retrieval.search.searcher import Matches, Searcher
+from retrieval.models.words.spelling import plain_text
+from retrieval.search.searcher import Filters, Matches, Searcher
 from retrieval.search.ways import SEARCHES, search
+
+MOST_WORDS = 16  # Each is encoded, and scans the collection.
 
 
 class Query:
@@ -32,6 +36,7 @@ class Query:
         classes: str | Iterable[str],
         without: str | Iterable[str] = (),
         min_score: float | None = None,
+        text: str | None = None,
     ) -> None:
         self.collection, self.snapshot = collection, collection.snapshot()
         known = self.snapshot.state.classes
@@ -42,46 +47,107 @@ class Query:
         if min_score is not None and math.isnan(min_score):
             raise InputError("The score cut-off must be a number, not NaN.")
         self.by, self.k, self.min_score = by, _count("k", k), min_score
-        self.classes, self.without = class_numbers(classes, known), class_numbers(without, known)
-        if both := set(self.classes) & set(self.without):
-            raise InputError(f"No image is both with and without {known[min(both)]}.")
+        (numbers, self.words), (unwanted, self.without_words) = map(
+            self._classes_and_words, (classes, without)
+        )
+        self.classes, self.without = numbers, unwanted
+        if text is not None:
+            self.snapshot.require_words()
+            if by != "default":
+                raise InputError(f"A search by {by} needs an image. Words have only the default search.")
+            self.words = {plain_text(text): text.strip()} | self.words
+        both = [known[number] for number in numbers if number in unwanted]
+        if both := both + [word for plain, word in self.words.items() if plain in self.without_words]:
+            raise InputError(f"No image is both with and without {both[0]}.")
+        if len(self.words) + len(self.without_words) > MOST_WORDS:
+            raise InputError(f"A search takes at most {MOST_WORDS} texts and words that are not classes.")
+        self.text = text
+
+    def _classes_and_words(self, names: str | Iterable[str]) -> tuple[list[int], dict[str, str]]:
+        """The trained classes among these names, and the other words by their plain form."""
+        numbers, words, known = [], {}, self.snapshot.state.classes
+        for name in [names] if isinstance(names, str) else names:
+            if not _same_classes(name, known) and self.snapshot.has_words:
+                words[plain_text(name)] = name.strip()
+            else:
+                numbers += class_numbers([name], known, self.snapshot.why_no_words)
+        return list(dict.fromkeys(numbers)), words
+
+    @cached_property
+    def filters(self) -> Filters:
+        words = self.words, self.without_words
+        terms = ([self.snapshot.codebook.term(text) for text in some.values()] for some in words)
+        return Filters(self.classes, self.without, *terms)
 
     def answer(
         self, image: Any, number: int | None, vector: Any, box: Any, clusters: int, reach: float
     ) -> Results:
         given = sum(value is not None for value in (image, number, vector))
-        if given > 1:
-            raise InputError("Give one query: an image, an id or a vector.")
+        if given + (self.text is not None) > 1:
+            raise InputError(
+                "Give one query: a text, an image, an id or a vector. Words can filter one as classes."
+            )
         if box is not None and image is None and number is None:
             raise InputError("A box needs an image to lie in.")
         if not _count("clusters", clusters) or not reach > 0:
             raise InputError(f"clusters and reach must be above 0, not {clusters} and {reach}.")
+        if box is not None and self.by == "default" and self.snapshot.has_words:
+            return self._by_box(image, number, checked_box(box))
         if given:
             return self.results(self._rows(image, number, vector, box), clusters, reach)
-        if not (self.classes or self.without):
-            raise InputError("There is nothing to search for. Give an image, or a class.")
-        return Results(self.page(0))
+        if not (self.classes or self.without or self.words or self.without_words):
+            raise InputError("There is nothing to search for. Give a text, an image, or a class.")
+        results = Results(self.page(0))
+        if self.words:
+            enough = math.prod(term.enough for term in self.filters.words) if results else 1
+            results.matches_well = bool(results) and results[0].score > enough
+        return results
 
     def page(self, start: int) -> list[Hit]:
         start = _count("start", start)
 
         def run(searcher: Searcher) -> list[Matches]:
-            rows, scores, objects, *_ = searcher.holding(self.classes, self.without, start + self.k)
-            return [Matches(rows[start:], scores[start:], None if objects is None else objects[start:])]
+            found = searcher.holding(self.filters, start + self.k)
+            return [Matches._make(x[start:] if isinstance(x, np.ndarray) else x for x in found)]
 
         return self._found(self.snapshot.encoding[[]], run)
 
     def results(self, query: Encoding, clusters: int = 1, reach: float = 1.0) -> Results:
-        asked = query, self.by, self.k, self.classes, self.without, clusters, reach
-        hits = self._found(query, lambda searcher: search(searcher, *asked))
+        hits = self._found(query, lambda x: search(x, query, self.by, self.k, self.filters, clusters, reach))
         objects = found_in(query, np.arange(len(query.region_table.labels)), self.snapshot.state.classes)
         return Results(hits, objects, SEARCHES[self.by].grouped)
 
+    def _by_box(self, image: Any, number: int | None, box: Box) -> Results:
+        from retrieval.models.inputs import inside
+
+        query, size = self._rows(image, number, None, None), self._size(image, number)
+        corners, picture = np.array(inside(np.array(box), size)), query.words
+        assert picture is not None
+
+        def run(searcher: Searcher) -> list[Matches]:
+            among = searcher.rows_in(searcher.allowed(self.filters))
+            return [searcher.words.by_box(picture, corners / np.tile(size, 2), self.k, among)]
+
+        own = query.region_table.boxes
+        shared = (np.minimum(own[:, 2:], corners[2:]) - np.maximum(own[:, :2], corners[:2])).clip(0).prod(1)
+        mostly_inside = np.flatnonzero(2 * shared > (own[:, 2:] - own[:, :2]).prod(1))
+        return Results(self._found(query, run), found_in(query, mostly_inside, self.snapshot.state.classes))
+
+    def _size(self, image: Any, number: int | None) -> tuple[int, int]:
+        from retrieval.data.images import read_header
+
+        is_named = isinstance(image, str | os.PathLike)
+        if (number := self._indexed(image) if is_named else number) is not None:
+            (stored,) = self.collection.catalogue.images_by_id([int(number)])
+            return stored.width, stored.height
+        return read_header(expanded(image))[0] if is_named else np.shape(image)[1::-1]
+
     def _found(self, query: Encoding, run: Callable[[Searcher], list[Matches]]) -> list[Hit]:
-        return [hit for matches in run(self.snapshot.searcher) for hit in self._hits(query, matches)]
+        lists = run(self.snapshot.searcher) if self.snapshot.count else []
+        return [hit for matches in lists for hit in self._hits(query, matches)]
 
     def _hits(self, query: Encoding, matches: Matches) -> list[Hit]:
-        if matches.objects is None:
+        if matches.objects is None and matches.boxes is None:
             matches = matches._replace(
                 objects=self.snapshot.searcher.telling_objects(query, matches.rows, self.classes)
             )
@@ -157,18 +223,24 @@ def id_named(catalogue: Catalogue, snapshot: View, name: str | os.PathLike[str])
     return found[0] if found else None
 
 
-def class_numbers(names: str | Iterable[str], known: Sequence[str]) -> list[int]:
-    """Names are taken as written if they match so, and otherwise in any case and spacing."""
+def class_numbers(
+    names: str | Iterable[str], known: Sequence[str], advice: Callable[[], str] = str
+) -> list[int]:
     numbers = []
     for name in [names] if isinstance(names, str) else names:
-        same = [n for n, other in enumerate(known) if other == name]
-        same = same or [n for n, other in enumerate(known) if _plain(other) == _plain(name)]
-        if len(same) != 1:
+        if len(same := _same_classes(name, known)) != 1:
             close = difflib.get_close_matches(fold(str(name)), known, 1)
             guess = f" Did you mean {close[0]}?" if close else ""
-            raise InputError(f"There is no class {name!r}.{guess} The classes are: {listing(known, 40)}.")
+            told = f"There is no class {name!r}.{guess} The classes are: {listing(known, 40)}."
+            raise InputError(told if close else f"{told} {advice()}".strip())
         numbers += same
     return list(dict.fromkeys(numbers))
+
+
+def _same_classes(name: str, known: Sequence[str]) -> list[int]:
+    """Names are taken as written if they match so, and otherwise in any case and spacing."""
+    same = [n for n, other in enumerate(known) if other == name]
+    return same or [n for n, other in enumerate(known) if _plain(other) == _plain(name)]
 
 
 def _plain(name: object) -> str:

@@ -67,7 +67,12 @@ class Hit(NamedTuple):
 
 
 class Results(list[Hit]):
-    """The hits, best first; where `grouped`, class by class. `objects` are those of the query."""
+    """The hits, best first; where `grouped`, class by class. `objects` are those of the query.
+
+    In a search by words, `matches_well` says whether the best hit is likely to show them.
+    """
+
+    matches_well: bool | None = None
 
     def __init__(
         self, hits: Iterable[Hit] = (), objects: Sequence[Found] = (), grouped: bool = False
@@ -86,7 +91,7 @@ class Results(list[Hit]):
         return {
             "hits": [hit.summary() for hit in self],
             "objects": [found.summary() for found in self.objects],
-        }
+        } | ({} if self.matches_well is None else {"matches_well": self.matches_well})
 
 
 def found_in(rows: Encoding, objects: np.ndarray, classes: Sequence[str]) -> list[Found]:
@@ -120,7 +125,12 @@ def hits_of(catalogue: Catalogue, snapshot: View, matches: Matches) -> list[Hit]
         label, _, box = next(shown) if has_object else (None, None, None)
         label = label if matches.label is None else classes[matches.label]
         hits.append(Hit(*record[:4], score, label, box, distance))
-    return hits
+    if matches.boxes is None:
+        return hits
+    boxes = (
+        (matches.boxes * np.reshape([hit.size * 2 for hit in hits if hit.size], (-1, 4))).round(1).tolist()
+    )
+    return [hit._replace(label=matches.text, box=tuple(box)) for hit, box in zip(hits, boxes, strict=True)]
 
 
 def _records(

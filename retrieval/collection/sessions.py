@@ -94,7 +94,12 @@ class FeedbackSessions:
             return snapshot, self._space[1]
         rows = slice(None) if snapshot.live.all() else snapshot.live
         vectors, ids = snapshot.encoding.embeddings[rows], snapshot.ids[rows]
-        return snapshot, Space(vectors, ids, device=self.collection.device)
+        space = Space(vectors, ids, device=self.collection.device)
+        if snapshot.has_words:
+            from retrieval.search.taught import WordGuide
+
+            space.guide = WordGuide(snapshot.searcher.words, np.flatnonzero(snapshot.live))
+        return snapshot, space
 
 
 class FeedbackSession:
@@ -153,6 +158,17 @@ class FeedbackSession:
             numbers = list(map(int, labels))
             return dict(compress(zip(numbers, labels.values(), strict=True), snapshot.rows_of(numbers) >= 0))
 
+    @property
+    def text(self) -> str | None:
+        with self._loaded() as search:
+            return search.text
+
+    def describe(self, text: str) -> None:
+        """Start from these words, which stay in the ranking beside the labels."""
+        self._sessions.collection.snapshot().require_words()
+        with self.changing() as search:
+            search.describe(text)
+
     def label(self, answers: Mapping[int, bool | None]) -> None:
         """True for relevant, False for not, None to take a label away. One call is one step to undo."""
         with self.changing() as search:
@@ -204,7 +220,7 @@ class FeedbackSession:
     def rank(self, k: int = 20) -> list[Hit]:
         """The best results: those labelled relevant, then the rest by score. Above 0 is judged relevant."""
         with self.reading() as search:
-            return self._hits(search, search.rank(k) if self.labels else [])
+            return self._hits(search, search.rank(k) if self._has_learned(search) else [])
 
     def images(self, kind: str) -> list[Hit]:
         """Those "confirmed" or "rejected" by a label, or the unlabelled ones "predicted" to be relevant.
@@ -239,12 +255,20 @@ class FeedbackSession:
     def delete(self) -> None:
         self._file.delete()
 
+    def _has_learned(self, search: "FeedbackSearch") -> bool:
+        return search.has_a_lead or bool(self.labels)
+
     def _hits(self, search: "FeedbackSearch", ids: Any) -> list[Hit]:
         ids = np.asarray(ids, np.int64)
-        scores = search.scores(ids) if len(ids) and self.labels else np.zeros(len(ids))
+        scores = search.scores(ids) if len(ids) and self._has_learned(search) else np.zeros(len(ids))
         with self._sessions.holding() as (snapshot, _):
-            rows = snapshot.rows_of(ids)
-            matches = Matches(rows, scores, snapshot.searcher.telling_objects(snapshot.encoding[[]], rows))
+            rows, searcher = snapshot.rows_of(ids), snapshot.searcher
+            if search.has_a_lead and (guidance := search.concept().guidance):
+                matches = Matches(
+                    rows, scores, boxes=searcher.words.boxes(guidance.model, rows), text=self.name
+                )
+            else:
+                matches = Matches(rows, scores, searcher.telling_objects(snapshot.encoding[[]], rows))
             return hits_of(self._sessions.collection.catalogue, snapshot, matches)
 
 

@@ -59,6 +59,7 @@ class Collections:
         image: Location | np.ndarray | None = None,
         k: int = 20,
         *,
+        text: str | None = None,
         by: str = "default",
         id: int | None = None,
         vector: Any = None,
@@ -73,9 +74,9 @@ class Collections:
         if by == "clusters":
             raise InputError("Each collection has its own clusters. Search one at a time, or in another way.")
         classes, without = (names if isinstance(names, str) else list(names) for names in (classes, without))
-        parts = [Query(part, by, k, classes, without, min_score) for part in self.parts]
+        parts = [Query(part, by, k, classes, without, min_score, text) for part in self.parts]
         _require_alike([part.snapshot for part in parts])  # One may have been rebuilt since it was opened.
-        query = _Across(_reader(parts, image).collection, by, k, classes, without, min_score)
+        query = _Across(_reader(parts, image).collection, by, k, classes, without, min_score, text)
         query.parts = parts
         return query.answer(image, id, vector, box, clusters=1, reach=1)
 
@@ -102,7 +103,7 @@ class _Across(Query):
 
     def _found(self, query: Encoding, run: Callable[[Searcher], list[Matches]]) -> list[Hit]:
         lists: dict[int | None, list[tuple[float, int, Hit]]] = {}
-        for part in self.parts:
+        for part in (part for part in self.parts if part.snapshot.count):
             for matches in run(part.snapshot.searcher):
                 hits = [PlacedHit(*hit) for hit in part._hits(query, matches)]
                 for hit in hits:

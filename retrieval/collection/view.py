@@ -1,5 +1,6 @@
 """A snapshot that can be searched, with what its searches work out once and share."""
 
+import shlex
 import threading
 from contextlib import suppress
 from functools import cached_property
@@ -13,11 +14,12 @@ from retrieval.collection.store.arrays import read_npz
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.common.files import replacing
-from retrieval.errors import DamageError
+from retrieval.errors import DamageError, InputError
 from retrieval.search.searcher import Searcher
 
 if TYPE_CHECKING:
     from retrieval.models.ranking import Ranking
+    from retrieval.models.words.codebook import Codebook
     from retrieval.search.clusters import Clusters
 
 CLUSTERS = "clusters-1.npz"
@@ -47,13 +49,45 @@ class View(Snapshot):
             self.clusters,
             live,
             device,
+            codebook=lambda: self.codebook,
         )
 
     @cached_property
     def ranking(self) -> "Ranking":
-        from retrieval.collection.store.models import kept_ranking
+        from retrieval.collection.store.models import kept_arrays
+        from retrieval.models.ranking import load_ranking
 
-        return kept_ranking(self.folder, self.state)
+        return load_ranking(kept_arrays(self.folder, self.state, "ranking"))
+
+    @cached_property
+    def has_words(self) -> bool:
+        from retrieval.collection.store.models import kept_arrays
+
+        if len(self.ids) or self.state.model is None:
+            return self.encoding.words is not None
+        return bool(kept_arrays(self.folder, self.state, "words"))
+
+    @cached_property
+    def codebook(self) -> "Codebook":
+        from retrieval.collection.store.models import kept_arrays
+        from retrieval.models.words.codebook import Codebook
+
+        self.require_words()
+        return Codebook(kept_arrays(self.folder, self.state, "words"))
+
+    def require_words(self) -> None:
+        if not self.has_words:
+            raise InputError(self.why_no_words())
+
+    def why_no_words(self) -> str:
+        from retrieval.models.stored import WORDS_MODEL
+
+        if self.state.model is None:
+            return f"{self.folder} was made from vectors, so it cannot be searched by words."
+        return (
+            f"Model {self.state.model} cannot be searched by words. For that, run `retrieval index --rebuild "
+            f"--model {WORDS_MODEL} -c {shlex.quote(str(self.folder))}`, which keeps ids and labels."
+        )
 
     @cached_property
     def counts(self) -> dict[str, int]:

@@ -34,7 +34,7 @@ def score_categories(
         entered(side.probabilities, thresholds)[:, columns] for side in (query, database)
     )
 
-    boxed, clear, located = _box_masks(query.boxes[:, columns], query_set.boxes)
+    boxed, clear, located = box_masks(query.boxes[:, columns], query_set.boxes)
     counted = clear | ~boxed  # a class whose every object is difficult is neither a hit nor a miss
     true, chosen = query_set.labels & counted, query_in & counted
     ratios = {
@@ -95,7 +95,7 @@ def _column_map(
     }
 
 
-def _box_masks(predicted: np.ndarray, truth: Boxes | None) -> np.ndarray:
+def box_masks(predicted: np.ndarray, truth: Boxes | None) -> np.ndarray:
     """Three (images, classes) masks: has a true box; has one that is not difficult; `predicted` is on one."""
     masks = np.zeros((3, *predicted.shape[:2]), bool)
     if truth is not None:

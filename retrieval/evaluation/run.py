@@ -35,7 +35,7 @@ def _evaluate(cfg: DictConfig) -> dict[str, Any]:
         raise InputError("This task times its searches, so it takes one process. Run it without torchrun.")
     from_first(lambda: _check_writable(output))
     if cfg.codes is None:
-        figures = task(cfg, instantiate(cfg.data))
+        figures = task(cfg, None if cfg.task.get("captions") else instantiate(cfg.data))
     else:
         figures = evaluate_code_file(cfg, instantiate(cfg.data) if cfg.data.get("labels_only") else None)
     metrics = {"format_version": FORMAT_VERSION, **figures}

@@ -17,6 +17,7 @@ from retrieval.common.devices import choose_device
 from retrieval.common.files import expanded, write_whole
 from retrieval.errors import DamageError, InputError
 from retrieval.feedback.frame import Frame
+from retrieval.feedback.guide import Guidance
 from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.regions import RegionModel, Regions
 from retrieval.feedback.vectors import Vectors
@@ -32,6 +33,7 @@ class Concept:
     coefficients: Tensor  # (m,)
     bias: float
     regions: RegionModel | None = None
+    guidance: Guidance | None = None  # It belongs to one collection, so `score` and `save` leave it out.
 
     def score(self, vectors: Any, regions: Any = None) -> np.ndarray:
         """(n,) float32, above zero where the item is judged relevant."""

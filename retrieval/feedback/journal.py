@@ -28,7 +28,11 @@ class Audit(msgspec.Struct, tag="audit", frozen=True):
     clicks: Annotated[int, msgspec.Meta(ge=1)]
 
 
-Step = Label | Skip | Audit
+class Words(msgspec.Struct, tag="words", frozen=True):
+    text: str
+
+
+Step = Label | Skip | Audit | Words
 
 
 class Journal(msgspec.Struct):
@@ -53,6 +57,10 @@ def replay(steps: list[Step]) -> tuple[dict[Id, bool], set[Id]]:
                 else:
                     labels[item] = answer
     return labels, skipped - labels.keys()
+
+
+def latest_text(steps: list[Step]) -> str | None:
+    return next((step.text for step in reversed(steps) if isinstance(step, Words)), None)
 
 
 def write_journal(path: Path, journal: Journal) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from retrieval.common.transfers import moved
 from retrieval.feedback.concept import Concept
+from retrieval.feedback.guide import Guidance
 from retrieval.feedback.regions import fit_regions
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
@@ -48,13 +49,21 @@ class Learner:
         self.neighbours: dict[int, np.ndarray] = {}
         self.table = Pool(self.view) if self._uses_pool() else KernelRows(self.view.points, self.view.norms)
 
-    def learn(self, rows: np.ndarray, relevant: np.ndarray) -> Scored:
-        """Score after these labels, of which there is at least one."""
+    def learn(self, rows: np.ndarray, relevant: np.ndarray, text: str | None = None) -> Scored:
+        """Score after these labels. There is at least one, or else a text and a guide that reads it."""
         concept = self.fit(rows, relevant)
-        if isinstance(self.table, KernelRows):
+        if self.space.guide and (text is not None or relevant.any()):
+            concept = replace(concept, guidance=Guidance.fit(self.space.guide, text, rows, relevant))
+        if concept.guidance and not relevant.any() and isinstance(self.table, Pool):
+            pool = self._guides_pool(concept.guidance, len(rows))
+            outputs = torch.zeros(len(pool))
+        elif isinstance(self.table, KernelRows):
             pool, outputs = None, self.table.outputs(self.training, concept.coefficients)
         elif self.default:
             pool, outputs = self._score_bounded_pool(self.table, concept, rows)
+            if concept.guidance:
+                pool = _union([pool, self._guides_pool(concept.guidance, len(rows))])
+                outputs = self.table.outputs(pool, self.training, concept.coefficients)
         else:
             pool = self._papers_pool(rows[relevant])
             outputs = self.table.outputs(pool, self.training, concept.coefficients)
@@ -87,7 +96,7 @@ class Learner:
         for_, against = weights[positive].sum(), weights[~positive].sum()
         if not for_ or not against:  # with one class, likeness to it is all there is to rank by
             self.start = torch.zeros_like(signs)
-            coefficients = signs * costs / costs.sum()
+            coefficients = signs * costs / (costs.sum() or 1)
             bias = -(gram @ coefficients)[costs > 0].min().item() / 2 if for_ else -1.0
             return Concept(self.view.frame, self.kernel, points, moved(coefficients.float(), device), bias)
         costs *= self.settings.cost or COSTS[self.settings.strategy]
@@ -112,6 +121,7 @@ class Learner:
         return np.sort(margins.argsort(kind="stable")[:MOST_LABELS])
 
     def _with_regions(self, concept: Concept, scores: Tensor, rows: np.ndarray | None = None) -> Tensor:
+        scores = concept.guidance.blend(scores, rows) if concept.guidance else scores
         if concept.regions is None or self.regions is None:
             return scores
         return concept.regions.blend(scores, self.regions, np.arange(len(scores)) if rows is None else rows)
@@ -130,6 +140,9 @@ class Learner:
         regions = len(vectors) * self.regions.vectors.dimensions if self.regions else 0  # often on the host
         is_quick = kept / QUICK[vectors.device.type] + regions / QUICK["cpu"] <= 1
         return not is_quick or 4 * kept > _memory(vectors.device) / 4
+
+    def _guides_pool(self, guidance: Guidance, labels: int) -> np.ndarray:
+        return guidance.guide.best(guidance.model, self.settings.pool_size // 2 + labels)
 
     def _papers_pool(self, positives: np.ndarray) -> np.ndarray:
         """The union of the positives' E2LSH neighbours."""

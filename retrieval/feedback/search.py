@@ -20,6 +20,8 @@ from retrieval.feedback.journal import (
     Label,
     Skip,
     Step,
+    Words,
+    latest_text,
     read_journal,
     replay,
     write_journal,
@@ -76,6 +78,26 @@ class FeedbackSearch:
     def skipped(self) -> set[Id]:
         return replay(self._steps)[1]
 
+    @property
+    def text(self) -> str | None:
+        """The words that it started from, if any."""
+        return latest_text(self._steps)
+
+    @property
+    def has_a_lead(self) -> bool:
+        """Whether it has words or a relevant item to go by."""
+        return self._now().has_a_lead
+
+    def describe(self, text: str) -> None:
+        """Rank by these words as well as the labels, in place of earlier words. It is one step to undo."""
+        if self.space.guide is None:
+            raise InputError("These vectors cannot be searched by words. Teach in a collection that can.")
+        self.space.guide.fit(
+            text, np.empty(0, np.int64), np.empty(0, bool)
+        )  # It refuses what it cannot read.
+        if text != self.text:
+            self._record(Words(text))
+
     def label(self, answers: Mapping[Any, Any]) -> None:
         """True for relevant, False for not, None to take a label away. One call is one step to undo."""
         if not isinstance(answers, Mapping):
@@ -124,7 +146,7 @@ class FeedbackSearch:
     def predicted(self) -> np.ndarray:
         """The unlabelled ids that the model judges relevant, best first."""
         state = self._now()
-        if not len(state.positives):
+        if not state.has_a_lead:
             return self._ids(state.positives)
         scores = self.scores()
         rows = np.setdiff1d(np.flatnonzero(scores > 0), state.labelled)
@@ -217,7 +239,7 @@ class FeedbackSearch:
         return self._state
 
     def _taught(self) -> State:
-        if not len(self._now().labelled):
+        if not self._now().has_learned:
             raise InputError("Nothing has been learned yet. Label an item first.")
         return self._now()
 

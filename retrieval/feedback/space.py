@@ -14,6 +14,7 @@ from retrieval.common.transfers import moved
 from retrieval.errors import InputError
 from retrieval.feedback.e2lsh import E2LSH
 from retrieval.feedback.frame import Frame
+from retrieval.feedback.guide import Guide
 from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.regions import Regions
 from retrieval.feedback.settings import Settings
@@ -37,6 +38,7 @@ class Space:
             raise InputError("There are no vectors to search.")
         self.ids = Ids(ids, len(self.vectors))
         self.regions = None if regions is None else Regions(regions, len(self.vectors), self.vectors.device)
+        self.guide: Guide | None = None
         self._views: dict[tuple[str, bool, bool], View] = {}
         self._digest: str | None = None
 

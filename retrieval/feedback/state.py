@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from retrieval.feedback.journal import Step, replay
+from retrieval.feedback.journal import Step, latest_text, replay
 from retrieval.feedback.learner import Learner, Scored
 from retrieval.feedback.selection import diverse, highest
 from retrieval.feedback.vectors import absent
@@ -26,11 +26,14 @@ class State:
         self.labelled, self.relevant = rows[rows >= 0], np.array([*labels.values()], bool)[rows >= 0]
         self.positives, self.negatives = self.labelled[self.relevant], self.labelled[~self.relevant]
         self.asked = np.append(self.labelled, passed[passed >= 0])
+        self.text = latest_text(steps) if learner.space.guide else None
+        self.has_learned = bool(len(self.labelled) or self.text)
+        self.has_a_lead = bool(len(self.positives) or self.text)  # on what is relevant
 
     @cached_property
     def quick(self) -> Scored:
         """The scores of a round: of the pool, where there is one."""
-        return self.learner.learn(self.labelled, self.relevant)
+        return self.learner.learn(self.labelled, self.relevant, self.text)
 
     @cached_property
     def complete(self) -> Scored:
@@ -38,7 +41,7 @@ class State:
 
     def suggest(self, k: int) -> np.ndarray:
         learner = self.learner
-        if not len(self.positives):
+        if not self.has_a_lead:
             return self._explore(k) if learner.default else self._random(k, self.asked)
         if learner.settings.strategy == "random" or not (learner.default or len(self.negatives)):
             return self._random(k, self.asked)
@@ -56,7 +59,7 @@ class State:
 
     def rank(self, k: int, within_pool: bool = False) -> np.ndarray:
         """Labelled positives, then unlabelled items by score, then labelled negatives."""
-        if not len(self.labelled):
+        if not self.has_learned:
             return np.arange(min(k, self.count))
         wanted, settings = max(0, k - len(self.positives)), self.learner.settings
         # Only the top of a bounded pool can be trusted to be the top of the collection.

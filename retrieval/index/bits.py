@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, int64
+from numba import extending, int64, void
 from numba.core import cgutils
 
 from retrieval.errors import InputError
@@ -34,6 +34,17 @@ def emit_prefetch(builder: Any, address: Any, offsets: range) -> None:
     read, second_level, data = flag(0), flag(2), flag(1)
     for offset in offsets:
         builder.call(prefetch, [builder.gep(start, [flag(offset)]), read, second_level, data])
+
+
+@intrinsic
+def prefetch(_context: Any, values: Any, place: Any) -> Any:
+    """Start to load the cache line that holds this place of the flattened array."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        start = builder.gep(context.make_array(values)(context, builder, arguments[0]).data, [arguments[1]])
+        emit_prefetch(builder, start, range(1))
+
+    return void(values, int64), generate
 
 
 def aligned_bytes(size: int) -> np.ndarray:

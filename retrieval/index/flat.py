@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from retrieval.common.threads import default_threads, even_slices, run_together
+from retrieval.common.threads import Lock, default_threads, even_slices, run_together
 from retrieval.errors import InputError
 from retrieval.index.base import Index
 from retrieval.index.topk import least
@@ -19,11 +19,32 @@ GATHERED = 256  # scattered vectors copied at once
 UPLOADED = 2**16  # rows at a time, as torch copies a read-only array first
 
 
+class Resident:
+    """An array's copy on a device, which is made when first needed."""
+
+    def __init__(self, values: np.ndarray, device: Any) -> None:
+        self.values, self.device, self._lock = values, device, Lock()
+        self._copy: Any = None
+
+    def rows(self, among: np.ndarray | None) -> Any:
+        import torch
+
+        with self._lock:
+            if self._copy is None:
+                blocks = np.array_split(self.values, 1 + len(self.values) // UPLOADED)
+                self._copy = torch.cat(list(map(self.moved, blocks)))
+        return self._copy if among is None else self._copy[self.moved(among)]
+
+    def moved(self, values: np.ndarray) -> Any:
+        from retrieval.common.transfers import moved
+
+        return moved(values, self.device)
+
+
 class FlatIndex(Index):
     def __init__(self, items: np.ndarray, device: Any = None) -> None:
         super().__init__()
-        self.items, self.device = items, device
-        self._uploaded: Any = None
+        self.items, self.device, self._resident = items, device, Resident(items, device)
 
     @property
     def size(self) -> int:
@@ -33,18 +54,7 @@ class FlatIndex(Index):
         """From one query to these rows, or to all: an array, or a tensor on the device."""
         if self.device is None:
             return self._on_host(query, among)
-        import torch
-
-        from retrieval.common.transfers import moved
-
-        with self._lock:
-            if self._uploaded is None:
-                blocks = np.array_split(self.items, 1 + self.size // UPLOADED)
-                self._uploaded = torch.cat([moved(block, self.device) for block in blocks])
-            items = self._uploaded
-        return self._on_device(
-            items if among is None else items[moved(among, self.device)], moved(query, self.device)
-        )
+        return self._on_device(self._resident.rows(among), self._resident.moved(query))
 
     def nearest(
         self, query: np.ndarray, k: int, among: np.ndarray | None = None
@@ -61,7 +71,8 @@ class FlatIndex(Index):
                 f"not {codes.shape} {codes.dtype}."
             )
         with self._lock:
-            self.items, self._uploaded = np.concatenate([self.items, codes]), None
+            self.items = np.concatenate([self.items, codes])
+            self._resident = Resident(self.items, self.device)
 
     def _search(self, queries: np.ndarray, k: int, mask: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         among = None if mask is None else np.flatnonzero(mask)

@@ -6,11 +6,10 @@ A query is (4, 4) uint64: its signs, and three planes of bits that say what a wr
 from typing import Any
 
 import numpy as np
-from numba import int64, void
 
 from retrieval.common.compiling import kernel
 from retrieval.common.threads import default_threads, even_slices, run_together
-from retrieval.index.bits import CACHE_LINE, emit_prefetch, intrinsic, popcount
+from retrieval.index.bits import CACHE_LINE, popcount, prefetch
 
 BITS, WORDS = 256, 4
 TILE = 512  # sketches whose costs are counted together, while they are in the first-level cache
@@ -94,17 +93,6 @@ def _parts(count: int) -> list[slice]:
     return even_slices(count, min(default_threads(), count // SKETCHES_PER_THREAD))
 
 
-@intrinsic
-def _prefetch(_context: Any, values: Any, place: Any) -> Any:
-    """Start to load the cache line that holds this place of the flattened array."""
-
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        start = builder.gep(context.make_array(values)(context, builder, arguments[0]).data, [arguments[1]])
-        emit_prefetch(builder, start, range(1))
-
-    return void(values, int64), generate
-
-
 @kernel
 def _costs(words: np.ndarray, query: np.ndarray, costs: np.ndarray) -> None:
     """Of the first len(costs) sketches. Flat words and tuples let the compiler use vectors."""
@@ -144,7 +132,7 @@ def _within(words: np.ndarray, queries: np.ndarray, limits: np.ndarray, rows: np
             limit, found, count = np.uint32(limits[number]), rows[number], np.uint64(counts[number])
             for row in range(len(costs)):
                 if not number:
-                    _prefetch(words, (start + TILE + row) * WORDS)
+                    prefetch(words, (start + TILE + row) * WORDS)
                 if costs[row] <= limit:
                     found[count] = start + row
                     count += np.uint64(1)
@@ -168,7 +156,7 @@ def _discounted(
     distances, sums = np.empty(len(codes), np.uint16), np.empty(len(codes), np.float32)
     first, second = np.uint64(bytes_[0]), np.uint64(bytes_[1])
     for row in range(len(codes)):
-        _prefetch(words, (row + 128) * WORDS)
+        prefetch(words, (row + 128) * WORDS)
         distance = np.uint64(0)
         for word in range(WORDS):  # Unlike `_costs`, it counts while the tables' values are on their way.
             distance += np.uint64(popcount(words[np.uint64(row * WORDS + word)] ^ signs[word]))
@@ -186,7 +174,7 @@ def _dot(vectors: np.ndarray, rows: np.ndarray, query: np.ndarray) -> np.ndarray
     sums, width = np.empty(len(rows), np.float32), len(query)
     for number, row in enumerate(rows):
         for offset in range(0, width, CACHE_LINE // 4):
-            _prefetch(vectors, rows[min(number + 4, len(rows) - 1)] * width + offset)
+            prefetch(vectors, rows[min(number + 4, len(rows) - 1)] * width + offset)
         total = np.float32(0)
         for place in range(width):
             total += vectors[row, place] * query[place]
@@ -200,7 +188,7 @@ def _weigh(levels: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndar
     sums = np.empty(len(rows), np.float32)
     for number, row in enumerate(rows):
         for offset in range(0, BITS // 2, CACHE_LINE):
-            _prefetch(levels, rows[min(number + ROWS_AHEAD, len(rows) - 1)] * (BITS // 2) + offset)
+            prefetch(levels, rows[min(number + ROWS_AHEAD, len(rows) - 1)] * (BITS // 2) + offset)
         total = np.float32(0)
         for place in range(BITS // 2):
             low, high = np.int32(levels[row, place] & 15), np.int32(levels[row, place] >> 4)

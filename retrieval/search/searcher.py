@@ -1,7 +1,8 @@
 """The indexes over one encoding, and its regions class by class."""
 
+import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from retrieval.models.encoding import Encoding
 
 if TYPE_CHECKING:
     from retrieval.models.ranking import Ranking
+    from retrieval.models.words.codebook import Codebook, Term
     from retrieval.search.clusters import Clusters
+    from retrieval.search.words import WordIndex
 
 
 class Matches(NamedTuple):
@@ -25,6 +28,22 @@ class Matches(NamedTuple):
     label: int | None = None  # the class that this list answers for
     distances: np.ndarray | None = None  # Hamming
     looks: np.ndarray | None = None  # the distances between sketches, which put equal scores in order
+    boxes: np.ndarray | None = (
+        None  # (hits, 4) fractions of each image, from word codes, in place of `objects`
+    )
+    text: str | None = None  # the words that those boxes show
+
+
+class Filters(NamedTuple):
+    """What an image must hold, and must not: trained classes, and any words."""
+
+    classes: Sequence[int] = ()
+    without: Sequence[int] = ()
+    words: Sequence["Term"] = ()
+    without_words: Sequence["Term"] = ()
+
+
+NO_FILTERS = Filters()
 
 
 class Column(NamedTuple):
@@ -40,7 +59,7 @@ class Column(NamedTuple):
 
 
 class Searcher:
-    """`live` masks out rows. The ranking and the clusters are functions, as most searches need neither.
+    """`live` masks out rows. The ranking, clusters and codebook are functions, as most searches need none.
 
     With a `device`, the scans run there. A process that searches only once does better not to be `compiled`.
     """
@@ -54,6 +73,7 @@ class Searcher:
         live: np.ndarray | None = None,
         device: Any = None,
         compiled: bool = True,
+        codebook: Callable[[], "Codebook"] | None = None,
     ) -> None:
         self.encoding, self.regions, self.live = encoding, encoding.region_table, live
         self.bits, self.category_bits = max(encoding.codes_by_bits), category_bits
@@ -62,30 +82,49 @@ class Searcher:
         self.sketches = SketchIndex(encoding.sketches, codes=encoding.ranking_codes)
         self.semantic_codes = FlatHammingIndex(encoding.semantic_codes, device)
         self.ranking_codes = PqIndex(encoding.ranking_codes, device)
+        self._codebook = codebook
         self._columns: dict[int, Column] = {}
 
-    def holding(self, classes: Sequence[int], without: Sequence[int], k: int) -> Matches:
-        """The images with all of `classes` and none of `without`, by the product of their probabilities."""
-        allowed = self.allowed(classes[1:], without)
+    @cached_property
+    def words(self) -> "WordIndex":
+        from retrieval.search.words import WordIndex
+
+        assert self.encoding.words is not None
+        assert self._codebook is not None
+        return WordIndex(self.encoding.words, self._codebook(), self.device)
+
+    def holding(self, filters: Filters, k: int) -> Matches:
+        """The images that pass, by the product of their probabilities. Words rank them, and shut none out."""
+        classes = filters.classes
+        if filters.words:
+            among = self.rows_in(self.allowed(filters._replace(words=())))
+            return self.words.by_terms(
+                filters.words, filters.without_words, k, among, partial(self._chances, classes)
+            )
+        allowed = self.allowed(filters._replace(classes=classes[1:]))
         if not classes:
             rows = np.arange(min(k, len(self.encoding))) if allowed is None else self.rows_in(allowed)[:k]
             return Matches(rows, np.ones(len(rows)))
         first = self.column(classes[0])
         kept = first.within(None if allowed is self.live else allowed)
         objects, rows, scores = (part if kept is None else part[kept] for part in first[:3])
-        for other in map(self.column, classes[1:]):
-            scores = scores * other.probabilities[other.rows.searchsorted(rows)]
+        scores = scores * self._chances(classes[1:], rows) if classes[1:] else scores
         best = highest_first(scores, k)
         return Matches(rows[best], scores[best], objects[best])
 
-    def allowed(self, classes: Sequence[int], without: Sequence[int]) -> np.ndarray | None:
+    def allowed(self, filters: Filters) -> np.ndarray | None:
         """(n,) bool, or None for all."""
-        allowed = self.live
-        for label in (*classes, *without):
-            passes = np.full(len(self.encoding), label in without)
-            passes[self.column(label).rows] = label not in without
-            allowed = passes if allowed is None else passes & allowed
-        return allowed
+        masks = [] if self.live is None else [self.live]
+        for label in (*filters.classes, *filters.without):
+            masks.append(np.full(len(self.encoding), label in filters.without))
+            masks[-1][self.column(label).rows] = label not in filters.without
+        masks += (self.words.holding(term) for term in filters.words)
+        masks += (~self.words.holding(term) for term in filters.without_words)
+        return reduce(np.logical_and, masks) if masks else None
+
+    def _chances(self, classes: Sequence[int], rows: np.ndarray) -> Any:
+        """Of all these classes, in rows that hold them."""
+        return math.prod(x.probabilities[x.rows.searchsorted(rows)] for x in map(self.column, classes))
 
     def rows_in(self, allowed: np.ndarray | None) -> Any:
         """The rising rows of a mask, or None for all."""

@@ -1,6 +1,6 @@
 """Every way of searching, in one table. A query is the searchable `Encoding` of one image."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from retrieval.errors import InputError
 from retrieval.index.flat import FlatHammingIndex
 from retrieval.index.topk import highest_first
 from retrieval.models.encoding import Encoding
-from retrieval.search.searcher import Matches, Searcher
+from retrieval.search.searcher import NO_FILTERS, Filters, Matches, Searcher
 
 REGION_BLOCK = 2048  # regions whose float32 copies stay in the cache
 
@@ -110,8 +110,7 @@ def search(
     query: Encoding,
     by: str,
     k: int,
-    classes: Sequence[int] = (),
-    without: Sequence[int] = (),
+    filters: Filters = NO_FILTERS,
     nearest_clusters: int = 1,
     reach: float = 1.0,
 ) -> list[Matches]:
@@ -122,12 +121,10 @@ def search(
         return []
     # Naming some of the query's own classes asks about those alone.
     labels = query.region_table.labels.tolist()
-    regions = [at for at, x in enumerate(labels) if x in classes] or [
-        at for at, x in enumerate(labels) if x not in without
+    regions = [at for at, x in enumerate(labels) if x in filters.classes] or [
+        at for at, x in enumerate(labels) if x not in filters.without
     ]
-    asked = Request(
-        query, k, searcher.allowed(classes, without), np.array(regions, int), nearest_clusters, reach
-    )
+    asked = Request(query, k, searcher.allowed(filters), np.array(regions, int), nearest_clusters, reach)
     return SEARCHES[by].run(searcher, asked)
 
 

@@ -32,6 +32,7 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
             "model": state.model,
             "classes": [{"class": name, "count": count} for name, count in snapshot.counts.items()],
             "searches": offered(state.category_bits) if state.model else ["appearance"],
+            "words": snapshot.has_words,
             "upload_limit": upload_limit,
         }
 
@@ -51,6 +52,7 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
     def search(
         id: Id | None = None,
         upload: str | None = None,
+        text: str | None = None,
         box: str | None = None,
         by: str = "default",
         k: Count = 20,
@@ -58,14 +60,23 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
         without: Annotated[list[str] | None, Query()] = None,
         min_score: float | None = None,
     ) -> Json:
-        """Search by an indexed image or an upload, a box in either, or classes alone."""
+        """Search by words, an indexed image or an upload, a box in either, or classes alone."""
         path = None if upload is None else pictures.upload(upload)
         hits = photos.search(
-            path, k, by=by, id=id, box=box, classes=classes or (), without=without or (), min_score=min_score
+            path,
+            k,
+            text=text,
+            by=by,
+            id=id,
+            box=box,
+            classes=classes or (),
+            without=without or (),
+            min_score=min_score,
         )
         return {
             "objects": [found.summary() for found in hits.objects],
             "grouped": SEARCHES[by].grouped,
+            "matches_well": hits.matches_well,
             "hits": [hit_json(hit) for hit in hits],
         }
 

@@ -58,6 +58,8 @@ def _prepare(photos: Collection) -> None:
     try:
         if len(photos):
             photos.search(id=photos.browse(count=1)[0].id)
+            if photos.snapshot().has_words:
+                photos.search(text="photograph")
             photos.teach("\N{MIDDLE DOT}").suggest(1)  # Any lesson builds what all share; none is saved.
             if photos.classes:
                 logger.debug("Loaded %r", photos.model)

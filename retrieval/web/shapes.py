@@ -23,6 +23,7 @@ class Body(BaseModel):
 
 class NewLesson(Body):
     name: str
+    text: str | None = None
     relevant: list[Id] = []
 
 

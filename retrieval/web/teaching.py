@@ -36,12 +36,17 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
 
     def state(lesson: FeedbackSession) -> Json:
         with lesson.reading() as search:
-            given, audit_left = marks(lesson), search.audit_left()
+            given, audit_left, text = marks(lesson), search.audit_left(), search.text
         lists = {
             mark: [number for number in given if given[number] == mark]
             for mark in ("confirmed", "rejected", "skipped")
         }
-        return {"name": lesson.name, **lists, "audit_left": None if audit_left is None else len(audit_left)}
+        return {
+            "name": lesson.name,
+            "text": text,
+            **lists,
+            "audit_left": None if audit_left is None else len(audit_left),
+        }
 
     def change(name: str, step: Callable[["FeedbackSearch"], object]) -> Json:
         """Take a step and save it. `changed` lists the images whose mark it altered."""
@@ -80,11 +85,14 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
 
     @router.post("/lessons", status_code=201)
     def create(new: NewLesson) -> Json:
-        """Start a search, from any images known to be relevant."""
+        """Start a search, from words or from any images known to be relevant."""
         lesson = photos.teach(new.name)
         with lesson.changing() as search:
             if lesson.path.exists():
                 raise HTTPException(409, f"There is already a search {lesson.name!r}. Choose another name.")
+            if new.text is not None:
+                photos.snapshot().require_words()
+                search.describe(new.text)
             search.label(dict.fromkeys(new.relevant, True))
         return state(lesson)
 

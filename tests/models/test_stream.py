@@ -187,7 +187,7 @@ def test_the_backbone_compiles_as_one_graph(tiny_model, monkeypatch):
     compile_ = torch.compile
     monkeypatch.setattr(torch, "compile", lambda f, **x: compile_(f, backend="eager", fullgraph=True, **x))
     pixels = torch.randint(256, (2, 3, 96, 96), dtype=torch.uint8)
-    torch.testing.assert_close(tiny_model.network.compiled()(pixels), tiny_model.network(pixels))
+    torch.testing.assert_close(tiny_model.network.compiled()(pixels), tiny_model.network.encode(pixels))
 
 
 def test_a_file_is_digested_and_decoded_from_the_same_bytes(paths, tmp_path):

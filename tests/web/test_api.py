@@ -183,3 +183,20 @@ def test_every_route_is_documented(client):
     paths = client.get("/api/openapi.json").json()["paths"]
     routes = {(method.upper(), path) for path, methods in paths.items() for method in methods}
     assert set(re.findall(r"^\| `([A-Z]+) (/api/\S+)`", manual, re.MULTILINE)) == routes
+
+
+def test_words_search_and_start_a_lesson(connect, client, towers, tmp_path):
+    photos = Collection.create(tmp_path / "squares", towers.model)
+    photos.add(towers.folder / "squares" / "images")
+    worded, expected = connect(photos), photos.search(text="red", without="blue", k=5)
+    answer = worded.get("/api/search", params={"text": "red", "without": "blue", "k": 5}).json()
+    assert [(hit["id"], tuple(hit["box"])) for hit in answer["hits"]] == [(x.id, x.box) for x in expected]
+    assert answer["matches_well"] is worded.get("/api/collection").json()["words"] is True
+    assert worded.post("/api/lessons", json={"name": "mine", "text": "?"}).status_code == 400
+    assert worded.post("/api/lessons", json={"name": "mine", "text": "red"}).json()["text"] == "red"
+    assert worded.get("/api/lesson", params={"name": "mine"}).json()["hits"][0]["class"] == "mine"
+    for refused in (
+        client.get("/api/search?text=red"),
+        client.post("/api/lessons", json={"name": "a", "text": "red"}),
+    ):
+        assert (refused.status_code, "--rebuild" in refused.json()["error"]) == (400, True)

@@ -12,7 +12,7 @@ from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.querying import class_numbers
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.view import View
-from retrieval.models.encoding import Encoding
+from retrieval.models.encoding import WORD_ARRAYS, Encoding
 
 FORMAT_VERSION = 1
 
@@ -25,6 +25,7 @@ class Export:
     paths: list[str]
     encoding: Encoding  # with embeddings of width 0 unless they were asked for
     ranking: Callable[[], dict[str, np.ndarray]]  # the tables of the default ranking
+    words: dict[str, np.ndarray]  # the word codes and their codebook, if they were asked for
 
     @property
     def images(self) -> dict[str, np.ndarray]:
@@ -45,7 +46,7 @@ class Export:
         objects = {f"object_{name}": values for name, values in self.objects.items()}
         tables = {f"ranking_{name}": values for name, values in self.ranking().items()}
         header = {name: value for name, value in self.header.items() if value is not None}
-        return header | {"ids": self.ids} | self.images | objects | tables
+        return header | {"ids": self.ids} | self.images | objects | tables | self.words
 
     def texts(self) -> dict[str, list[str]]:
         return {"names": self.names, "paths": self.paths, "classes": self.header["classes"]}
@@ -65,8 +66,13 @@ class Export:
         )
 
 
-def gathered(catalogue: Catalogue, snapshot: View, label: str | None, embeddings: bool) -> Export:
-    state, unread = snapshot.state, {"sketches", "regions", *([] if embeddings else ["embeddings"])}
+def gathered(
+    catalogue: Catalogue, snapshot: View, label: str | None, embeddings: bool, words: bool
+) -> Export:
+    state, unread = (
+        snapshot.state,
+        {"sketches", "regions", *([] if words else WORD_ARRAYS), *([] if embeddings else ["embeddings"])},
+    )
     snapshot.verify("ids", *snapshot.arrays.keys() - unread)
     arrays = {name: x[:, :0] if name in unread else x for name, x in snapshot.encoding.arrays().items()}
     encoding, ids, only = Encoding.from_arrays(arrays, state.bits, len(state.classes)), snapshot.ids, None
@@ -91,8 +97,15 @@ def gathered(catalogue: Catalogue, snapshot: View, label: str | None, embeddings
         "only_class": only,
     }
     names, paths = _names_and_paths(catalogue, ids)
+    worded = {}
+    if words:  # MATLAB has neither half precision nor dots in names.
+        worded = {
+            f"codebook_{name.replace('.', '_')}": x.astype(np.float32)
+            for name, x in snapshot.codebook.arrays.items()
+        }
+        worded |= {name: values for name, values in encoding.arrays().items() if name in WORD_ARRAYS}
     return Export(
-        header, ids, names, paths, encoding, lambda: snapshot.ranking.arrays() if state.model else {}
+        header, ids, names, paths, encoding, lambda: snapshot.ranking.arrays() if state.model else {}, worded
     )
 
 

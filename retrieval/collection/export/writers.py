@@ -20,7 +20,13 @@ _FAISS_MARK = b'{"index_crc32": '
 
 
 def export(
-    catalogue: Catalogue, snapshot: View, path: Path, label: str | None, embeddings: bool, overwrite: bool
+    catalogue: Catalogue,
+    snapshot: View,
+    path: Path,
+    label: str | None,
+    embeddings: bool,
+    overwrite: bool,
+    words: bool,
 ) -> list[Path]:
     suffix = path.suffix.lower()
     if suffix not in _WRITERS:
@@ -32,7 +38,11 @@ def export(
         require_replaceable(_beside(path), lambda file: head(file).startswith(_FAISS_MARK), overwrite)
     if embeddings and _WRITERS[suffix] is _write_faiss:
         raise InputError("A faiss binary index holds no embeddings. Export them to .npz or .parquet.")
-    return [path, *(_WRITERS[suffix](gathered(catalogue, snapshot, label, embeddings), path) or ())]
+    if words and _WRITERS[suffix] not in (_write_npz, _write_mat):
+        raise InputError(
+            "Word codes and their codebook are arrays of several shapes. Export them to .npz or .mat."
+        )
+    return [path, *(_WRITERS[suffix](gathered(catalogue, snapshot, label, embeddings, words), path) or ())]
 
 
 def _is_export(path: Path) -> bool:
@@ -72,7 +82,7 @@ def _write_mat(table: Export, path: Path) -> None:
     # Cells, unlike a matrix of characters, need no padding.
     arrays = table.arrays() | {name: np.array(values, object) for name, values in table.texts().items()}
     if any(getattr(values, "nbytes", 0) >= 2**31 for values in arrays.values()):
-        raise InputError("A .mat variable holds less than 2 GB. Leave the embeddings out, or export to .npz.")
+        raise InputError("A .mat variable holds less than 2 GB. Export to .npz, or leave more out.")
     with replacing(path) as file:
         savemat(file, arrays, oned_as="column")
 

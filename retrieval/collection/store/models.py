@@ -12,7 +12,6 @@ import numpy as np
 from retrieval.collection.store.state import State
 from retrieval.common.files import sync_folder, write_whole
 from retrieval.errors import DamageError, InputError
-from retrieval.models.ranking import Ranking, load_ranking
 from retrieval.models.stored import ARRAYS, DESCRIPTION, read_arrays, read_description
 
 if TYPE_CHECKING:
@@ -67,13 +66,13 @@ def keep_model(folder: Path, model: "Model | Path", current: State | None = None
     return state
 
 
-def kept_ranking(folder: Path, state: State) -> Ranking:
-    """The ranking of the collection's model. Reading it checks both of the model's files."""
+def kept_arrays(folder: Path, state: State, group: str) -> dict[str, np.ndarray]:
+    """One group of the arrays of the collection's model. Reading it checks both of the model's files."""
     place, damaged = state.model_folder(folder), DESCRIPTION
     with suppress(FileNotFoundError, DamageError):
         if state.model_checksum in (None, zlib.crc32((place / DESCRIPTION).read_bytes())):
             description, damaged = read_description(place), ARRAYS
-            return load_ranking(*read_arrays(place, description, "ranking"))
+            return read_arrays(place, description, group)[0]
     raise DamageError(
         f"{place / damaged} is missing or damaged. Restore the collection from a copy, or run "
         f"`retrieval index --rebuild --model` with its model ({state.model}), which keeps ids and labels."
@@ -82,5 +81,5 @@ def kept_ranking(folder: Path, state: State) -> Ranking:
 
 def kept_model(folder: Path, state: State) -> Path:
     """The folder of the collection's model, if it is as it was written."""
-    kept_ranking(folder, state)
+    kept_arrays(folder, state, "ranking")
     return state.model_folder(folder)

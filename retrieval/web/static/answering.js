@@ -3,7 +3,7 @@
 import { address } from "./api.js";
 import { el, icon } from "./dom.js";
 import { dialog } from "./notices.js";
-import { frame } from "./tiles.js";
+import { WORDS_HUE, frame, placeBox } from "./tiles.js";
 
 const IN_SIGHT = 24; // tiles whose pictures are fetched without waiting for the layout
 const WORDS = { confirmed: "relevant", rejected: "not relevant", skipped: "skipped", none: "no answer" };
@@ -45,6 +45,10 @@ export class AnswerGrid {
     this.#tiles = new Map(hits.map((hit, place) => [hit.id, this.#tiles.get(hit.id) ?? this.#tile(hit, place)]));
     for (const hit of hits) {
       const score = this.#tiles.get(hit.id).querySelector(".score");
+      // Only a box of the thing taught is shown, and it moves as the search learns.
+      const box = this.#tiles.get(hit.id).querySelector(".box");
+      if (box) box.hidden = !hit.box || hit.class !== this.session.name;
+      if (box && !box.hidden) placeBox(box, hit.box, hit.size);
       if (score) score.textContent = hit.score?.toFixed(2) ?? "";
     }
     arrange(this.node, this.tiles);
@@ -70,7 +74,8 @@ export class AnswerGrid {
       el("button", { tabindex: -1, title, "aria-label": title, value, onclick }, icon(picture));
     const choice = (picture, title, mark) =>
       button(picture, title, () => this.answer(this, hit, this.session.markOf(hit.id) === mark ? "none" : mark), mark);
-    const picture = frame(hit, { size: "small", eager: place < IN_SIGHT, priority: isQuestion ? "high" : "low" });
+    const loading = { size: "small", eager: place < IN_SIGHT, priority: isQuestion ? "high" : "low" };
+    const picture = frame(hit, loading, el("span.box", { "--hue": WORDS_HUE }));
     picture.onclick = () => enlarge(hit);
     return el(
       "div.tile",

@@ -4,6 +4,7 @@ import { address, get } from "./api.js";
 import { counted, el, number, percent } from "./dom.js";
 import { emptyState } from "./notices.js";
 import { hitTile, hueOf, moveByArrows, pager } from "./tiles.js";
+import { wordsField } from "./words.js";
 
 const PAGE = 60;
 const MANY_CLASSES = 24;
@@ -30,6 +31,7 @@ export async function browseView({ query, collection, signal }) {
   const results = el(
     "section",
     {},
+    collection.words && wordsField(),
     el(
       "header.heading",
       {},

@@ -6,17 +6,18 @@ import { ask, emptyState } from "./notices.js";
 import { go, render } from "./router.js";
 import { frame } from "./tiles.js";
 
-/** `relevant` are ids to start from; `like` is an upload whose look-alikes are asked about first. */
-export function askForLesson({ relevant = [], like } = {}) {
+/** `relevant` are ids to start from; `like` is an upload whose look-alikes are asked about first; `text` is words. */
+export function askForLesson({ relevant = [], like, text } = {}) {
   const input = el("input", {
     name: "name",
+    value: text,
     required: true,
     autofocus: true,
     autocomplete: "off",
     placeholder: "Such as: boats at sunset",
   });
   ask("Teach a new search", el("label", {}, "What are you looking for?", input), "Start", async (form) => {
-    const { name } = await post("/lessons", {}, { name: form.get("name"), relevant });
+    const { name } = await post("/lessons", {}, { name: form.get("name"), relevant, text });
     go(address("/teach", { name, like }));
   });
 }

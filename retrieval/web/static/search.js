@@ -6,7 +6,8 @@ import { askForLesson } from "./lessons.js";
 import { busyState, emptyState, errorState } from "./notices.js";
 import { queryPicture } from "./region.js";
 import { go, render } from "./router.js";
-import { hitTile, hueOf, moveByArrows, objectBox } from "./tiles.js";
+import { WORDS_HUE, hitTile, hueOf, moveByArrows, objectBox } from "./tiles.js";
+import { wordsField, wordsView } from "./words.js";
 
 const SEARCHES = {
   category: ["By object", "For each object in the query, the nearest objects of its class."],
@@ -16,6 +17,7 @@ const SEARCHES = {
   labels: ["Surest", "For each class in the query, the images that most surely hold it."],
   clusters: ["Clusters", "For each object in the query, the members of the nearest cluster of regions."],
 };
+const BY_REGIONS = ["This part", "The images with a part like the one in the box."];
 const NARROW = 760; // pixels, as in the style sheets
 const ROW_TILE = 165; // pixels
 const MANY = 48;
@@ -23,6 +25,7 @@ const MOST = 2000;
 
 export async function searchView({ query, collection, signal }) {
   const [id, upload] = [query.get("id"), query.get("upload")];
+  if (query.get("text")) return wordsView({ query, signal });
   if (!id && !upload) return { title: "Search", content: invitation(collection) };
   const image = await get(id ? `/images/${encodeURIComponent(id)}` : `/uploads/${encodeURIComponent(upload)}`);
   const offered = Object.keys(SEARCHES).filter((by) => collection.searches.includes(by));
@@ -35,6 +38,9 @@ export async function searchView({ query, collection, signal }) {
     without: query.getAll("without"),
   };
   const link = (changes) => address("/search", { ...asked, ...changes });
+  const byRegions = collection.words && asked.box;
+  const usual = byRegions ? "default" : offered[0];
+  const wording = (by) => (byRegions && by === "default" ? BY_REGIONS : SEARCHES[by]);
   const boxable = collection.model && image.size;
   const corners = asked.box
     ?.trim()
@@ -51,8 +57,8 @@ export async function searchView({ query, collection, signal }) {
     const tab = (name) =>
       el(
         "a",
-        { href: link({ by: name }), title: SEARCHES[name][1], "aria-current": name === by && "page", "data-key": name },
-        SEARCHES[name][0],
+        { href: link({ by: name }), title: wording(name)[1], "aria-current": name === by && "page", "data-key": name },
+        wording(name)[0],
       );
     fill(tabs, offered.map(tab));
   }
@@ -90,7 +96,7 @@ export async function searchView({ query, collection, signal }) {
     const tile = (hit) =>
       hitTile(hit, {
         score: hit.score.toFixed(2),
-        hue: hit.class && by !== "appearance" ? hueOf(collection, hit.class) : null,
+        hue: hit.class ? (by === "appearance" ? null : hueOf(collection, hit.class)) : WORDS_HUE,
       });
     const onclick = () => search(Math.min(MOST, k + MANY), label);
     const more = hits.length >= k && k < MOST && el("button.more", { onclick }, "Show more");
@@ -113,7 +119,7 @@ export async function searchView({ query, collection, signal }) {
 
   const lengths = new Map(); // of the groups that the user has made longer
   async function search(longer, grown) {
-    let by = asked.by ?? offered[0];
+    let by = asked.by ?? usual;
     // One more, since an indexed image finds itself and is left out.
     const run = () => get("/search", { ...asked, by, k: Math.max(MANY, ...lengths.values()) + 1 });
     if (longer) lengths.set(grown, longer);
@@ -133,7 +139,7 @@ export async function searchView({ query, collection, signal }) {
       const about =
         classless && !asked.by
           ? "No class was found in the query, so these are the images that look most like it."
-          : SEARCHES[by][1];
+          : wording(by)[1];
       const empty = classless
         ? emptyState(
             "search",
@@ -154,7 +160,7 @@ export async function searchView({ query, collection, signal }) {
     }
   }
 
-  showTabs(asked.by ?? offered[0]);
+  showTabs(asked.by ?? usual);
   fill(results, busyState("Searching…"));
   const name = image.name ?? "Your picture";
   const seed = id ? { relevant: [image.id] } : { like: upload };
@@ -249,5 +255,5 @@ function invitation(collection) {
         "This collection was made from vectors, and has no model to read new pictures with.",
         browse,
       );
-  return el("div.page", {}, el("div.invitation", {}, state));
+  return el("div.page", {}, collection.words && wordsField(), el("div.invitation", {}, state));
 }

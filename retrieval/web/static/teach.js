@@ -236,8 +236,8 @@ class Room {
     return !this.#exhausted;
   }
 
-  #showResults({ hits, start }, count) {
-    const untaught = this.list === "best" && !this.session.count("confirmed");
+  #showResults({ hits, start, text }, count) {
+    const untaught = this.list === "best" && !text && !this.session.count("confirmed");
     this.results.show(untaught ? [] : hits);
     this.#stale = false;
     this.#exhausted = untaught || hits.length < count;

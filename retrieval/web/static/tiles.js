@@ -13,6 +13,8 @@ export function placeBox(node, [x0, y0, x1, y1], [width, height]) {
   return node;
 }
 
+export const WORDS_HUE = 95; // of the boxes that words, a drawn box or teaching have found
+
 /** Each class keeps one colour everywhere: hues a golden angle apart, in the order of the classes. */
 export const hueOf = (collection, name) =>
   (85 + 137.5 * collection.classes.findIndex((entry) => entry.class === name)) % 360;

@@ -1,0 +1,11 @@
+import pytest
+
+from retrieval import Collection
+
+
+@pytest.fixture
+def squares(towers, tmp_path):
+    """A collection whose ids are the rows of `towers.dataset` plus one."""
+    with Collection.create(tmp_path / "squares", towers.model, "cpu") as photos:
+        photos.add(towers.folder / "squares" / "images")
+        yield photos
