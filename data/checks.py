@@ -17,7 +17,7 @@ from retrieval.data.images import ImageError, content_digest, read_square
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1  # Part of a record's name: raise it when the image reader's verdicts change.
+_VERSION = 2  # Part of a record's name: raise it when the image reader's verdicts change.
 
 
 def verified(dataset: Dataset) -> Dataset:

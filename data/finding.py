@@ -7,41 +7,39 @@ from operator import attrgetter
 from pathlib import Path
 
 from retrieval.common.files import absolute
+from retrieval.data.clutter import is_clutter
 from retrieval.data.dataset import Problem
+from retrieval.data.suffixes import PICTURE_SUFFIXES, raw_pairs
 from retrieval.errors import InputError
 
-PICTURE_SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in "jpg jpeg jpe jfif mpo png apng gif bmp webp tif tiff avif heic heif hif jp2 jxl ppm pgm".split()  # noqa: E501, SIM905
-)
 # Full-width letters become plain ones, and invisible padding goes.
 _PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys((0, 0xAD, 0x200B, 0xFEFF))
-# Thumbnails and deleted files that operating systems and file servers keep beside the photographs.
-_SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"})
-
-
-def is_picture_name(name: str) -> bool:
-    return name.lower().endswith(PICTURE_SUFFIXES)
 
 
 def list_pictures(folder: str | Path, skipped: list[Problem] | None = None) -> list[str]:
-    """The sorted absolute paths of the files under a folder that are named like pictures."""
-    return list_files(folder, PICTURE_SUFFIXES, skipped)
+    """The sorted absolute paths of the files named like pictures, less the RAW file of each pair."""
+    paths = list_files(folder, PICTURE_SUFFIXES, skipped)
+    paired = raw_pairs(paths)
+    return [path for path in paths if path not in paired]
 
 
 def list_files(
-    folder: str | Path, suffixes: tuple[str, ...], skipped: list[Problem] | None = None
+    folder: str | Path,
+    suffixes: tuple[str, ...],
+    skipped: list[Problem] | None = None,
+    passed_over: list[str] | None = None,
 ) -> list[str]:
     """The sorted absolute paths of the files under a folder that have one of the suffixes, in any case.
 
-    Hidden files and folders are passed over. Links are followed, each folder once.
-    Folders that cannot be listed, and links that cannot be followed, join `skipped`.
+    Hidden files are left out, and folders of clutter join `passed_over`. Links are followed, each folder
+    once. Folders that cannot be listed, and links that cannot be followed, join `skipped`.
     """
     root = existing(folder)
     if not root.is_dir():
         raise InputError(f"{root} is a file, not a folder.")
     found: list[str] = []
     skipped = [] if skipped is None else skipped
+    passed_over = [] if passed_over is None else passed_over
     seen: set[Path] = set()
     # Linked folders wait, so that a folder reachable both ways is listed under its own name.
     folders, linked = [str(root)], list[str]()
@@ -57,15 +55,15 @@ def list_files(
             skipped.append(Problem(current, "unreadable", f"it cannot be listed ({error.strerror})"))
             continue
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
-                continue
-            is_wanted = entry.name.lower().endswith(suffixes)
+            is_hidden = entry.name.startswith(".")
+            is_wanted = entry.name.lower().endswith(suffixes) and not is_hidden
             try:
                 if entry.is_dir():
-                    (linked if entry.is_symlink() else folders).append(entry.path)
+                    waiting = linked if entry.is_symlink() else folders
+                    (passed_over if is_clutter(entry.path) else waiting).append(entry.path)
                     continue
             except OSError as error:
-                if not is_wanted:  # Whoever opens a wanted file will report it.
+                if not (is_wanted or is_hidden):  # Whoever opens a wanted file will report it.
                     skipped.append(
                         Problem(entry.path, "unreadable", f"it cannot be followed ({error.strerror})")
                     )
@@ -90,10 +88,21 @@ def _names(folder: Path, folders_only: bool = False) -> list[str]:
         return []
     try:
         with os.scandir(folder) as entries:
-            names = sorted(entry.name for entry in entries if not folders_only or os.path.isdir(entry))  # noqa: PTH112
+            return sorted(
+                entry.name
+                for entry in entries
+                if (not is_clutter(entry.path) if _is_folder(entry) else not folders_only)
+                and not entry.name.startswith(".")
+            )
     except OSError as error:
         raise InputError(f"{folder} cannot be listed ({error.strerror}).") from None
-    return [name for name in names if not name.startswith(".") and name not in _SYSTEM_FOLDERS]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that cannot be followed.
+        return False
 
 
 def child(folder: Path, *names: str) -> Path | None:

@@ -1,30 +1,31 @@
-"""The one image reader: upright 8-bit RGB, first frame, transparency laid over white.
+"""The one image reader: upright 8-bit sRGB, first frame, transparency laid over white.
 
 A file's content decides its format. The EXIF orientation is applied once; unreadable EXIF is ignored.
 """
 
 import hashlib
 import os
-import struct
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
+from retrieval.data import jpeg
 from retrieval.data.budget import DECODING
+from retrieval.data.colour import in_srgb, opaque
+from retrieval.data.suffixes import RAW_SUFFIXES, UNSUPPORTED_SUFFIXES
 from retrieval.errors import InputError
-
-with suppress(ImportError):
-    import pillow_heif
-
-    pillow_heif.register_heif_opener()
 
 # glibc keeps freed blocks of up to 32 MB for the thread that had them, so every thread would hold a picture.
 Image.core.set_block_size(2**26)
+# Editors leave histories in a PNG that are far above Pillow's limit of 1 MB.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = 2**28
 
 # A JPEG can be decoded at an eighth of its size; other formats must fit in memory whole.
 MAX_JPEG_PIXELS = 250_000_000
@@ -34,7 +35,8 @@ BYTES_A_PIXEL = 12  # that decoding may take: the picture, and two copies on its
 
 # Naming the formats keeps Pillow from handing a file to an outside program, as it would for EPS.
 _FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "HEIF")
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_SIGNATURES = (jpeg.SIGNATURE, b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+_RAW_START = re.compile(rb"II\*\0.{4}CR|.{4}ftypcrx|FUJIFILM|IIR[OS]|MMOR|IIU\0", re.DOTALL)
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -84,7 +86,8 @@ def squash(pixels: np.ndarray | Image.Image, side: int) -> np.ndarray:
 
 def read_header(path: str | Path) -> tuple[tuple[int, int], int]:
     """The upright (width, height) and the EXIF orientation, without decoding where the format allows."""
-    if os.path.isfile(path) and (size := _plain_jpeg_size(path)):  # noqa: PTH113
+    size = jpeg.plain_size(path) if os.path.isfile(path) else None  # noqa: PTH113
+    if size and 0 < size[0] * size[1] <= MAX_JPEG_PIXELS:
         return size, 1
     with opened(path) as picture:
         return picture.header()
@@ -142,13 +145,20 @@ class OpenPicture:
         drafted = image.draft(None, size)
         # A progressive JPEG is held whole, however small its draft.
         self._take_room((width, height) if image.info.get("progressive") else image.size)
-        image.load()
+        try:
+            image.load()
+        except OSError:
+            if image.format != "JPEG" or image.info.get("progressive"):
+                raise
+            image = jpeg.without_trailer(self._file)
+            image.draft(None, size)
+            image.load()
         orientation = _orientation(image)  # After loading, when Pillow has turned a TIFF and dropped its tag.
-        image = _opaque(image)
+        profile = image.info.get("icc_profile")
+        image = opaque(image)
         if image.size != size:
             image = _resize(image, size, drafted[1] if drafted else None)
-        if image.mode != "RGB":
-            image = image.convert("RGB")
+        image = in_srgb(image, profile)
         if orientation in _TURNS:
             image = image.transpose(_TURNS[orientation])
         return image, ((height, width) if orientation > 4 else (width, height))
@@ -156,25 +166,6 @@ class OpenPicture:
 
 def _digest(file: Any) -> str:
     return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def _plain_jpeg_size(path: str | Path) -> tuple[int, int] | None:
-    """The size of a JPEG that has no metadata to turn it, several times faster than opening it in Pillow."""
-    with suppress(OSError, struct.error), open(path, "rb") as file:  # noqa: PTH123
-        if file.read(2) != b"\xff\xd8":
-            return None
-        size = None
-        while True:
-            marker, length = struct.unpack(">HH", file.read(4))
-            if marker == 0xFFDA:  # The pixels start.
-                return size
-            if marker < 0xFFC0 or marker in (0xFFE1, 0xFFFF) or length < 2:  # EXIF, XMP, padding or damage.
-                return None
-            segment = file.read(length - 2)
-            if marker in (0xFFC0, 0xFFC2):
-                height, width = struct.unpack_from(">HH", segment, 1)
-                size = (width, height) if 0 < width * height <= MAX_JPEG_PIXELS else None
-    return None
 
 
 @contextmanager
@@ -202,14 +193,14 @@ def opened(path: str | Path, whole: bool = False) -> Iterator[OpenPicture]:
         file = BytesIO(stored.read()) if in_memory else stored
         start = file.read(16)
         file.seek(0)
-        is_jpeg = start.startswith(b"\xff\xd8\xff")
+        is_jpeg = start.startswith(jpeg.SIGNATURE)
         limit = MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS
         try:
             # Opened directly, a JPEG escapes Pillow's lower limit without our lifting it for the process.
-            image = JpegImagePlugin.JpegImageFile(file) if is_jpeg else _open_other(file)
+            image = JpegImagePlugin.JpegImageFile(file) if is_jpeg else _open_other(file, path, start)
             if image.width * image.height > limit:
                 raise Image.DecompressionBombError
-            if is_jpeg and _ends_in_zeros(file):
+            if is_jpeg and jpeg.ends_in_zeros(file):
                 raise EOFError("its later part is zeros")
             yield OpenPicture(file, image, held)
         except InputError:
@@ -218,41 +209,52 @@ def opened(path: str | Path, whole: bool = False) -> Iterator[OpenPicture]:
             detail = f"it is too large; the limit for its format is {limit // 10**6} megapixels"
             raise ImageError(path, "too_large", detail) from None
         except UnidentifiedImageError:
-            raise ImageError(path, *_diagnose(start)) from None
+            raise ImageError(path, *_diagnose(path, start)) from None
         except MemoryError:
             raise ImageError(path, "too_large", "it is too large for the free memory") from None
         except Exception as error:  # Pillow's decoders raise nearly every type on damaged input.
             raise ImageError(path, "truncated", f"it is truncated or damaged ({error})") from None
 
 
-def _open_other(file: BinaryIO) -> Image.Image:
+def _open_other(file: BinaryIO, path: str | Path, start: bytes) -> Image.Image:
+    """Many RAW files are TIFF files whose first picture is a thumbnail, which is all that Pillow sees."""
+    is_named_raw = str(path).lower().endswith(RAW_SUFFIXES) and start[:2] not in (b"", b"\0\5", b"\x89P")
+    if not (is_named_raw or _RAW_START.match(start)):
+        image = Image.open(file, formats=_formats())
+        tags = getattr(image, "tag_v2", {})
+        if not (ExifTags.Base.SubIFDs in tags and tags.get(ExifTags.Base.NewSubfileType) == 1):
+            return image
+    from retrieval.data.raw import open_raw
+
+    if (raw := open_raw(file)) is None:
+        detail = "it is not a RAW file of a camera that LibRaw knows; export it as JPEG"
+        raise ImageError(path, "unsupported_format", detail)
+    return raw
+
+
+@cache
+def _formats() -> list[str]:
+    import pi_heif
+
     Image.init()
-    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+    if "HEIF" not in Image.OPEN:  # The program may have its own, from pillow-heif.
+        pi_heif.register_heif_opener()
+    return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _diagnose(start: bytes) -> tuple[str, str]:
+def _diagnose(path: str | Path, start: bytes) -> tuple[str, str]:
     """Why no decoder took a file, from its first bytes."""
     if not start:
         return "empty", "the file is empty"
     if start.startswith(b"\0\5\x16\7"):
         return "sidecar", "it is a macOS sidecar file, not a picture"
-    if start[4:8] == b"ftyp" and start[8:11] in (b"hei", b"hev", b"mif", b"msf"):
-        return "unsupported_format", "HEIC is unsupported without the pillow-heif package (the heic extra)"
-    if start.startswith((b"\xff\x0a", b"\0\0\0\x0cJXL")) or start[4:11] == b"ftypavi":
+    is_unsupported = start.startswith((b"\xff\x0a", b"\0\0\0\x0cJXL", b"8BPS")) or start[4:11] == b"ftypavi"
+    if is_unsupported or str(path).lower().endswith(UNSUPPORTED_SUFFIXES):
         return "unsupported_format", "its format is unsupported; convert it to JPEG or PNG"
-    if start.startswith(_SIGNATURES) or start[8:12] == b"WEBP":
+    is_heif = start[4:8] == b"ftyp" and start[8:11] in (b"hei", b"hev", b"mif", b"msf")
+    if start.startswith(_SIGNATURES) or start[8:12] == b"WEBP" or is_heif:
         return "truncated", "it is truncated or damaged (its header cannot be read)"
     return "not_an_image", "it is not an image"
-
-
-def _ends_in_zeros(file: BinaryIO) -> bool:
-    """Whether a JPEG, read up to its pixels, was left unfinished: libjpeg would decode the zeros as data."""
-    pixels_start = file.tell()
-    file.seek(-8, os.SEEK_END)
-    if any(file.read()):
-        return False
-    file.seek(pixels_start)
-    return b"\xff\xd9" not in file.read()
 
 
 def _orientation(image: Image.Image) -> int:
@@ -267,30 +269,3 @@ def _resize(
     image: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float] | None = None
 ) -> Image.Image:
     return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    """Bring any mode to 8-bit grey or RGB, over white."""
-    if image.mode.startswith(("I", "F")):
-        return _deep_grey(image)
-    if image.has_transparency_data:
-        layer = image if image.mode == "RGBA" else image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(layer, mask=layer)
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
-
-
-def _deep_grey(image: Image.Image) -> Image.Image:
-    """Scale by the smallest usual range that holds the values: sensors often fill only 12 bits of 16."""
-    values = np.array(image, dtype=np.float32)
-    hidden = values == image.info.get("transparency", np.nan)
-    np.nan_to_num(values, copy=False, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    usual = (1.0, 255.0, 4095.0, 65535.0) if image.mode == "F" else (255.0, 4095.0, 65535.0)
-    white = next((top for top in usual if high <= top), high)
-    if low < 0 or (image.mode == "F" and 1 < high < 16):  # Signed data, or floats that overshoot 1.
-        values -= min(low, 0)
-        white = high - min(low, 0) or 1.0
-    values *= 255 / white
-    values[hidden] = 255
-    return Image.fromarray(np.rint(values, out=values).astype(np.uint8))

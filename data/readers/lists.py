@@ -5,10 +5,11 @@ from itertools import islice
 from pathlib import Path
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import PICTURE_SUFFIXES, files_in
+from retrieval.data.finding import files_in
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.locator import best_locator, picture_folders
 from retrieval.data.readers.source import Source, entries, line_error
+from retrieval.data.suffixes import PICTURE_SUFFIXES
 
 # The path runs to its extension, so spaces and digits in it are never taken for flags.
 _ROW = re.compile(rf'"?(.*(?:{"|".join(map(re.escape, PICTURE_SUFFIXES))}))"?\s+([-\d.\s]+)', re.IGNORECASE)

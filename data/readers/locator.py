@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from retrieval.data.finding import children, fold, is_picture_name
+from retrieval.data.finding import children, fold
 from retrieval.data.readers.source import Source
+from retrieval.data.suffixes import is_picture_name
 
 _PICTURE_FOLDERS = ("jpegimages", "pngimages", "images", "image", "imgs", "img", "pictures", "photos", "data")
 

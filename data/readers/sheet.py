@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from retrieval.data.finding import fold, is_picture_name
+from retrieval.data.finding import fold
 from retrieval.data.readers.source import line_error, lines
+from retrieval.data.suffixes import is_picture_name
 from retrieval.errors import InputError
 
 _IMAGE_HEADING = re.compile(

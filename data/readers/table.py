@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import children, files_in, fold, is_picture_name
+from retrieval.data.finding import children, files_in, fold
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.columns import Columns
 from retrieval.data.readers.locator import best_locator, picture_folders
 from retrieval.data.readers.sheet import Sheet, heading_key, read_head, read_sheet
 from retrieval.data.readers.source import SPLIT_WORDS, Source, line_error, names_a_split
+from retrieval.data.suffixes import is_picture_name
 from retrieval.errors import InputError
 
 _SPLIT_HEADING = re.compile("split|subset|set|partition")

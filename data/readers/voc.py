@@ -8,20 +8,11 @@ from typing import NamedTuple
 from lxml import etree
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import (
-    PICTURE_SUFFIXES,
-    child,
-    children,
-    files_in,
-    fold,
-    is_picture_name,
-    list_files,
-    list_pictures,
-    listing,
-)
+from retrieval.data.finding import child, children, files_in, fold, list_files, list_pictures, listing
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.locator import Locator, best_locator, picture_folders
 from retrieval.data.readers.source import Source, entries, file_start, split_folders
+from retrieval.data.suffixes import PICTURE_SUFFIXES, is_picture_name
 from retrieval.errors import InputError
 
 

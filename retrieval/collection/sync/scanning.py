@@ -2,16 +2,19 @@
 
 import os
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.sync.scopes import Scope, is_forgotten, prefix_of
 from retrieval.data.dataset import Problem
-from retrieval.data.finding import list_pictures
+from retrieval.data.finding import list_files
 from retrieval.data.images import ImageError, read_image
+from retrieval.data.suffixes import PICTURE_SUFFIXES, raw_pairs
 
 # Size, and times of modification and change. While they stay the same, so does the file: the last catches
 # edits that restore the others.
@@ -36,6 +39,8 @@ class Scan:
     missing: list[int] = field(default_factory=list)
     out_of_reach: list[int] = field(default_factory=list)  # under a folder that is unmounted or unreadable
     problems: list[Problem] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)  # folders of previews, bins and the like
+    kept: Counter[str] = field(default_factory=Counter)  # images of the collection in each of those
     stand_in: bool = False  # see `is_stand_in`
     emptied: bool = False  # It holds no picture, so it may only be unmounted.
 
@@ -88,13 +93,44 @@ def _is_picture(file: File) -> bool:
     return True
 
 
+def _photographs(scope: Scope, known: Collection[bytes], result: Scan) -> list[str]:
+    """One file for each photograph. What the collection holds is never passed over, as it may have labels."""
+    paths = list_files(scope.path, PICTURE_SUFFIXES, result.problems, result.passed_over)
+    pairs = raw_pairs(paths)
+    if not (pairs or result.passed_over):
+        return paths
+    unseen = set(known).difference(scope.names_of(paths))
+    clutter = {scope.name_of(folder): folder for folder in result.passed_over}
+    for name in sorted(unseen):
+        folders = accumulate(name.split(b"/")[:-1], lambda outer, inner: outer + b"/" + inner)
+        folder = next(filter(None, map(clutter.get, folders)), None)
+        if folder and os.path.lexists(path := scope.path_of(name)):
+            result.kept[folder] += 1
+            paths.append(path)
+    # A RAW file that was indexed before it had a JPEG goes on standing for the pair, also if both move.
+    moved, spare = {name.rpartition(b"/")[2] for name in unseen}, set()
+    for raw, developed in pairs.items():
+        name, is_known = scope.name_of(raw), scope.name_of(developed) in known
+        if name not in known and (is_known or name.rpartition(b"/")[2] not in moved):
+            spare.add(raw)
+        elif not is_known:
+            spare.add(developed)
+    return [path for path in paths if path not in spare]
+
+
 def _compared(catalogue: Catalogue, scope: Scope) -> Scan:
     result, known = Scan(), _entries(catalogue, scope)
-    paths = list_pictures(scope.path, result.problems)
+    paths = _photographs(scope, known, result)
     marks = catalogue.state().forgotten.get(str(scope.number), {})
     result.problems = [p for p in result.problems if not is_forgotten(marks, scope.name_of(p.path) + b"/")]
     unlisted = tuple(problem.path + os.sep for problem in result.problems)
     inside = prefix_of(catalogue.folder, scope.root)  # The collection's own folder may hold thumbnails.
+    result.passed_over = sorted(
+        folder
+        for folder in result.passed_over
+        if not is_forgotten(marks, name := scope.name_of(folder) + b"/")
+        and not (inside and name.startswith(inside))
+    )
     disk_of = cache(disk_holding)
     home = disk_of(scope.root)
     for path, name in zip(paths, scope.names_of(paths), strict=True):
