@@ -7,7 +7,7 @@ from safetensors import SafetensorError, safe_open
 
 from retrieval.common.files import cache_folder
 
-VERSION = 1  # Raise it when the reader's pixels, the backbone's outputs or the files' layout change.
+VERSION = 2  # Raise it when the reader's pixels, the backbone's outputs or the files' layout change.
 
 
 class Shelf:
