@@ -27,6 +27,7 @@ class IndexReport:
     out_of_reach: int = 0  # kept, though their folder is unmounted, empty or unreadable
     total: int = 0
     skipped: list[Problem] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)  # folders of previews, bins and snapshots
 
     def summary(self) -> dict[str, Any]:
         return vars(self) | {"skipped": [problem._asdict() for problem in self.skipped]}

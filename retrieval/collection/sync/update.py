@@ -52,6 +52,11 @@ def update(
             log.warning(
                 "%s holds no pictures. Its images are kept, in case it is only unmounted.", scope.path
             )
+        for folder, held in found.kept.items():
+            log.warning(
+                "%s is passed over, but its %d images stay in the collection until you --forget it.",
+                *(folder, held),
+            )
     scans = {scope: found for scope, found in scans.items() if os.path.isdir(scope.root)}  # noqa: PTH112
     job = Update(catalogue, scans, Snapshot(catalogue), model, progress)
     report = job.run()
@@ -88,6 +93,7 @@ class Update:
         """Unless `adding`, files that are new to the collection are left for later."""
         report = IndexReport(unchanged=sum(x.unchanged for x in self.scans.values()))
         report.out_of_reach = sum(len(x.out_of_reach) for x in self.scans.values())
+        report.passed_over = [folder for x in self.scans.values() for folder in x.passed_over]
         if self.files or self.missing:
             self._follow(report, adding)
         elif not self._is_as_recorded():
