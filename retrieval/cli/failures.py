@@ -1,6 +1,7 @@
 """Turning what a user can put right into a short message and exit status 1."""
 
 import errno
+import io
 import logging
 import sys
 from collections.abc import Iterator
@@ -12,6 +13,11 @@ from retrieval.errors import InputError
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show the product's log, and its expected failures without a traceback."""
+    # A name that the terminal's encoding lacks is escaped, as it already is on standard error.
+    if isinstance(out := sys.stdout, io.TextIOWrapper) and (
+        out.errors == "strict" or out.encoding != "utf-8"
+    ):
+        out.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("retrieval"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

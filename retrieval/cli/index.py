@@ -71,6 +71,8 @@ def index(
 
 
 def _print_report(report: "IndexReport") -> None:
+    from retrieval.data.finding import listing
+
     counts = {
         "added": report.added - report.changed,
         "changed": report.changed,
@@ -81,4 +83,7 @@ def _print_report(report: "IndexReport") -> None:
     }
     told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "No pictures found"
     say(f"{told}. Images in the collection: {report.total:,}.")
+    if folders := report.passed_over:
+        names = listing(dict.fromkeys(Path(folder).name for folder in folders), limit=5)
+        say(f"Folders passed over as hidden, or as previews, bins or snapshots: {len(folders):,} ({names}).")
     print_skipped(report.summary()["skipped"])
