@@ -52,10 +52,10 @@ def update(
             log.warning(
                 "%s holds no pictures. Its images are kept, in case it is only unmounted.", scope.path
             )
-        for folder, held in found.kept.items():
+        for folder, kept in found.kept.items():
             log.warning(
                 "%s is passed over, but its %d images stay in the collection until you --forget it.",
-                *(folder, held),
+                *(folder, kept),
             )
     scans = {scope: found for scope, found in scans.items() if os.path.isdir(scope.root)}  # noqa: PTH112
     job = Update(catalogue, scans, Snapshot(catalogue), model, progress)
