@@ -1,22 +1,29 @@
 """Telling a dataset's format from its path, and the splits that it offers."""
 
+import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from operator import methodcaller
 from pathlib import Path
 from types import ModuleType
 
 from retrieval.data.dataset import Dataset, Problem, concatenate
-from retrieval.data.finding import children, existing, listing
-from retrieval.data.readers import coco, folders, lists, table, voc, voc2006, yolo
-from retrieval.data.readers.source import Source, names_a_split, words
+from retrieval.data.finding import child, children, existing, list_pictures, listing
+from retrieval.data.readers import coco, cvat, folders, labelme, lists, records, table, voc, voc2006, yolo
+from retrieval.data.readers.source import Source, names_a_split, split_like_folders, words
+from retrieval.data.readers.unclaimed import unclaimed
 from retrieval.errors import InputError
 
-# Each has recognises(path), splits(path) and read(source); those with one file to a split also have
+# Each has recognises(path), splits(source) and read(source); those with one file to a split also have
 # label_files(folder). They are asked in this order.
 READERS: dict[str, ModuleType] = {
     "voc2006": voc2006,
+    "cvat": cvat,
     "voc": voc,
     "yolo": yolo,
+    "labelme": labelme,
+    "records": records,
     "coco": coco,
     "lists": lists,
     "table": table,
@@ -34,6 +41,7 @@ class Labelled:
         images: str | Path | None = None,
         separator: str | None = None,
         labels_only: bool = False,
+        encoding: str | None = None,
     ) -> None:
         if format is not None and format not in READERS:
             raise InputError(f"There is no format {format!r}. The formats are: {', '.join(READERS)}.")
@@ -43,9 +51,13 @@ class Labelled:
             raise InputError(f"{error.filename} cannot be read ({error.strerror}).") from None
         if labels_only and self.format not in ("table", "lists"):
             raise InputError(f"labels_only is for tables and lists, and {path} is {self.format}.")
+        if encoding is not None:
+            _check_encoding(encoding, self.format)
+        self._notes = self._unclaimed(is_told=format is None) if self.format == "folders" else []
         self._reader = READERS[self.format]
         pictures = None if images is None else existing(str(images))
-        self._source = Source(self.path, None, pictures, separator, labels_only)
+        root = self.path if self.path.is_dir() else None
+        self._source = Source(self.path, None, pictures, separator, labels_only, encoding, root)
         self._has_files = self.path.is_dir() and hasattr(self._reader, "label_files")
         self._files = self._reader.label_files(self.path) if self._has_files else []
         if len(self._files) == 1:
@@ -55,7 +67,7 @@ class Labelled:
             for file in self._files:
                 self.splits[file.relative_to(self.path).as_posix()] = replace(self._source, path=file)
         else:
-            for name in self._reader.splits(self._source.path):
+            for name in self._reader.splits(self._source):
                 self.splits[name] = replace(self._source, split=name)
 
     def split_named(self, name: str) -> str:
@@ -95,8 +107,43 @@ class Labelled:
 
     def read(self, split: str | None = None) -> Dataset:
         """One split, or everything."""
-        if split is not None:
-            return self._reader.read(self.splits[self.split_named(split)])
+        if split is None:
+            dataset = self._read_all()
+            notes = self._notes + self.unused_folders([dataset])
+        else:
+            dataset, notes = self._reader.read(self.splits[self.split_named(split)]), self._notes
+        return replace(dataset, notes=dataset.notes + notes)
+
+    def unused_folders(self, parts: Sequence[Dataset]) -> list[Problem]:
+        """Folders of pictures that are named like splits, though no labels lead to them."""
+        root = self.path.parent if self.format == "yolo" and self.path.is_file() else self.path
+        places = filter(None, (root, child(root, "images")))
+        folders = [folder for place in places for folder in split_like_folders(place)]
+        if self.format == "folders" and self.splits:
+            folders = [folder for folder in children(root, True) if folder.name not in self.splits]
+        if not folders or self._source.labels_only:
+            return []
+        offered = {word[:3] for split in self.splits for word in words(split) if names_a_split(word)}
+        met = [path for part in parts for path in (*part.paths, *(problem.path for problem in part.skipped))]
+        return [
+            Problem(str(folder), "unused_split", "it holds pictures, but no labels name them")
+            for folder in folders
+            if not offered & {word[:3] for word in words(folder.name)}  # val is valid
+            and not any(map(methodcaller("startswith", f"{folder}{os.sep}"), met))
+            and list_pictures(folder)
+        ]
+
+    def _unclaimed(self, is_told: bool) -> list[Problem]:
+        """Folders are the last guess, so label files among them mean that it is a wrong one."""
+        files = unclaimed(self.path, list_pictures(self.path))
+        if files and is_told:
+            raise InputError(
+                f"{_unclaimed_message(self.path, files)} Give the path of the label file or, if the folders "
+                "are the classes, set format=folders."
+            )
+        return [Problem(file, "unread", "it may hold labels, but is not read") for file in files]
+
+    def _read_all(self) -> Dataset:
         if not self._has_files or len(self._files) == 1:
             return self._reader.read(self._source)
         parts = [name for name in self.splits if names_a_split(name)]
@@ -116,9 +163,25 @@ class Labelled:
             if len(set(widths.values())) > 1:
                 raise InputError(f"The lists in {self.path} differ in their number of flags: {widths}.")
         classes = list(dict.fromkeys(name for part in parts for name in part.classes))
-        if self.format in ("voc", "voc2006"):
+        if self.format in ("voc", "voc2006", "labelme"):
             classes.sort()
         return [part.with_classes(classes) for part in parts]
+
+
+def _check_encoding(encoding: str, format: str) -> None:
+    if format != "table":
+        raise InputError(f"encoding is for tables, and these labels are {format}. Save them as UTF-8.")
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError):
+        raise InputError(
+            f"There is no encoding {encoding!r}. Give one such as cp1252 or shift_jis."
+        ) from None
+
+
+def _unclaimed_message(path: Path, files: list[str]) -> str:
+    names = listing((os.path.relpath(file, path) for file in files), limit=5)
+    return f"{path} has files that look like labels, in no known format or layout: {names}."
 
 
 def _parts(name: str) -> list[str]:
@@ -130,7 +193,7 @@ def _recognise(path: Path, format: str | None) -> tuple[Path, str]:
     """The dataset's own path and its format. Wrapping folders, such as VOCdevkit, are entered."""
     if path.is_file() and format == "folders":
         raise InputError(f"{path} is a file, not a folder of class folders.")
-    if path.is_file() and format in ("coco", "lists", "table"):
+    if path.is_file() and format in ("coco", "records", "lists", "table"):
         return path, format
     names = [format] if format else list(READERS)
     years = [folder for folder in children(path, True) if re.fullmatch(r"VOC20\d\d", folder.name)]
@@ -151,8 +214,8 @@ def _recognise(path: Path, format: str | None) -> tuple[Path, str]:
         file.suffix.lower() in (".txt", ".json") for file in held
     ):
         return path, format  # Its files can still be named as splits.
-    wanted = (
-        f"{format} labels" if format else "labels in a known format (VOC, COCO, YOLO, table, lists, folders)"
-    )
+    if not format and path.is_dir() and (files := unclaimed(path, list_pictures(path))):
+        raise InputError(_unclaimed_message(path, files))
+    wanted = f"{format} labels" if format else f"labels in a known format ({', '.join(READERS)})"
     found = f" It holds: {listing(file.name for file in held)}." if path.is_dir() else ""
     raise InputError(f"{path} has no {wanted}.{found}")

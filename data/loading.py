@@ -27,14 +27,16 @@ def load_dataset(
     separator: str | None = None,
     labels_only: bool = False,
     verify: bool = False,
+    encoding: str | None = None,
 ) -> Dataset:
     """Read a label file or a dataset's folder: one split, or all of it. The format is told from the path.
 
     `images` is the pictures' folder, if it is in no usual place. `separator` parts the labels in a table's
     cell. `labels_only` keeps the rows of a table or list without looking for their pictures. `verify`
-    decodes every picture and skips those that fail, which is always done for class folders.
+    decodes every picture and skips those that fail, which is always done for class folders. `encoding` is the
+    code page of a table that is not Unicode.
     """
-    labelled = Labelled(path, format, images, separator, labels_only)
+    labelled = Labelled(path, format, images, separator, labels_only, encoding)
     dataset = labelled.read(None if split is None else str(split))
     return verified(dataset) if verify or labelled.format == "folders" else dataset
 
@@ -51,13 +53,14 @@ def load_splits(
     labels_only: bool = False,
     holdout: float = 0.2,
     seed: int = 0,
+    encoding: str | None = None,
 ) -> Splits:
     """Read the splits to train and evaluate on. Those not named are chosen by the data's own names.
 
     Where that gives no queries, the fraction `holdout` of the training images is held out for them.
     Pictures that do not decode are skipped, and whatever is skipped is logged.
     """
-    labelled = Labelled(root, format, images, separator, labels_only)
+    labelled = Labelled(root, format, images, separator, labels_only, encoding)
     train, query, database = _choose(labelled, train, query, database)
     names = list(dict.fromkeys(name for name in (train, query, database) if name is not None))
     read = [labelled.read()] if train is None else labelled.read_together(names)
@@ -83,6 +86,8 @@ def load_splits(
     )
     if train is not None and (unused := [name for name in labelled.splits if name not in names]):
         log.info("Splits not used: %s.", listing(unused))
+    for problem in labelled.unused_folders(read) if train is not None else ():
+        log.warning("Note: %s.", problem)
     return Splits(training, queries, stored)
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import rawpy
 from PIL import ExifTags, Image, ImageFile
@@ -21,9 +21,8 @@ class RawImageFile(ImageFile.ImageFile):
     format = "RAW"
 
     def _open(self) -> None:
-        assert self.fp is not None
         self._raw = rawpy.RawPy()
-        self._raw.open_buffer(self.fp)
+        self._raw.open_buffer(cast(BinaryIO, self.fp))
         sizes = self._raw.sizes
         self._mode, self._size = "RGB", (round(sizes.width * sizes.pixel_aspect), sizes.height)
         self._wanted, self._is_loaded = self._size, False

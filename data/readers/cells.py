@@ -4,6 +4,8 @@ import json
 import re
 from contextlib import suppress
 
+from retrieval.data.readers.regions import is_region, regions_in
+
 # What R, pandas, Excel and databases write for no value.
 MISSING = frozenset({"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
 _QUOTED = re.compile(r"""'([^']*)'|("(?:[^"\\]|\\.)*")""")
@@ -21,8 +23,20 @@ def labels_in(text: str, parting: re.Pattern[str]) -> list[str]:
     text = text.strip()
     if text in MISSING:
         return []
+    if (names := annotated(text)) is not None:
+        return names
     parts = _members(text.removeprefix("set")) if is_bracketed(text) else parting.split(text)
     return [part for part in parts if part.strip()]
+
+
+def annotated(text: str) -> list[str] | None:
+    """The labels of a cell that holds a labelling tool's JSON, such as {"choices": ["kite", "drum"]}."""
+    if text.startswith(('{"', "[{", '["')):
+        with suppress(KeyError, TypeError, ValueError, RecursionError):
+            # In {"label": 0.9}, it is the key that names a class.
+            if is_region(value := json.loads(text)) and not re.fullmatch(r"[^\[]*: *[\d.]+}", text):
+                return [name for name, _, _ in regions_in(value)]
+    return None
 
 
 def whole_numbers(labels: set[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""COCO JSON. Only the fields declared here are decoded, so the masks cost no memory."""
+"""COCO and LVIS JSON. Only the fields declared here are decoded, so the masks cost no memory."""
 
 import re
 from functools import cache
@@ -10,26 +10,21 @@ from retrieval.data.dataset import Dataset
 from retrieval.data.finding import child, children, files_in
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.locator import best_locator, picture_folders
-from retrieval.data.readers.source import (
-    Source,
-    file_start,
-    is_split_folder,
-    line_error,
-    lines,
-    names_a_split,
-    split_folders,
-)
+from retrieval.data.readers.source import Source, is_split_folder, names_a_split, split_folders
+from retrieval.data.readers.text import file_start, read_json
 from retrieval.errors import InputError
 
 _Id = int | float | str
-_TOP_KEY = re.compile(rb'"(images|annotations|categories|licenses|info)"\s*:')
+_TOP_KEY = re.compile(r'"(images|annotations|categories|licenses|info)"\s*:')
 
 
 class _Image(msgspec.Struct, gc=False):
     id: _Id
-    file_name: str
+    file_name: str = ""
+    coco_url: str | None = None  # all that LVIS gives
     width: float | None = None
     height: float | None = None
+    neg_category_ids: list[_Id] | None = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -42,6 +37,7 @@ class _Annotation(msgspec.Struct, gc=False):
 class _Category(msgspec.Struct, gc=False):
     id: _Id
     name: str | int
+    supercategory: object = None
 
 
 class _File(msgspec.Struct):
@@ -62,13 +58,13 @@ def label_files(folder: Path) -> list[Path]:
     return [file for file in files if file.name.startswith("instances")] or files
 
 
-def splits(path: Path) -> list[str]:
+def splits(source: Source) -> list[str]:
     return []
 
 
 def read(source: Source) -> Dataset:
     file, folder = source.path, source.path.parent
-    content = _decode(file)
+    content = read_json(file, _File, "a COCO file of objects")
     root = folder.parent if folder.name.lower() == "annotations" or is_split_folder(folder) else folder
     found = Collector(root, "coco")
     _require_unique(file, "categories", [_key(category.id) for category in content.categories])
@@ -76,8 +72,9 @@ def read(source: Source) -> Dataset:
     for category in content.categories:
         if not str(category.name).strip():
             raise InputError(f"{file}: category {category.id} has no name.")
-    by_id = sorted(content.categories, key=lambda category: _key(category.id).zfill(20))
-    classes = {_key(category.id): found.class_number(str(category.name)) for category in by_id}
+    by_id = sorted(_without_parents(content, file, found), key=lambda category: _key(category.id).zfill(20))
+    numbers = found.declare(file, (str(category.name) for category in by_id))
+    classes = {_key(category.id): number for category, number in zip(by_id, numbers, strict=True)}
     class_of = cache(lambda identifier: classes.get(_key(identifier)))
     annotations: dict[str, list[_Annotation]] = {_key(image.id): [] for image in content.images}
     annotations_of = cache(lambda identifier: annotations.get(_key(identifier)))
@@ -90,10 +87,16 @@ def read(source: Source) -> Dataset:
             found.skip(file, "unknown_id", f"annotations[{place}] has a category_id that is not listed")
         else:
             own.append(annotation)
-    names = [image.file_name for image in content.images]
+    names = [image.file_name or image.coco_url or "" for image in content.images]
+    if "" in names:
+        raise InputError(f"{file}: images[{names.index('')}] has no `file_name`.")
+    if any(image.neg_category_ids for image in content.images):
+        found.note(
+            file, "partial_labels", "each image was checked for some classes; the rest count as absent"
+        )
     locator = best_locator(source, _picture_folders(file, root), names)
-    for entry in content.images:
-        if path := found.locate(locator, entry.file_name):
+    for entry, name in zip(content.images, names, strict=True):
+        if path := found.locate(locator, name):
             frame = (entry.width, entry.height) if entry.width and entry.height else None
             objects: list = [
                 (class_of(annotation.category_id), _corners(annotation.bbox), bool(annotation.iscrowd))
@@ -101,6 +104,20 @@ def read(source: Source) -> Dataset:
             ]
             found.add_objects(path, objects, frame)
     return found.dataset(with_boxes=True)
+
+
+def _without_parents(content: _File, file: Path, found: Collector) -> list[_Category]:
+    """Roboflow lists the project as a category, above the others. COCO's person is its own parent."""
+    used = set(map(_key, {annotation.category_id for annotation in content.annotations}))
+    parents = {str(category.supercategory) for category in content.categories}
+    kept = []
+    for category in content.categories:
+        name = str(category.name)
+        if name in parents and name != category.supercategory and _key(category.id) not in used:
+            found.note(file, "parent_category", f"{name!r} only groups other categories, and is no class")
+        else:
+            kept.append(category)
+    return kept
 
 
 def _corners(bbox: tuple[float, ...] | None) -> tuple[float, ...] | None:
@@ -135,15 +152,3 @@ def _require_unique(file: Path, kind: str, identifiers: list[str]) -> None:
                 f"{file}: two {kind} have the id {identifier}, so their annotations are ambiguous."
             )
         seen.add(identifier)
-
-
-def _decode(file: Path) -> _File:
-    text = "".join(lines(file))
-    try:
-        return msgspec.json.decode(text, type=_File, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{file} is not a COCO file of objects: {error}.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        byte = re.search(r"byte (\d+)", str(error))
-        line = text.encode()[: int(byte[1]) if byte else None].count(b"\n") + 1
-        raise line_error(file, line, f"{error}.") from None

@@ -3,16 +3,19 @@
 import os
 import re
 from array import array
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from math import isfinite
 from pathlib import Path
 
 import numpy as np
 
 from retrieval.data.dataset import Boxes, Dataset, Problem
-from retrieval.data.finding import fold
+from retrieval.data.finding import fold, listing
 from retrieval.data.images import ImageError, read_header
 from retrieval.data.readers.locator import Locator
+from retrieval.data.readers.source import QUERY_WORDS, SPLIT_WORDS, TRAIN_WORDS
+from retrieval.errors import InputError
 
 # A class's number, its x0, y0, x1, y1 or None, and whether it is difficult.
 Object = tuple[int, Sequence[float] | None, bool]
@@ -42,6 +45,14 @@ class Collector:
         if number is None:
             number = self._spellings[name] = self._classes.setdefault(fold(name), len(self._classes))
         return number
+
+    def declare(self, file: Path, names: Iterable[str]) -> list[int]:
+        """The numbers of the classes that a file lists."""
+        numbers = [self.class_number(name) for name in names]
+        counts = Counter(numbers)
+        if twice := [repr(name) for name, number in self._classes.items() if counts[number] > 1]:
+            self.note(file, "same_name", f"categories that share a name are one class: {listing(twice)}")
+        return numbers
 
     def skip(self, path: str | Path, cause: str, detail: str) -> None:
         self.skipped.append(Problem(str(path), cause, detail))
@@ -119,10 +130,7 @@ class Collector:
                 self.note(path, "empty_box", detail)
 
     def dataset(self, with_boxes: bool = False) -> Dataset:
-        spelt: dict[str, str] = {}
-        for name in self._classes:
-            if (other := spelt.setdefault(re.sub(r"[ ._-]", "", name), name)) != name:
-                self.note(self.root, "similar_classes", f"{other!r} and {name!r} are read as two classes")
+        self._check_classes()
         labels = np.zeros((len(self._rows), len(self._classes)), dtype=bool)
         labels[np.asarray(self._labelled_rows), np.asarray(self._labels)] = True
         boxes = None
@@ -135,6 +143,22 @@ class Collector:
         return Dataset(
             paths, names, list(self._classes), labels, boxes, self.skipped, self.notes, self.format
         )
+
+    def _check_classes(self) -> None:
+        spelt: dict[str, str] = {}
+        for name in self._classes:
+            if (other := spelt.setdefault(re.sub(r"[ ._-]", "", name), name)) != name:
+                self.note(self.root, "similar_classes", f"{other!r} and {name!r} are read as two classes")
+        if self._classes and all(name.isdecimal() for name in self._classes):
+            self.note(self.root, "unnamed_classes", "its classes have numbers and no names")
+        splits = [name for name in self._classes if name in SPLIT_WORDS]
+        if set(splits) & set(TRAIN_WORDS) and set(splits) & set(QUERY_WORDS):
+            if len(splits) == len(self._classes):
+                raise InputError(
+                    f"The only labels in {self.root} are {listing(splits)}, which name splits and not "
+                    "classes. Give the file that holds the classes."
+                )
+            self.note(self.root, "split_as_class", f"{listing(splits)} are read as classes, not as splits")
 
 
 def _same_shape(first: tuple[float, float], second: tuple[float, float]) -> bool:

@@ -5,13 +5,13 @@ from collections import Counter
 from functools import lru_cache
 
 from retrieval.data.finding import fold, listing
-from retrieval.data.readers.cells import MISSING, is_bracketed, labels_in, whole_numbers
+from retrieval.data.readers.cells import MISSING, annotated, is_bracketed, labels_in, whole_numbers
 from retrieval.data.readers.collector import Collector
-from retrieval.data.readers.sheet import Sheet, heading_key
-from retrieval.data.readers.source import line_error
+from retrieval.data.readers.headings import BOOKKEEPING, LABEL_HEADING, heading_key
+from retrieval.data.readers.sheet import Sheet
+from retrieval.data.readers.text import line_error
 from retrieval.errors import InputError
 
-_LABEL_HEADING = re.compile(r"(label|tag|keyword|target|class|classe|category|categorie)s?(name|names)?\d*")
 _LIST_HEADING = re.compile(r"labels|tags|keywords|classes|categories|target")
 _ROW_HEADING = re.compile(r"|id|nr|index|imageid|unnamed\d*|kfold")
 _SPLIT_HEADING = re.compile(r"is(val|valid|validation|test|train)")
@@ -56,19 +56,38 @@ class Columns:
             for column, heading in enumerate(self.headings)
             if column != split and (heading or any(value.strip() for value in self.values[column]))
         ]
-        named = [column for column in self.columns if _LABEL_HEADING.fullmatch(self.keys[column])]
+        named = self._beside_corners() or [column for column in self.columns if self._names_labels(column)]
         # Beside other columns of flags, a column of flags called "tag" is one more class.
         flags = [
             column for column in self.columns if self._holds_flags(column) and not self._is_aside(column)
         ]
         ticked = [column for column in flags if any(value.strip() for value in self.values[column])]
         self.named = [] if len(ticked) > 1 and set(named) <= set(flags) else named
-        self.ticked = ticked
+        self.ticked = [] if sheet.headings is None and self.named else ticked
         self.flagged = not self.named and bool(ticked or (flags and len(flags) == len(self.columns)))
 
     def labels(self, separator: str | None, repeated: bool) -> dict[int, list[int]]:
         """The class numbers of each pattern. `repeated` says that some picture has rows that differ."""
         return self._from_flags() if self.flagged else self._from_names(separator, repeated)
+
+    def _names_labels(self, column: int) -> bool:
+        return bool(LABEL_HEADING.fullmatch(self.keys[column])) or any(map(annotated, self.values[column]))
+
+    def _beside_corners(self) -> list[int]:
+        """With no header, four or more columns of numbers are a box's corners or a picture's size."""
+        numeric = [
+            column
+            for column in (self.columns if self.sheet.headings is None else ())
+            if all(re.fullmatch(r"[-\d.,\s]*", value) for value in self.values[column])
+        ]
+        if len(numeric) < 4 or sum(not self._holds_flags(column) for column in numeric) < 2:
+            return []
+        names = [column for column in self.columns if column not in numeric]
+        if not names and any(len(row) <= numeric[-1] or "" in row for row in self.patterns.values()):
+            return []  # Class numbers, of which some pictures have fewer.
+        if len(names) != 1:
+            raise self._unclear_error(self.columns)
+        return names
 
     def _holds_flags(self, column: int) -> bool:
         """Whether most of a column's cells are flags: the others are then slips, and are reported."""
@@ -80,7 +99,7 @@ class Columns:
     def _is_aside(self, column: int) -> bool:
         """Whether a column's heading says that it holds row numbers, folds or remarks."""
         key = self.keys[column]
-        if _ROW_HEADING.fullmatch(key):
+        if _ROW_HEADING.fullmatch(key) or BOOKKEEPING.fullmatch(key):
             return bool(key) or column == 0
         if _SPLIT_HEADING.fullmatch(key):  # Beside is_car, is_train is a class.
             others = (
@@ -166,6 +185,7 @@ class Columns:
             texts[number] = [cells[column] for column in columns if column < len(cells)] + list(spilled)
         firsts = {text.strip(): number for number in reversed(texts) for text in texts[number]}
         self._note_missing(firsts)
+        self._refuse_flags(firsts)
         parting = re.compile(self._separator(separator, firsts, self.keys[columns[0]], repeated))
         names = {
             n: [name for text in listed for name in labels_in(text, parting)] for n, listed in texts.items()
@@ -178,6 +198,14 @@ class Columns:
                 [] if any(cell.strip() and _number(cell) in (0, -1) for cell in flags) else present
             )
         return labels
+
+    def _refuse_flags(self, cells: dict[str, int]) -> None:
+        """Cells such as 1,0,0 would be taken for the classes 1 and 0."""
+        digits = [re.sub(r"[\[\](),;|\s]|\.0?", "", text) for text in cells if text]
+        if len(set(map(len, digits))) == 1 and all(re.fullmatch("[01]{3,}", text) for text in digits):
+            text, number = min((item for item in cells.items() if item[0]), key=lambda item: item[1])
+            cause = f"{text[:40]!r} looks like a flag for each class. Give each class a column of its own."
+            raise line_error(self.sheet.path, self.first_lines[number], cause)
 
     def _note_missing(self, cells: dict[str, int]) -> None:
         """`cells` gives the first pattern that holds each text."""

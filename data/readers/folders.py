@@ -5,30 +5,40 @@ from pathlib import Path
 
 from retrieval.data.checks import first_copies
 from retrieval.data.dataset import Dataset, concatenate
-from retrieval.data.finding import children, list_pictures
+from retrieval.data.finding import children, files_in, list_pictures, listing
 from retrieval.data.readers.collector import Collector
-from retrieval.data.readers.source import Source, is_split_folder
+from retrieval.data.readers.source import Source, split_like_folders
+from retrieval.data.suffixes import PICTURE_SUFFIXES
+from retrieval.errors import InputError
 
 
 def recognises(path: Path) -> bool:
-    roots = [path / split for split in splits(path)] or [path]
+    roots = [path / split for split in splits(Source(path))] or [path]
     return any(sum(bool(list_pictures(folder)) for folder in children(root, True)) > 1 for root in roots)
 
 
-def splits(path: Path) -> list[str]:
-    """A folder called train is a class, unless its neighbours are all splits too and it holds folders."""
-    folders = children(path, folders_only=True)
-    if all(map(is_split_folder, folders)) and any(children(folder, True) for folder in folders):
-        return [folder.name for folder in folders]
-    return []
+def splits(source: Source) -> list[str]:
+    """A folder called train is a class, unless it stands alone or beside another split."""
+    folders = split_like_folders(source.path)
+    is_split = len(folders) > 1 or len(children(source.path, True)) == 1
+    return [x.name for x in folders] if is_split and any(children(x, True) for x in folders) else []
 
 
 def read(source: Source) -> Dataset:
     """A picture copied or linked into several class folders is one image with several labels."""
-    if source.split is None and (names := splits(source.path)):
+    if source.split is None and (names := splits(source)):
         return concatenate([read(Source(source.path, name)) for name in names])
     root = source.path / (source.split or "")
     found = Collector(source.path, "folders")
+    named = split_like_folders(root)
+    nesting = [folder for folder in children(root, True) if children(folder, True)] if named else []
+    if len(named) > 1 or (named and named == nesting and not files_in(named[0], PICTURE_SUFFIXES)):
+        raise InputError(
+            f"{root} holds {listing(folder.name for folder in named)}, which name splits and not classes. "
+            "Each split needs a label file, or a folder for each class directly inside it."
+        )
+    for doubtful in named:
+        found.note(doubtful, "split_as_class", "it is read as a class, not as a split")
     pictures = list_pictures(root, found.skipped)
     classed = {}
     for path in pictures:

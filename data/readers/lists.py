@@ -1,18 +1,20 @@
 """The list files of deep hashing papers: on each line a path, then a 0 or 1 for every class."""
 
 import re
-from itertools import islice
+import sys
 from pathlib import Path
 
 from retrieval.data.dataset import Dataset
 from retrieval.data.finding import files_in
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.locator import best_locator, picture_folders
-from retrieval.data.readers.source import Source, entries, line_error
+from retrieval.data.readers.source import Source
+from retrieval.data.readers.text import entries, file_start, line_error
 from retrieval.data.suffixes import PICTURE_SUFFIXES
 
 # The path runs to its extension, so spaces and digits in it are never taken for flags.
-_ROW = re.compile(rf'"?(.*(?:{"|".join(map(re.escape, PICTURE_SUFFIXES))}))"?\s+([-\d.\s]+)', re.IGNORECASE)
+_PATH = rf'"?(.*(?:{"|".join(map(re.escape, PICTURE_SUFFIXES))}))"?'
+_ROW = re.compile(_PATH + r'[\s,;]+["\[]?([-\d.,;\s]+)["\]]?', re.IGNORECASE)
 _SUFFIXES = (".txt", ".lst", ".list")
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True}
 _MAX_CLASS_NUMBER = 100_000
@@ -23,39 +25,44 @@ def recognises(path: Path) -> bool:
         return bool(label_files(path))
     if path.suffix.lower() not in _SUFFIXES:
         return False
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        rows = [line.strip() for line in islice(file, 20) if line.strip() and not line.startswith("#")]
-    return bool(rows and _ROW.fullmatch(rows[0]))
+    texts = [line.strip() for line in file_start(path).splitlines()[:20] if not line.startswith("#")]
+    rows = [(text, _ROW.fullmatch(text)) for text in texts if text]
+    if not (rows and (first := rows[0][1])):
+        return False
+    # With commas it may also be a table of class numbers.
+    is_spaced = not re.search(r"[,;\[]", rows[0][0][first.end(1) :])
+    flags = [_fields(row[2]) for _, row in rows if row]
+    return is_spaced or (len(flags[0]) > 1 and all(set(row) <= _FLAGS.keys() for row in flags))
 
 
 def label_files(folder: Path) -> list[Path]:
     return [file for file in files_in(folder, _SUFFIXES) if recognises(file)]
 
 
-def splits(path: Path) -> list[str]:
+def splits(source: Source) -> list[str]:
     return []
 
 
 def read(source: Source) -> Dataset:
     """Classes are column numbers from 0. A file with one number on each line gives class numbers instead."""
     file = source.path
-    names, numbers, labels = [], [], []
-    known: dict[str, tuple[int, ...]] = {}
-    width = 0
+    names, numbers, texts = [], [], []
+    first_lines: dict[str, int] = {}
     for line, text in entries(file):
         row = _ROW.fullmatch(text)
         if row is None:
             if text.startswith("#"):
                 continue
             raise line_error(file, line, f"{text[:60]!r} is not a picture's path followed by 0s and 1s.")
-        if row[2] not in known:
-            fields = row[2].split()
-            width = width or len(fields)
-            known[row[2]] = _labels(fields, width, file, line)
         names.append(row[1])
         numbers.append(line)
-        labels.append(known[row[2]])
+        texts.append(sys.intern(row[2]))
+        first_lines.setdefault(row[2], line)
     found = Collector(file.parent, "lists")
+    split = list if _are_packed(first_lines, file, found) else _fields
+    width = len(split(texts[0])) if texts else 0
+    known = {text: _labels(split(text), width, file, line) for text, line in first_lines.items()}
+    labels = [known[text] for text in texts]
     for number in range(width if width != 1 else max(labels)[0] + 1):
         found.class_number(str(number))
     locator = best_locator(source, picture_folders(file.parent), names)
@@ -68,6 +75,25 @@ def read(source: Source) -> Dataset:
                 cause = f"{name} has other labels on line {numbers[firsts[image]]}. Keep one of the rows."
                 raise line_error(file, line, cause)
     return found.dataset()
+
+
+def _fields(text: str) -> list[str]:
+    """Where there are commas, only they part flags: 1,0 0,0 has decimal commas, and is refused."""
+    return re.split(r"\s*[,;]\s*", text.strip(",; \t")) if "," in text or ";" in text else text.split()
+
+
+def _are_packed(first_lines: dict[str, int], file: Path, found: Collector) -> bool:
+    """Whether rows such as 011 are flags with nothing between them, and not class numbers."""
+    texts = list(first_lines)
+    if not texts or not all(re.fullmatch("[01]{2,}", text) for text in texts):
+        return False
+    if len(texts[0]) > len(str(_MAX_CLASS_NUMBER)) or {text[0] for text in texts} == {"0", "1"}:
+        found.note(file, "packed_flags", f"{texts[0][:20]!r} is read as flags, not as a class number")
+        return True
+    if len(set(map(len, texts))) > 1:
+        return False
+    cause = f"{texts[0]!r} may be flags or a class number. Part the flags with spaces."
+    raise line_error(file, first_lines[texts[0]], cause)
 
 
 def _labels(fields: list[str], width: int, file: Path, line: int) -> tuple[int, ...]:

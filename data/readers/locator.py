@@ -1,15 +1,21 @@
 """From the name in a label file to the picture on disk."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from retrieval.data.finding import children, fold
 from retrieval.data.readers.source import Source
-from retrieval.data.suffixes import is_picture_name
+from retrieval.data.suffixes import UNSUPPORTED_SUFFIXES, is_picture_name, raw_pairs
 
 _PICTURE_FOLDERS = ("jpegimages", "pngimages", "images", "image", "imgs", "img", "pictures", "photos", "data")
+_ADDRESS = re.compile(r"\w\w+://[^/]*([^?#]*)|/data/local-files/\?d=(.*)|(/data/upload/.*)")
+# Paths of another machine, those that leave the dataset, and Darknet's, which call the dataset data.
+_FOREIGN = re.compile(r"/|[A-Za-z]:/|\.\./|data/")
+_UPLOADED = re.compile(r"[0-9a-f]{8}-(.+)")  # Label Studio's name for a file that it was given
 
 
 class _Listing:
@@ -19,6 +25,7 @@ class _Listing:
         self.prefix = path.rstrip(os.sep) + os.sep
         self.files: set[str] = set()
         self.folders: set[str] = set()
+        self._uploads: dict[str, str] = {}
         self._loose: dict[str, list[str]] | None = None
         try:
             with os.scandir(path) as entries:
@@ -39,10 +46,20 @@ class _Listing:
             return [self.prefix + name]
         if self._loose is None:
             self._loose = {}
-            for file in sorted(filter(is_picture_name, self.files)):
+            pictures = sorted(filter(is_picture_name, self.files))
+            paired = raw_pairs(pictures)
+            for file in pictures:
                 self._loose.setdefault(fold(file), []).append(file)
-                self._loose.setdefault(fold(file.rpartition(".")[0]), []).append(file)
+                if file not in paired and not file.lower().endswith(UNSUPPORTED_SUFFIXES):
+                    self._loose.setdefault(fold(file.rpartition(".")[0]), []).append(file)
         files = self._loose.get(fold(name), [])
+        # Two uploads of one name are different pictures, so they never share a file.
+        if (
+            not files
+            and (own := _UPLOADED.fullmatch(name))
+            and self._uploads.setdefault(own[1], name) == name
+        ):
+            return self.matches(own[1])
         exact = [file for file in files if file.rpartition(".")[0] == name]
         return [self.prefix + file for file in exact or files]
 
@@ -50,7 +67,7 @@ class _Listing:
 class Locator:
     """Finds pictures below a folder.
 
-    A name may use backslashes, other letter case or no extension, or be an absolute path of another machine.
+    A name may use backslashes, other letter case or no extension, or be a URL or another machine's path.
     """
 
     def __init__(self, folder: Path, trusting: bool = False) -> None:
@@ -64,21 +81,33 @@ class Locator:
         name = name.strip().replace("\\", "/")
         if self.trusting:
             return [os.path.normpath(f"{self.folder}/{name}" if name[:1] != "/" else name)]
+        if address := _ADDRESS.match(name):
+            name = "/" + unquote(address[address.lastindex or 0]).removeprefix("/")
         cut = name.rfind("/") + 1
-        written = name[:cut]
+        listing = self._folder(name[:cut])
+        return listing.matches(name[cut:]) if listing else []
+
+    def place(self, name: str) -> Path | None:
+        """The list of pictures or the folder that a name with forward slashes means."""
+        if Path(name).suffix.lower() == ".txt":
+            return next(map(Path, self.matches(name)), None)
+        listing = self._folder(name.rstrip("/") + "/")
+        return Path(listing.prefix) if listing else None
+
+    def _folder(self, written: str) -> _Listing | None:
         if written not in self._written:
             self._written[written] = self._resolve(written)
-        listing = self._written[written]
-        return listing.matches(name[cut:]) if listing else []
+        return self._written[written]
 
     def _resolve(self, written: str) -> _Listing | None:
         parts = [part for part in written.split("/") if part not in ("", ".")]
-        if not (written.startswith("/") or written[1:3] == ":/"):
-            return self._descend(parts)
-        if Path(written).is_absolute() and os.path.isdir(written):  # noqa: PTH112  (never raises)
-            return self._listing(written)
-        for start in range(1, len(parts) + 1):
-            if listing := self._descend(parts[start:]):
+        if Path(written).is_absolute():
+            if os.path.isdir(written):  # noqa: PTH112  (never raises)
+                return self._listing(written)
+        elif (listing := self._descend(parts)) or not _FOREIGN.match(written):
+            return listing
+        for start in range(len(parts) + 1):
+            if parts[start : start + 1] != [".."] and (listing := self._descend(parts[start:])):
                 # Two foreign folders never share a local one: equal names in them are different pictures.
                 if listing.prefix in self._claimed:
                     return None

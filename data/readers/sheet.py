@@ -1,7 +1,6 @@
 """A delimited text file as a spreadsheet saves it: finding its delimiter, its header and its rows."""
 
 import csv
-import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -9,14 +8,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from retrieval.data.finding import fold
-from retrieval.data.readers.source import line_error, lines
+from retrieval.data.readers.headings import IMAGE_HEADING, heading_key
+from retrieval.data.readers.text import line_error, lines
 from retrieval.data.suffixes import is_picture_name
 from retrieval.errors import InputError
 
-_IMAGE_HEADING = re.compile(
-    r"(image|img|file|photo|picture|path)s?(file|name|path|id|filename|filepath)?|fname"
-)
+csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # A cell may hold a picture's masks.
 _HEAD_ROWS = 200
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
@@ -38,16 +35,13 @@ class Sheet:
     patterns: list[tuple[str, ...]] = field(default_factory=list)
 
 
-def heading_key(heading: str) -> str:
-    """A heading without case, spaces or punctuation: "File name" and file_name are the same."""
-    return re.sub(r"[\W_]", "", fold(heading))
-
-
-def read_head(path: Path) -> Sheet:
+def read_head(path: Path, encoding: str | None) -> Sheet:
     """The layout of a table, without its rows."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise InputError(f"{path} is a workbook. Save its sheet as CSV (UTF-8).")
-    heads = {mark: list(islice(_rows(path, mark, strict=False), _HEAD_ROWS)) for mark in ",;\t|"}
+    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
+        raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
+    heads = {mark: list(islice(_rows(path, encoding, mark, strict=False), _HEAD_ROWS)) for mark in ",;\t|"}
     delimiter = max(heads, key=lambda mark: _fit(heads[mark]))
     head = heads[delimiter]
     if not head:
@@ -67,7 +61,7 @@ def read_head(path: Path) -> Sheet:
         titles = head[: first_picture or 0]
         return Sheet(path, delimiter, None, body[0][0] - 1, titles, pictures.most_common(1)[0][0])
     line, headings = head[place]
-    named = [column for column, cell in enumerate(headings) if _IMAGE_HEADING.fullmatch(heading_key(cell))]
+    named = [column for column, cell in enumerate(headings) if IMAGE_HEADING.fullmatch(heading_key(cell))]
     # Among columns of picture names, a heading decides, and then the fuller path.
     depth = Counter(c for _, cells in body for c, cell in enumerate(cells) if c in named and "/" in cell)
     ranked = sorted(
@@ -78,10 +72,10 @@ def read_head(path: Path) -> Sheet:
     return Sheet(path, delimiter, others, line, head[:place], column)
 
 
-def read_sheet(path: Path) -> Sheet:
-    sheet = read_head(path)
+def read_sheet(path: Path, encoding: str | None) -> Sheet:
+    sheet = read_head(path, encoding)
     known: dict[tuple[str, ...], int] = {}
-    for line, cells in _rows(path, sheet.delimiter, strict=True):
+    for line, cells in _rows(path, encoding, sheet.delimiter, strict=True):
         if line <= sheet.header_line:
             continue
         name = cells.pop(sheet.image_column).strip() if sheet.image_column < len(cells) else ""
@@ -96,9 +90,9 @@ def read_sheet(path: Path) -> Sheet:
     return sheet
 
 
-def _rows(path: Path, delimiter: str, strict: bool) -> Iterator[Row]:
+def _rows(path: Path, encoding: str | None, delimiter: str, strict: bool) -> Iterator[Row]:
     """The rows that are not empty."""
-    reader = csv.reader(lines(path), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    reader = csv.reader(lines(path, encoding), delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for cells in reader:
@@ -115,7 +109,7 @@ def _has_picture(cells: list[str]) -> bool:
 
 
 def _has_image_heading(cells: list[str]) -> bool:
-    return any(_IMAGE_HEADING.fullmatch(heading_key(cell)) for cell in cells)
+    return any(IMAGE_HEADING.fullmatch(heading_key(cell)) for cell in cells)
 
 
 def _fit(head: list[Row]) -> tuple[bool, int, int]:

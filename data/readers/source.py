@@ -1,18 +1,17 @@
-"""What a reader is asked to read, and how it gets at the text."""
+"""What a reader is asked to read, and which names are those of splits."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from retrieval.data.finding import children
-from retrieval.errors import InputError
 
 # The words in a split's name that say what it is for, most preferred first.
 TRAIN_WORDS = ("train", "training", "trainval")
 QUERY_WORDS = ("query", "queries", "val", "valid", "validation", "test", "testing")
 DATABASE_WORDS = ("database", "retrieval", "gallery", "db")
 SPLIT_WORDS = TRAIN_WORDS + QUERY_WORDS + DATABASE_WORDS
+_FILLERS = frozenset({"set", "split", "data", "dataset", "images", "imgs", "img", "obj"})
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,8 @@ class Source:
     images: Path | None = None  # the pictures' folder, where it is not in a usual place
     separator: str | None = None  # between the labels in a table's cell
     labels_only: bool = False  # take picture names on trust
+    encoding: str | None = None  # of a table that is not Unicode
+    root: Path | None = None  # the folder in which the label file was found
 
 
 def words(name: str) -> list[str]:
@@ -41,29 +42,10 @@ def split_folders(folder: Path) -> list[Path]:
     return [path for path in children(folder, folders_only=True) if is_split_folder(path)]
 
 
-def file_start(path: Path) -> bytes:
-    """Enough of a file to tell its format."""
-    with path.open("rb") as file:
-        return file.read(1 << 16)
-
-
-def lines(path: Path) -> Iterator[str]:
-    """The lines of a UTF-8 file, each ending in a newline whatever the file uses."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield from file
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}).") from None
-
-
-def entries(path: Path) -> Iterator[tuple[int, str]]:
-    """The number and trimmed text of each line that is not blank."""
-    for number, line in enumerate(lines(path), 1):
-        if text := line.strip():
-            yield number, text
-
-
-def line_error(path: Path, line: int, cause: str) -> InputError:
-    return InputError(f"{path}, line {line}: {cause}")
+def split_like_folders(folder: Path) -> list[Path]:
+    """Also such as train_set, or pets-train beside pets-test. A train station is none."""
+    folders = children(folder, folders_only=True)
+    worded = [set(words(path.name)) for path in folders]
+    common = set.intersection(*worded) if len(worded) > 1 else set()
+    rests = [held - _FILLERS - (common if len(held) > 1 else set()) for held in worded]
+    return [x for x, rest in zip(folders, rests, strict=True) if len(rest) == 1 and rest <= set(SPLIT_WORDS)]

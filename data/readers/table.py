@@ -7,12 +7,15 @@ from retrieval.data.dataset import Dataset
 from retrieval.data.finding import children, files_in, fold
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.columns import Columns
+from retrieval.data.readers.headings import heading_key
 from retrieval.data.readers.locator import best_locator, picture_folders
-from retrieval.data.readers.sheet import Sheet, heading_key, read_head, read_sheet
-from retrieval.data.readers.source import SPLIT_WORDS, Source, line_error, names_a_split
+from retrieval.data.readers.sheet import Sheet, read_head, read_sheet
+from retrieval.data.readers.source import SPLIT_WORDS, Source, names_a_split, split_folders
+from retrieval.data.readers.text import line_error
 from retrieval.data.suffixes import is_picture_name
 from retrieval.errors import InputError
 
+_SUFFIXES = (".csv", ".tsv")
 _SPLIT_HEADING = re.compile("split|subset|set|partition")
 
 
@@ -21,23 +24,23 @@ def recognises(path: Path) -> bool:
 
 
 def label_files(folder: Path) -> list[Path]:
-    return files_in(folder, (".csv", ".tsv"))
+    return files_in(folder, _SUFFIXES) or [x for y in split_folders(folder) for x in files_in(y, _SUFFIXES)]
 
 
-def splits(path: Path) -> list[str]:
+def splits(source: Source) -> list[str]:
     """The values of the table's split column, if it has one."""
-    headings = read_head(path).headings
+    headings = read_head(source.path, source.encoding).headings
     if headings is not None and not any(_SPLIT_HEADING.fullmatch(heading_key(text)) for text in headings):
         return []
-    return list(dict.fromkeys(_split_column(read_sheet(path))[1]))
+    return list(dict.fromkeys(_split_column(read_sheet(source.path, source.encoding))[1]))
 
 
 def read(source: Source) -> Dataset:
     file = source.path
-    sheet = read_sheet(file)
+    sheet = read_sheet(file, source.encoding)
     if not sheet.names:
         raise InputError(f"{file} has a header, on line {sheet.header_line}, but no rows.")
-    found = Collector(file.parent, "table")
+    found = Collector(source.root or file.parent, "table")
     for line, cells in sheet.titles:
         title = " ".join(" ".join(cells).split())
         found.note(file, "title", f"line {line}: {title[:60]!r} is above the table, and is not read")

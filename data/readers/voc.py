@@ -1,44 +1,54 @@
-"""PASCAL VOC: an annotation file for each image. XML here; VOC2006's text shares the layout."""
+"""PASCAL VOC: an annotation file for each image. XML here; VOC2006 and LabelMe share the layout."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from lxml import etree
 
-from retrieval.data.dataset import Dataset
+from retrieval.data.dataset import Dataset, concatenate
 from retrieval.data.finding import child, children, files_in, fold, list_files, list_pictures, listing
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.locator import Locator, best_locator, picture_folders
-from retrieval.data.readers.source import Source, entries, file_start, split_folders
+from retrieval.data.readers.source import Source, split_folders
+from retrieval.data.readers.text import entries, file_start, read_xml
 from retrieval.data.suffixes import PICTURE_SUFFIXES, is_picture_name
 from retrieval.errors import InputError
+
+_MARK = re.compile(r"<(\w+:)?annotation[\s>]", re.IGNORECASE)
 
 
 class Annotation(NamedTuple):
     filename: str
     size: tuple[float, float] | None
-    objects: list[
-        tuple[str, list[float] | None, bool]
-    ]  # name, corners counted from 1 and inclusive, difficult
+    objects: Sequence[tuple[str, Sequence[float] | None, bool]]  # name, corners, difficult
 
 
 def recognises(path: Path) -> bool:
+    return path.suffix.lower() == ".xml" if path.is_file() else has_annotations(path, ".xml", _MARK)
+
+
+def has_annotations(path: Path, suffix: str, mark: re.Pattern[str]) -> bool:
+    """Whether the first few files with the suffix, in the usual places, include one that has the mark."""
     if path.is_file():
-        return path.suffix.lower() == ".xml"
-    places = [child(path, "Annotations") or path, *split_folders(path)]
+        return path.suffix.lower() == suffix and bool(mark.search(file_start(path)))
+    places = [_annotation_folder(folder, suffix) for folder in (path, *split_folders(path))]
     if places[0] != path:
         places += children(places[0], folders_only=True)
-    return any(_looks_like_voc(file) for place in places for file in files_in(place, (".xml",))[:20])
+    return any(mark.search(file_start(file)) for place in places for file in files_in(place, (suffix,))[:20])
 
 
-def _looks_like_voc(file: Path) -> bool:
-    return re.search(rb"<(\w+:)?annotation[\s>]", file_start(file), re.IGNORECASE) is not None
+def _annotation_folder(folder: Path, suffix: str) -> Path:
+    if own := child(folder, "Annotations"):
+        return own
+    others = (child(folder, name) for name in ("labels", suffix[1:], f"{suffix[1:]}s"))
+    return next((other for other in others if other and files_in(other, (suffix,))), folder)
 
 
-def splits(path: Path) -> list[str]:
-    return list(_image_sets(path)) or [folder.name for folder in split_folders(path)]
+def splits(source: Source) -> list[str]:
+    return list(_image_sets(source.path)) or [folder.name for folder in split_folders(source.path)]
 
 
 def read(source: Source) -> Dataset:
@@ -48,12 +58,19 @@ def read(source: Source) -> Dataset:
 def read_layout(source: Source, format: str, suffix: str, parse: Callable[[Path], Annotation]) -> Dataset:
     """Read the annotation files of a VOC folder with `parse`, which raises ValueError on a bad one."""
     root, image_sets = source.path, _image_sets(source.path)
-    folder = root / source.split if source.split and not image_sets else root
+    parts = [] if source.split or image_sets else split_folders(root)
+    parts = [part for part in parts if list_files(part, (suffix,))]
+    if any(_annotation_folder(part, suffix) != part for part in parts):
+        joined = concatenate(
+            [read_layout(replace(source, split=x.name), format, suffix, parse) for x in parts]
+        )
+        return joined.with_classes(sorted(joined.classes))
+    top = folder = root / source.split if source.split and not image_sets else root
     if source.path.is_file():
         folder, files = root.parent, [str(root)]
         root = folder
     else:
-        folder = child(folder, "Annotations") or folder
+        folder = _annotation_folder(folder, suffix)
         files = list_files(folder, (suffix,))
     if root.name.lower() == "annotations":
         root = root.parent
@@ -63,7 +80,9 @@ def read_layout(source: Source, format: str, suffix: str, parse: Callable[[Path]
         )
     annotated = {file[len(str(folder)) + 1 : -len(suffix)].replace("\\", "/"): file for file in files}
     found = Collector(root, format)
-    beside = picture_folders(folder.parent) if folder.name.lower() == "annotations" else []
+    beside = (
+        picture_folders(folder.parent) if folder.name.lower() == "annotations" or folder.parent == top else []
+    )
     locator = best_locator(source, beside + picture_folders(folder), list(annotated))
     whole = not (source.split and image_sets)
     stems = list(annotated) if whole else _listed(image_sets[str(source.split)], annotated, found)
@@ -76,10 +95,7 @@ def read_layout(source: Source, format: str, suffix: str, parse: Callable[[Path]
             continue
         name = _picture_name(stem, annotation.filename, locator, taken)
         if path := found.locate(locator, name, annotated[stem]):
-            objects = [
-                (found.class_number(label), box and _corners(box), difficult)
-                for label, box, difficult in annotation.objects
-            ]
+            objects = [(found.class_number(label), box, hard) for label, box, hard in annotation.objects]
             found.add_objects(path, objects, annotation.size)
     if whole and source.path.is_dir() and len(found):
         reported = {problem.path for problem in found.skipped}
@@ -91,7 +107,8 @@ def read_layout(source: Source, format: str, suffix: str, parse: Callable[[Path]
     return dataset.with_classes(sorted(dataset.classes))
 
 
-def _corners(box: list[float]) -> tuple[float, float, float, float]:
+def corners(box: list[float]) -> tuple[float, float, float, float]:
+    """VOC counts from 1, and includes the end."""
     return min(box[::2]) - 1, min(box[1::2]) - 1, max(box[::2]), max(box[1::2])
 
 
@@ -133,14 +150,7 @@ def _listed(image_set: Path, annotated: dict[str, str], found: Collector) -> lis
 
 
 def _parse(path: Path) -> Annotation:
-    parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
-    try:
-        root = etree.fromstring(path.read_bytes().lstrip(b" \t\r\n"), parser)
-    except etree.XMLSyntaxError as error:
-        raise ValueError(error.msg) from None
-    declared = root.getroottree().docinfo.internalDTD
-    if declared is not None and (declared.entities() or any(True for _ in root.iter(etree.Entity))):
-        raise ValueError("it uses XML entities, which are never expanded")
+    root = read_xml(path)
     if _tag(root) != "annotation":
         raise ValueError(f"its root is <{_tag(root)}>, not <annotation>")
     objects = []
@@ -152,7 +162,7 @@ def _parse(path: Path) -> Annotation:
             raise ValueError(f"line {node.sourceline}: an object has no name")
         box = None
         if "bndbox" in fields:
-            box = _numbers(fields["bndbox"], ("xmin", "ymin", "xmax", "ymax"))
+            box = corners(_numbers(fields["bndbox"], ("xmin", "ymin", "xmax", "ymax")))
         objects.append((name, box, _text(fields, "difficult").lower() in ("1", "1.0", "true", "yes")))
     fields = _fields(root)
     try:

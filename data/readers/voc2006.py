@@ -6,7 +6,8 @@ from pathlib import Path
 from retrieval.data.dataset import Dataset
 from retrieval.data.finding import child, files_in
 from retrieval.data.readers import voc
-from retrieval.data.readers.source import Source, entries, file_start
+from retrieval.data.readers.source import Source
+from retrieval.data.readers.text import entries, file_start
 
 _NUMBER = r"\s*(-?[\d.]+)\s*"
 _BOX = re.compile(rf'"([^"]+)".*:\s*\({_NUMBER},{_NUMBER}\)\s*-\s*\({_NUMBER},{_NUMBER}\)')
@@ -20,7 +21,7 @@ splits = voc.splits
 
 def recognises(path: Path) -> bool:
     files = [path] if path.is_file() else files_in(child(path, "Annotations") or path, (".txt",))
-    return any(b"PASCAL Annotation" in file_start(file) for file in files[:20])
+    return any("PASCAL Annotation" in file_start(file) for file in files[:20])
 
 
 def read(source: Source) -> Dataset:
@@ -29,14 +30,15 @@ def read(source: Source) -> Dataset:
 
 def _parse(path: Path) -> voc.Annotation:
     size, count = None, None
-    objects: list[tuple[str, list[float] | None, bool]] = []
+    objects: list[tuple[str, tuple[float, ...], bool]] = []
     for line, text in entries(path):
         if text.startswith("Bounding"):
             box = _BOX.search(text)
             label = _LABEL.fullmatch(box[1]) if box else None
             if not box or not label:
                 raise ValueError(f"line {line}: the box cannot be read")
-            objects.append((label[1], [float(value) for value in box.groups()[1:]], "Difficult" in label[2]))
+            corners = voc.corners([float(value) for value in box.groups()[1:]])
+            objects.append((label[1], corners, "Difficult" in label[2]))
         elif match := _SIZE.match(text):
             size = (float(match[1]), float(match[2]))
         elif match := _COUNT.match(text):

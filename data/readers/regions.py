@@ -1,0 +1,74 @@
+"""The labels and boxes in a JSON value, as Label Studio, Create ML and VGG's annotator write one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from retrieval.data.readers.shapes import Box, around, around_ellipse, around_rectangle
+
+Region = tuple[str, Box | None, tuple[float, float] | None]  # a label, its box in pixels, the picture's size
+
+
+def is_region(value: Any) -> bool:
+    """Whether a value is an annotation, or a list of them, and not a mere name or number."""
+    if isinstance(value, list):
+        return any(map(is_region, value))
+    return isinstance(value, dict) and bool(_label_keys(value) or value.keys() & {"value", "result"})
+
+
+def regions_in(value: Any) -> Iterator[Region]:
+    """A value of another shape than these tools give raises KeyError, TypeError or ValueError."""
+    if isinstance(value, list):
+        for member in value:
+            yield from regions_in(member)
+    elif isinstance(value, dict):
+        if "result" in value:
+            yield from regions_in([x for x in value["result"] if "value" in x])  # The others are relations.
+        elif isinstance(value.get("value"), dict):
+            yield from regions_in(value | value["value"] | {"value": None})
+        else:
+            size = value.get("original_width"), value.get("original_height")
+            frame = (float(size[0]), float(size[1])) if size[0] and size[1] else None
+            box = _in_pixels(value, *frame) if frame else _box(value)
+            for key in _label_keys(value):
+                yield from ((name, box, frame) for name in _names(value[key]))
+    else:
+        yield from ((name, None, None) for name in _names(value))
+
+
+def _label_keys(region: dict[str, Any]) -> list[str]:
+    keys = ("label", "choices", "taxonomy", "region_attributes")
+    return [key for key in region if key in keys or key.endswith("labels")]
+
+
+def _names(value: Any) -> list[str]:
+    if isinstance(value, list | dict):
+        return [name for x in (value.values() if isinstance(value, dict) else value) for name in _names(x)]
+    return [str(value)] if value is not None and str(value).strip() else []
+
+
+def _in_pixels(region: dict[str, Any], width: float, height: float) -> Box | None:
+    """Label Studio measures in per cent, and turns a rectangle about its first corner."""
+    across, down, degrees = width / 100, height / 100, float(region.get("rotation") or 0)
+    if "points" in region:
+        return around((x * across, y * down) for x, y in region["points"])
+    if "radiusX" in region:
+        radii = region["radiusX"] * across, region["radiusY"] * down
+        return around_ellipse(region["x"] * across, region["y"] * down, *radii, degrees)
+    if "height" not in region:  # A key point or a brush stroke.
+        return None
+    x, y = region["x"] * across, region["y"] * down
+    return around_rectangle(
+        (x, y, x + region["width"] * across, y + region["height"] * down), degrees, (x, y)
+    )
+
+
+def _box(region: dict[str, Any]) -> Box | None:
+    shape = region.get("coordinates") or region.get("shape_attributes") or {}
+    if "all_points_x" in shape:
+        return around(zip(map(float, shape["all_points_x"]), map(float, shape["all_points_y"]), strict=True))
+    if "height" not in shape:
+        return None
+    x, y, width, height = (float(shape[key]) for key in ("x", "y", "width", "height"))
+    if "coordinates" in region:  # Create ML gives the centre.
+        x, y = x - width / 2, y - height / 2
+    return x, y, x + width, y + height
