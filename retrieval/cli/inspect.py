@@ -13,9 +13,12 @@ _SHOWN = 50
 def inspect(
     path: Annotated[Path, typer.Argument(help="A label file, or a dataset's folder.")],
     split: Annotated[str | None, typer.Option(help="Only this split.")] = None,
-    format: Annotated[str | None, typer.Option(help="voc, coco, yolo, table, lists or folders.")] = None,
+    format: Annotated[
+        str | None, typer.Option(help="voc, coco, yolo, labelme, cvat, records, table, lists or folders.")
+    ] = None,
     images: Annotated[Path | None, typer.Option(help="The pictures' folder, if it is not found.")] = None,
     separator: Annotated[str | None, typer.Option(help="What parts the labels in a table's cell.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="A table's code page, such as cp1252.")] = None,
     labels_only: Annotated[
         bool, typer.Option("--labels-only", help="Do not look for the pictures of a table or list.")
     ] = False,
@@ -26,7 +29,7 @@ def inspect(
     from retrieval.data.formats import Labelled
     from retrieval.data.inspection import Inspection
 
-    labelled = Labelled(path, format, images, separator, labels_only)
+    labelled = Labelled(path, format, images, separator, labels_only, encoding)
     inspection = Inspection.of(labelled, split, decode=not labels_only)
     saved = None if labels_only else inspection.save_sheet(sheet)
     summary = inspection.summary() | {"sheet": saved and str(saved)}
