@@ -65,23 +65,24 @@ def tables(folder: Path) -> Contenders:
 
 
 def box_files(work: Path, images: int) -> Path:
-    """The same objects as COCO, with an outline of 24 points each, as VOC and as YOLO; and class folders."""
+    """The same objects as COCO, with outlines of 24 points, and in other formats; and class folders."""
 
     def make(folder: Path) -> None:
         rng = np.random.default_rng(0)
         corners = np.sort(rng.uniform(1, 48, (images, OBJECTS, 2, 2)), 2).reshape(images, OBJECTS, 4).round(2)
         objects = [[(int(100 * box[0]) % 20, box) for box in boxes] for boxes in corners.tolist()]
-        for kind, write in {"coco": _write_coco, "voc": _write_voc, "yolo": _write_yolo}.items():
-            write(folder / kind, linked_pictures(folder / kind / "images", images), objects)
+        for name, write in WRITERS.items():
+            place = folder / name.lower()
+            write(place, linked_pictures(place / "images", images), objects)
         picture = (folder / "coco/images/0/0.jpg").read_bytes()
         for index in range(images):
             _write(folder / f"folders/class{index % (images // 20 + 2)}/{index}.jpg", picture + b"%d" % index)
 
-    return kept(work / f"boxes-{images}", make)
+    return kept(work / f"boxes-{images}-{len(WRITERS)}", make)
 
 
 def boxes(folder: Path) -> Contenders:
-    for name in ("COCO", "VOC", "YOLO"):
+    for name in WRITERS:
         yield name, lambda name=name: load_dataset(folder / name.lower())
     yield "a folder for every 20 images", lambda: load_dataset(folder / "folders")
     with tempfile.TemporaryDirectory() as cache:
@@ -129,3 +130,40 @@ def _write_yolo(folder: Path, names: list[str], objects: list) -> None:
             for label, (x0, y0, x1, y1) in own
         )
         _write((folder / "labels" / name).with_suffix(".txt"), "".join(lines).encode())
+
+
+def _write_labelme(folder: Path, names: list[str], objects: list) -> None:
+    for name, own in zip(names, objects, strict=True):
+        shapes = [{"label": f"class{label}", "points": [box[:2], box[2:]]} for label, box in own]
+        _write((folder / "annotations" / name).with_suffix(".json"), json.dumps({"shapes": shapes}).encode())
+
+
+def _write_cvat(folder: Path, names: list[str], objects: list) -> None:
+    box = '<box label="class{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'
+    images = (
+        f'<image name="{name}">{"".join(box.format(label, *at) for label, at in own)}</image>'
+        for name, own in zip(names, objects, strict=True)
+    )
+    _write(folder / "annotations.xml", f"<annotations>{''.join(images)}</annotations>".encode())
+
+
+def _write_label_studio(folder: Path, names: list[str], objects: list) -> None:
+    def result(label: int, x0: float, y0: float, x1: float, y1: float) -> dict:
+        value = {"x": x0, "y": y0, "width": x1 - x0, "height": y1 - y0, "rectanglelabels": [f"class{label}"]}
+        return {"original_width": 64, "original_height": 48, "value": value}
+
+    tasks = [
+        {"data": {"image": name}, "annotations": [{"result": [result(label, *box) for label, box in own]}]}
+        for name, own in zip(names, objects, strict=True)
+    ]
+    _write(folder / "project.json", json.dumps(tasks).encode())
+
+
+WRITERS = {
+    "COCO": _write_coco,
+    "VOC": _write_voc,
+    "YOLO": _write_yolo,
+    "LabelMe": _write_labelme,
+    "CVAT": _write_cvat,
+    "Label Studio": _write_label_studio,
+}

@@ -19,16 +19,18 @@ from retrieval.errors import InputError
 # label_files(folder). They are asked in this order.
 READERS: dict[str, ModuleType] = {
     "voc2006": voc2006,
-    "cvat": cvat,
     "voc": voc,
     "yolo": yolo,
-    "labelme": labelme,
-    "records": records,
     "coco": coco,
     "lists": lists,
     "table": table,
+    "cvat": cvat,
+    "labelme": labelme,
+    "records": records,
     "folders": folders,
 }
+# These know a single file by its content, so they are asked before those that take any with their suffix.
+_BY_CONTENT = ["cvat", "labelme", "records"]
 
 
 class Labelled:
@@ -195,7 +197,7 @@ def _recognise(path: Path, format: str | None) -> tuple[Path, str]:
         raise InputError(f"{path} is a file, not a folder of class folders.")
     if path.is_file() and format in ("coco", "records", "lists", "table"):
         return path, format
-    names = [format] if format else list(READERS)
+    names = [format] if format else (_BY_CONTENT if path.is_file() else []) + list(READERS)
     years = [folder for folder in children(path, True) if re.fullmatch(r"VOC20\d\d", folder.name)]
     if years and format in (None, "voc", "voc2006"):
         if len(years) > 1:

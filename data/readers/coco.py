@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import child, children, files_in
+from retrieval.data.finding import child, children, files_in, fold
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.locator import best_locator, picture_folders
 from retrieval.data.readers.source import Source, is_split_folder, names_a_split, split_folders
@@ -15,7 +15,7 @@ from retrieval.data.readers.text import file_start, read_json
 from retrieval.errors import InputError
 
 _Id = int | float | str
-_TOP_KEY = re.compile(r'"(images|annotations|categories|licenses|info)"\s*:')
+_TOP_KEY = re.compile(r'\s*\{.*?"(images|annotations|categories|licenses|info)"\s*:', re.DOTALL)
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -53,7 +53,7 @@ def recognises(path: Path) -> bool:
 def label_files(folder: Path) -> list[Path]:
     places = [folder, child(folder, "annotations"), *split_folders(folder)]
     files = [file for place in places if place for file in files_in(place, (".json",))]
-    files = [file for file in files if _TOP_KEY.search(file_start(file))]
+    files = [file for file in files if _TOP_KEY.match(file_start(file))]
     # The official download keeps captions and key points beside the objects.
     return [file for file in files if file.name.startswith("instances")] or files
 
@@ -109,11 +109,11 @@ def read(source: Source) -> Dataset:
 def _without_parents(content: _File, file: Path, found: Collector) -> list[_Category]:
     """Roboflow lists the project as a category, above the others. COCO's person is its own parent."""
     used = set(map(_key, {annotation.category_id for annotation in content.annotations}))
-    parents = {str(category.supercategory) for category in content.categories}
+    parents = {fold(str(category.supercategory)) for category in content.categories}
     kept = []
     for category in content.categories:
-        name = str(category.name)
-        if name in parents and name != category.supercategory and _key(category.id) not in used:
+        name, parent = fold(str(category.name)), fold(str(category.supercategory))
+        if name in parents and name != parent and _key(category.id) not in used:
             found.note(file, "parent_category", f"{name!r} only groups other categories, and is no class")
         else:
             kept.append(category)

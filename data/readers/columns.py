@@ -78,12 +78,12 @@ class Columns:
         numeric = [
             column
             for column in (self.columns if self.sheet.headings is None else ())
-            if all(re.fullmatch(r"[-\d.,\s]*", value) for value in self.values[column])
+            if all(re.fullmatch(r"([-\d.,\s]|(?<=\d)[eE]\+?)*", value) for value in self.values[column])
         ]
         if len(numeric) < 4 or sum(not self._holds_flags(column) for column in numeric) < 2:
             return []
         names = [column for column in self.columns if column not in numeric]
-        if not names and any(len(row) <= numeric[-1] or "" in row for row in self.patterns.values()):
+        if not names and any(not "".join(row[numeric[-1] :]).strip() for row in self.patterns.values()):
             return []  # Class numbers, of which some pictures have fewer.
         if len(names) != 1:
             raise self._unclear_error(self.columns)

@@ -15,6 +15,7 @@ from retrieval.data.suffixes import PICTURE_SUFFIXES
 # The path runs to its extension, so spaces and digits in it are never taken for flags.
 _PATH = rf'"?(.*(?:{"|".join(map(re.escape, PICTURE_SUFFIXES))}))"?'
 _ROW = re.compile(_PATH + r'[\s,;]+["\[]?([-\d.,;\s]+)["\]]?', re.IGNORECASE)
+_SPACED = re.compile(_PATH + r'(?:\s+[-\d.\s]+$| +["\[]?\d+"?[,;])', re.IGNORECASE)
 _SUFFIXES = (".txt", ".lst", ".list")
 _FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True}
 _MAX_CLASS_NUMBER = 100_000
@@ -26,13 +27,14 @@ def recognises(path: Path) -> bool:
     if path.suffix.lower() not in _SUFFIXES:
         return False
     texts = [line.strip() for line in file_start(path).splitlines()[:20] if not line.startswith("#")]
-    rows = [(text, _ROW.fullmatch(text)) for text in texts if text]
-    if not (rows and (first := rows[0][1])):
+    if not (texts := list(filter(None, texts))):
         return False
-    # With commas it may also be a table of class numbers.
-    is_spaced = not re.search(r"[,;\[]", rows[0][0][first.end(1) :])
-    flags = [_fields(row[2]) for _, row in rows if row]
-    return is_spaced or (len(flags[0]) > 1 and all(set(row) <= _FLAGS.keys() for row in flags))
+    if _SPACED.match(texts[0]):
+        return True
+    # It may also be a table of class numbers.
+    flags = [_fields(row[2]) for row in map(_ROW.fullmatch, texts) if row]
+    is_flagged = bool(_ROW.fullmatch(texts[0])) and len(flags[0]) > 1
+    return is_flagged and all(set(row) <= _FLAGS.keys() for row in flags)
 
 
 def label_files(folder: Path) -> list[Path]:
@@ -51,7 +53,7 @@ def read(source: Source) -> Dataset:
     for line, text in entries(file):
         row = _ROW.fullmatch(text)
         if row is None:
-            if text.startswith("#"):
+            if text.startswith("#") or not text.strip(",;"):
                 continue
             raise line_error(file, line, f"{text[:60]!r} is not a picture's path followed by 0s and 1s.")
         names.append(row[1])

@@ -16,7 +16,8 @@ from retrieval.data.readers.text import file_start, read_json
 from retrieval.data.suffixes import is_picture_name
 from retrieval.errors import InputError
 
-_LIST = re.compile(r'\s*\[\s*\{.*?"(annotations|annotation_id|image|file_?name)"\s*:', re.DOTALL)
+_EXPORT = re.compile(r'\s*\[\s*\{.*?"(annotations|annotation_id)"\s*:', re.DOTALL)
+_LIST = re.compile(r"\s*\[\s*\{")
 _BY_NAME = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{[^{}]*"filename"\s*:')
 
 Record = dict[str, Any]
@@ -30,8 +31,9 @@ def recognises(path: Path) -> bool:
 
 
 def label_files(folder: Path) -> list[Path]:
-    places = [folder, *split_folders(folder)]
-    return [file for place in places for file in files_in(place, (".json",)) if recognises(file)]
+    """Only a tool's exports: any other list of records may be the pictures' credits, unless it is named."""
+    files = [file for place in (folder, *split_folders(folder)) for file in files_in(place, (".json",))]
+    return [file for file in files if _EXPORT.match(start := file_start(file)) or _BY_NAME.match(start)]
 
 
 def splits(source: Source) -> list[str]:

@@ -48,18 +48,19 @@ def _names(value: Any) -> list[str]:
 
 def _in_pixels(region: dict[str, Any], width: float, height: float) -> Box | None:
     """Label Studio measures in per cent, and turns a rectangle about its first corner."""
-    across, down, degrees = width / 100, height / 100, float(region.get("rotation") or 0)
+
+    def pixels(x: Any, y: Any) -> tuple[float, float]:
+        return float(x) * width / 100, float(y) * height / 100
+
     if "points" in region:
-        return around((x * across, y * down) for x, y in region["points"])
-    if "radiusX" in region:
-        radii = region["radiusX"] * across, region["radiusY"] * down
-        return around_ellipse(region["x"] * across, region["y"] * down, *radii, degrees)
-    if "height" not in region:  # A key point or a brush stroke.
+        return around(pixels(x, y) for x, y in region["points"])
+    if not region.keys() & {"height", "radiusY"}:  # A key point or a brush stroke.
         return None
-    x, y = region["x"] * across, region["y"] * down
-    return around_rectangle(
-        (x, y, x + region["width"] * across, y + region["height"] * down), degrees, (x, y)
-    )
+    (x, y), degrees = pixels(region["x"], region["y"]), float(region.get("rotation") or 0)
+    if "radiusY" in region:
+        return around_ellipse(x, y, *pixels(region["radiusX"], region["radiusY"]), degrees)
+    across, down = pixels(region["width"], region["height"])
+    return around_rectangle((x, y, x + across, y + down), degrees, (x, y))
 
 
 def _box(region: dict[str, Any]) -> Box | None:

@@ -25,6 +25,7 @@ def unclaimed(
         with suppress(OSError):
             if (
                 file.stem in stems
+                or file.stem in names
                 or file.suffix.lower() in _BINARY
                 or (
                     not file.name.lower().startswith(("readme", "licen", "credits"))

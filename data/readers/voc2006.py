@@ -21,7 +21,7 @@ splits = voc.splits
 
 def recognises(path: Path) -> bool:
     files = [path] if path.is_file() else files_in(child(path, "Annotations") or path, (".txt",))
-    return any("PASCAL Annotation" in file_start(file) for file in files[:20])
+    return any(re.search(r"PASCAL\sAnnotation", file_start(file)) for file in files[:20])
 
 
 def read(source: Source) -> Dataset:

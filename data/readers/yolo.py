@@ -36,7 +36,7 @@ def recognises(path: Path) -> bool:
     # Or the label files lie beside their pictures. Without class names, only their rows tell.
     if name_list(path):
         return any(Path(picture).with_suffix(".txt").is_file() for picture in list_pictures(path))
-    return any(
+    return not files_in(path, (".csv", ".tsv", ".json")) and any(
         _ROW.match(file_start(file))
         for folder in (path, *split_like_folders(path))
         for picture in files_in(folder, PICTURE_SUFFIXES)[:200]

@@ -98,6 +98,12 @@ def test_class_folders_that_only_resemble_something_else(tree):
     assert "unread" in causes(load_dataset(tree("", {"train/c.json": {}}), format="folders"))
 
 
+def test_a_converted_file_counts_before_its_sources_and_other_records(tree):
+    files = {"a.json": {"shapes": []}, "a.txt": ROW, "credits.json": [{"file": "a.jpg", "by": "me"}]}
+    assert load_dataset(tree("a.jpg", files | {"all.csv": "a.jpg,kite"})).classes == ["kite"]
+    assert load_dataset(tree("", {"all.json": coco([("drum", "")], [0])})).classes == ["drum"]
+
+
 def test_splits_of_class_folders_may_have_longer_names(tree):
     root = tree("train_set/cat/a.jpg train_set/dog/b.jpg test_set/cat/c.jpg spare/d.jpg")
     assert load_splits(root).query.names == ["test_set/cat/c.jpg"]
@@ -107,7 +113,7 @@ def test_splits_of_class_folders_may_have_longer_names(tree):
 @pytest.mark.parametrize(
     ("categories", "used", "classes", "notes"),
     [
-        ([("toys", "none"), ("kite", "toys"), ("drum", "toys")], [1], ["kite", "drum"], ["parent_category"]),
+        ([("Toys ", "none"), ("kite", "toys"), ("drum", "toys")], [1], ["kite", "drum"], ["parent_category"]),
         ([("kite", "none"), ("kite", "kite")], [1], ["kite"], ["parent_category"]),
         ([("toys", "none"), ("kite", "toys")], [0, 1], ["toys", "kite"], []),
         ([("person", "person"), ("kite", "sports")], [1], ["person", "kite"], []),
@@ -311,19 +317,20 @@ def test_however_a_list_parts_its_flags(tree, labels_of, row):
     [
         ("a.jpg 100\nb.jpg 101", "line 1.*Part the flags with spaces"),
         ("a.jpg 100\nb.jpg 01", "line 2.*2 flags"),
+        ("a.jpg 1,n/a,0", "line 1.*not a picture"),
         ("a.jpg 1,0 0,0", "line 1.*0 or 1"),
     ],
 )
 def test_flags_that_cannot_be_told_are_refused(tree, text, message):
     with pytest.raises(InputError, match=message):
-        load_dataset(tree("a.jpg b.jpg", {"train.txt": text}) / "train.txt", format="lists")
+        load_dataset(tree("a.jpg b.jpg", {"train.txt": text}))
 
 
 TEXTS = {
     "a.csv": "file\tlabel\na.jpg\tforêt",
     "a.json": json.dumps(coco([("forêt", "")], [0]), ensure_ascii=False),
     "a.yaml": "names: [forêt]",
-    "b.json": '[{"image": "a.jpg", "label": "forêt"}]',
+    "b.json": '[{"image": "a.jpg", "annotations": ["forêt"]}]',
     "a.xml": "<annotation><object><name>forêt</name></object></annotation>",
 }
 

@@ -1,5 +1,6 @@
 """Files as cameras, phones and editors write them."""
 
+import base64
 import io
 import json
 import struct
@@ -233,7 +234,22 @@ def test_reported_pixels(shared):
         assert gap(read_image(path), read_image(path.parent / "truth" / f"{path.name}.png")) <= 4, path
 
 
-def test_heic_is_read_whole_or_refused(shared, tmp_path, put):
-    path = shared / "awkward/images/awkward/heic.heic"
-    assert gap(read_image(path, 32), read_image(shared / "awkward/images/clean/heic_clean.png", 32)) < 5
-    assert cause_of(put(tmp_path / "a.heic", path.read_bytes()[:-200])) == "truncated"
+# 96 by 64, red on the left and blue on the right, to be turned clockwise. pi-heif cannot write one.
+HEIC = base64.b64decode(
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAaFtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAA"
+    "ADRpbG9jAAAAAERAAAIAAQAAAAABxQABAAAAAAAAAJIAAgAAAAACVwABAAAAAAAAACQAAAA4aWluZgAAAAAAAgAAABVpbmZlAgAA"
+    "AAABAABodmMxAAAAABVpbmZlAgAAAQACAABFeGlmAAAAAA5waXRtAAAAAAABAAAA4GlwcnAAAADAaXBjbwAAAHhodmNDAQNwAAAA"
+    "kAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQArQgEBA3AAAAMAkAAAAwAAAwAeoDCBBZbq"
+    "SSmubgIaDAgAAAMAyAAAAwAIQGIAAQAHRAHBcrAiQAAAABNjb2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABgAAAAQAAAABBw"
+    "aXhpAAAAAAMICAgAAAAJaXJvdAMAAAAYaXBtYQAAAAAAAAABAAEFgQIDBIUAAAAaaXJlZgAAAAAAAAAOY2RzYwACAAEAAQAAAL5t"
+    "ZGF0AAAAjigBrwng40ecuq///vUL//+RbuQ/jCxpIJT/+0Cod/JCZ//eZgaxZMk7/Qdfj8r7OcV8Bf7RyykZ4ocYAU4yohWQ8qRg"
+    "SC2UNHNgAO3xTO/k1pStYHt53Na+Gs5ugOdKmntSWr6wPfC+X4H4Pwh+n95Y/PKbtb3KUJ6lFyo//kb9xPpjVjzRT3lz8LiV6GcA"
+    "AAAGRXhpZgAATU0AKgAAAAgAAQESAAMAAAABAAYAAAAAAAA="
+)
+
+
+def test_heic_is_read_whole_and_upright_or_refused(tmp_path, put):
+    pixels = read_image(path := put(tmp_path / "a.heic", HEIC))
+    assert (pixels.shape, read_header(path)[0]) == ((96, 64, 3), (64, 96))
+    assert max(gap(pixels[:40], (200, 0, 0)), gap(pixels[56:], (0, 0, 200))) < 5
+    assert cause_of(put(path, HEIC[:-150])) == "truncated"
