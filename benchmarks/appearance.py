@@ -6,15 +6,18 @@ Each query searches the column of each of its groups, and an item is relevant if
 that group. The reference ranks the same column by cosine on the frozen map, averaged over the same boxes.
 """
 
+import sys
 from dataclasses import replace
 
 import numpy as np
 import torch
-from comparison import read_arguments, row_config
 
+from retrieval.cli.hydra_apps import quote_paths
+from retrieval.data.presets import configured_splits
 from retrieval.evaluation.metrics import score_hamming, score_similarity
 from retrieval.models.cache import FeatureCache
 from retrieval.models.network.pooling import mean_weights
+from retrieval.settings import configure
 from retrieval.training import train
 
 GROUPS = {
@@ -66,12 +69,15 @@ def measure(model, splits):
 
 
 def main():
-    arguments, splits = read_arguments(__doc__, "runs/appearance", ["default", "paper"])
+    overrides = *quote_paths(sys.argv[1:]), "trainer.enable_progress_bar=false"
+    splits = configured_splits(configure("train", *overrides))
     print("| model | codes | cosine | centred cosine | codes / centred |\n|---|---|---|---|---|")
-    for name in arguments.rows:
+    for name in ("default", "paper"):
         runs = []
-        for seed in range(arguments.seeds):
-            cfg = row_config(name, seed, arguments.output / name / f"seed{seed}", arguments)
+        for seed in range(3):
+            cfg = configure(
+                "train", f"model={name}", *overrides, seed=seed, output=f"runs/appearance/{name}-{seed}"
+            )
             runs.append(measure(train(cfg, grouped(splits.train)), splits))
         codes, cosine, centred = np.mean(runs, (0, 1))
         print(f"| {name} | {codes:.3f} | {cosine:.3f} | {centred:.3f} | {codes / centred:.0%} |", flush=True)

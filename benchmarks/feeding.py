@@ -54,7 +54,8 @@ def index_with_stand_in(folder, outputs_file):
     Model.load, start = timed_load, clocks()
     with tempfile.TemporaryDirectory() as place, redirect_stdout(io.StringIO()) as printed:
         app(
-            ["index", folder, "-c", f"{place}/collection", "--device", "cpu", "--json"], standalone_mode=False
+            ["index", folder, "-c", f"{place}/collection", "--model", "voc20", "--device", "cpu", "--json"],
+            standalone_mode=False,
         )
         seconds, processor = clocks() - start - loading
     print(json.dumps([json.loads(printed.getvalue())["added"], seconds, processor, time.process_time()]))

@@ -106,7 +106,9 @@ def index(folder, model, device):
 
 def loop(folder, model, device, variant):
     script, described = Path(__file__).with_name("timm_loop.py"), read_description(model)
-    random = [] if described.settings["backbone"]["pretrained"] else ["random"]
+    # SigLIP 2's image tower would be a second download. Random weights take as long, and load sooner.
+    is_pretrained = described.settings["backbone"]["pretrained"] and "siglip" not in described.backbone
+    random = [] if is_pretrained else ["random"]
     finished = run_command(sys.executable, script, described.backbone, folder, variant, device, *random)
     return int(finished.output), finished.peak
 

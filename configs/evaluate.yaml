@@ -5,13 +5,15 @@ defaults:
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
-trained: null  # a training run's folder; null is the shipped model
+trained: null  # a training run's folder, or a sweep's; null is the shipped model
 output: runs/evaluation/${now:%Y-%m-%d_%H-%M-%S}
 seed: 0
+trust_code: false  # whether the model may import a head of its own
+tune: false  # query with the quarter of the training images that `train.py tune=true` left out
 cache: true  # keep proposals and feature maps on disk
 device: null  # null is CUDA where there is one
 
-codes: null  # an .npz or .mat file of codes and labels, scored in place of a model and a dataset
+codes: null  # an .npz or .mat file of codes and labels, or a folder of .npy files, scored in place of a model and a dataset
 code_file:  # only for what that file leaves ambiguous
   query_codes: null  # the name of each array
   database_codes: null

@@ -2,6 +2,8 @@ defaults:
   - data: scenes
   - model: default
   - trainer: default
+  - logger: default
+  - callbacks: none
   - _self_
   - experiment: null
   - override hydra/hydra_logging: none
@@ -10,6 +12,9 @@ defaults:
 output: runs/${model.name}  # the same command resumes an unfinished run here
 overwrite: false  # whether to replace a model there that had other settings or labels
 seed: 0
+warm_start: null  # a trained model to start from; it may have other classes
+trust_code: false  # whether that model may import a head of its own
+tune: false  # leave out a quarter of the training images, for `evaluate.py tune=true`
 device: null  # null is CUDA where there is one
 cache: true  # keep proposals and frozen feature maps on disk
 memory_gb: 4  # how much of the cache to keep in memory, on each machine; a GPU holds all of it if it can

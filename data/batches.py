@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from retrieval.common.ranks import ALONE, World
-from retrieval.data.augment import augment
+from retrieval.data.augment import Transform, augment
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import read_square
 from retrieval.data.targets import Share, Targets
@@ -30,9 +30,15 @@ class Batcher:
     """
 
     def __init__(
-        self, dataset: Dataset, sizes: np.ndarray, side: int, recall: Callable[[Sequence[int]], Any] | None
+        self,
+        dataset: Dataset,
+        sizes: np.ndarray,
+        side: int,
+        recall: Callable[[Sequence[int]], Any] | None,
+        transform: Transform = augment,
     ) -> None:
         self.dataset, self.sizes, self.side, self.recall = dataset, sizes, side, recall
+        self.transform = transform
         objects, boxed = dataset.boxes, np.zeros_like(dataset.labels)
         if objects is not None:
             boxed[objects.image, objects.label] = True
@@ -43,7 +49,7 @@ class Batcher:
         self.box_counts = np.bincount([] if objects is None else objects.image, minlength=len(dataset))
 
     def __call__(self, rows: Sequence[int], augmented: bool = False, world: World = ALONE) -> Batch:
-        """The share of these rows that falls to `place`."""
+        """The share of these rows that falls to this rank."""
         chosen, share = np.asarray(rows), Share.of(len(rows), world)
         own = slice(share.start, share.stop)
         boxes, box_labels = self._objects(chosen)
@@ -55,12 +61,14 @@ class Batcher:
             if augmented:
                 # Seeded from torch, whose state differs in each loader worker and is set at each epoch.
                 rng = np.random.default_rng([int(torch.randint(2**62, ())), world.rank])
-                changed = [augment(*image, self.side, rng) for image in zip(squares, boxes[own], strict=True)]
+                changed = [
+                    self.transform(*image, self.side, rng) for image in zip(squares, boxes[own], strict=True)
+                ]
                 squares, boxes[own] = map(list, zip(*changed, strict=True))
             inputs = torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2)
         # Padded as for the whole batch, so that the losses take the same branches on every rank.
-        *parts, all_boxed = self.targets(chosen, (boxes, box_labels))
-        return Batch(inputs, Targets._make([*(part[own] for part in parts), all_boxed]), share)
+        targets = self.targets(chosen, (boxes, box_labels))
+        return Batch(inputs, Targets._make(x[own] if isinstance(x, Tensor) else x for x in targets), share)
 
     def targets(self, rows: np.ndarray, objects: tuple[list, list] | None = None) -> Any:
         """The Targets of these rows, with their own boxes and box labels unless others are given."""
@@ -71,7 +79,13 @@ class Batcher:
         )
         found, present = (part[:, :most] for part in labels.sort(dim=1, descending=True, stable=True))
         padded = _padded(boxes, 0), _padded(box_labels, -1)
-        return Targets(labels, present.where(found > 0, -1), *padded, bool(self.all_boxed[rows].all()))
+        return Targets(
+            labels,
+            present.where(found > 0, -1),
+            *padded,
+            bool(self.all_boxed[rows].all()),
+            torch.tensor(rows),
+        )
 
     def _objects(self, rows: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
         if self.dataset.boxes is None:
@@ -118,5 +132,5 @@ class Resident:
         parts = (
             part[:, :width].index_select(0, own) for part, width in zip(self.targets, widths, strict=True)
         )
-        targets = Targets._make([*parts, bool(batcher.all_boxed[rows].all())])
+        targets = Targets._make([*parts, bool(batcher.all_boxed[rows].all()), own, 0])
         return Batch(self.features._make(part.index_select(0, own) for part in self.features), targets, share)

@@ -1,6 +1,6 @@
 """The labels of a batch, as tensors, and a rank's share of the batch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -13,6 +13,8 @@ class Targets(NamedTuple):
     boxes: Tensor  # (batch, objects, 4), as fractions of the image
     box_labels: Tensor  # (batch, objects); -1 marks padding
     all_boxed: bool  # whether every label has a box; known on the host, so that no step waits to ask
+    index: Any = None  # type: ignore[assignment]  # (batch,) int64: each image's place in the training set
+    epoch: int = 0  # counted from 0
 
 
 class Share(NamedTuple):

@@ -42,7 +42,12 @@ class FeatureCache:
     def __init__(self, backbone: Backbone, proposer: Proposer | None, reads: tuple[str, ...]) -> None:
         self.backbone, self.proposer, self.reads = backbone, proposer, reads
         self._maps = Shelf(
-            "maps", backbone.architecture, backbone.digest, backbone.side, backbone.number_format
+            "maps",
+            backbone.architecture,
+            backbone.digest,
+            backbone.side,
+            backbone.number_format,
+            *sorted(backbone.arguments.items()),
         )
         self._proposals = Shelf("proposals", proposer and proposer.fingerprint, backbone.side)
         self._at_hand: dict[str, dict[str, Tensor]] = {}

@@ -11,21 +11,22 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, distributed
 
 from retrieval.common import devices
-from retrieval.common.precision import top_average_precision
 from retrieval.common.ranks import gather, wait, world
+from retrieval.common.targets import built
 from retrieval.data.batches import Batch
 from retrieval.data.module import TrainingData
-from retrieval.data.targets import Targets
 from retrieval.errors import InputError
 from retrieval.models.network.head import Evidence, Features
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import Ranking, SharedLabelRanking
 from retrieval.models.schedule import Schedule
 from retrieval.models.sharing import average_gradients, whole_batch
+from retrieval.models.validation import held_out_figures
 
 PREPARING_IMAGES = 256
 FINISHING_IMAGES, FINISHING_ROWS = 20_000, 4_000_000  # The second bounds images x classes, and so memory.
 READ_EVERY = 500  # Steps on cached features are so short that a GPU is seldom asked for their losses.
+FUSED = "torch.optim.AdamW", "torch.optim.Adam"
 
 
 class DivergedError(InputError):
@@ -47,7 +48,11 @@ class HashingModule(LightningModule):
         self.register_buffer("held_logits", torch.zeros(len(schedule.held), labels.shape[1]))
         self.register_buffer("loss_sum", torch.zeros(()), persistent=False)
         self.strict_loading = False  # Checkpoints leave out a frozen backbone.
-        self._validated: list[tuple[int, Tensor]] = []  # logits, by where they go in held_logits
+        self._validated: list[
+            tuple[int, Tensor]
+        ] = []  # logits and codes, by their first row among the held-out
+        self._has_held_logits = False
+        self._best: dict[str, Any] = {}
         self._unread: dict[int, Tensor] = {}  # the terms of the losses to be logged, by step
         self._term_names: list[str] = []
 
@@ -61,11 +66,12 @@ class HashingModule(LightningModule):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Of the whole batch, on every rank."""
-        head, (*labels, all_boxed) = self.network.head, batch.targets
-        predictions = head.predict(self.features_of(batch), batch.targets)
-        parts = whole_batch([*predictions.values(), *labels], batch.share, self.group)
-        targets = Targets._make([*parts[len(predictions) :], all_boxed])
-        return head.losses(dict(zip(predictions, parts, strict=False)), targets)
+        head, targets = self.network.head, batch.targets._replace(epoch=self.current_epoch)
+        predictions = head.predict(self.features_of(batch), targets)
+        by_image = {name: x for name, x in targets._asdict().items() if isinstance(x, Tensor)}
+        parts = whole_batch([*predictions.values(), *by_image.values()], batch.share, self.group)
+        gathered: dict[str, Any] = dict(zip(by_image, parts[len(predictions) :], strict=True))
+        return head.losses(dict(zip(predictions, parts, strict=False)), targets._replace(**gathered))
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         with self._own_randomness():
@@ -112,25 +118,49 @@ class HashingModule(LightningModule):
 
     def validation_step(self, batch: Batch, index: int) -> None:
         # Once the held-out images are trained on, they say nothing about new ones.
-        if self.current_epoch < self.schedule.first_epochs:
-            start = index * self.schedule.settings.batch_size + batch.share.start
-            self._validated.append((start, self.network.head.evidence(self.features_of(batch)).logits))
+        if not self._has_held_logits:
+            head, features = self.network.head, self.features_of(batch)
+            outputs = torch.cat(
+                [head.evidence(features).logits.float(), head.training_codes(features).float()], 1
+            )
+            self._validated.append((index * self.schedule.settings.batch_size + batch.share.start, outputs))
 
     def on_validation_epoch_end(self) -> None:
-        if not self._validated:
-            return
-        for shares in gather([(start, logits.float().cpu()) for start, logits in self._validated]):
-            for start, logits in shares:
-                self.held_logits[start : start + len(logits)] = logits
+        if self._validated:
+            self.log_dict(self._score_held_out(), prog_bar=True)
+
+    def _score_held_out(self) -> dict[str, float]:
+        labels = torch.from_numpy(self.labels[self.schedule.held]).float()
+        outputs = torch.zeros(len(labels), self._validated[0][1].shape[1])
+        for shares in gather([(start, values.cpu()) for start, values in self._validated]):
+            for start, values in shares:
+                outputs[start : start + len(values)] = values
         self._validated.clear()
-        labels = self._labels(self.schedule.held)
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(self.held_logits, labels)
-        hits = labels.gather(0, self.held_logits.argsort(0, descending=True)).bool().T.cpu().numpy()
-        precisions = [top_average_precision(row, row.sum(), len(row)) for row in hits if row.any()]
-        self.log_dict(
-            {"held_out/loss": loss.cpu(), "held_out/class_map": torch.tensor(precisions).mean()},
-            prog_bar=True,
-        )
+        logits, codes = outputs.tensor_split([labels.shape[1]], 1)
+        self.held_logits.copy_(logits)
+        figures = held_out_figures(logits, codes, labels)
+        if self.schedule.settings.keep_best and figures["held_out/map"] > self._best.get("map", -1):
+            state = {name: x.to("cpu", copy=True) for name, x in self.network.own_state().items()}
+            self._best = {"map": figures["held_out/map"], "state": state, "logits": logits}
+        return figures
+
+    @torch.no_grad()
+    def _end_first_cycle(self) -> None:
+        """Calibration needs the held-out logits of the kept weights, however often Lightning validates."""
+        if self._has_held_logits or not len(self.schedule.held):
+            return
+        self.eval()
+        for index, batch in enumerate(self.trainer.datamodule.val_dataloader()):  # type: ignore[attr-defined]
+            self.validation_step(batch, index)
+        self._score_held_out()
+        self.train()
+        if self._best:
+            self.network.load_own_state(self._best["state"])
+            self.held_logits.copy_(self._best["logits"])
+        self._has_held_logits, self._best = True, {}
+
+    def on_train_end(self) -> None:
+        self._end_first_cycle()  # A callback, or a limit on steps or time, may have cut it short.
 
     def on_after_backward(self) -> None:
         if world().world_size > 1:
@@ -144,6 +174,8 @@ class HashingModule(LightningModule):
 
     def on_train_epoch_end(self) -> None:
         self._check_finite(self._total(self.loss_sum).cpu())
+        if self.current_epoch == self.schedule.first_epochs - 1:
+            self._end_first_cycle()
 
     def _check_finite(self, value: Tensor) -> None:
         if not value.isfinite():
@@ -158,21 +190,26 @@ class HashingModule(LightningModule):
         groups = [
             {
                 "params": [p for p in part.parameters() if p.requires_grad and (p.ndim > 1) == decays],
+                "lr": rate,
                 "peak_rate": rate,
                 "weight_decay": settings.weight_decay * decays,
             }
             for part, rate in parts
             for decays in (True, False)
         ]
-        return torch.optim.AdamW(groups, fused=not self.trainer.gradient_clip_val)
+        config = self.network.settings.get("optimizer", {"_target_": FUSED[0]})
+        fused = {"fused": True} if config["_target_"] in FUSED and not self.trainer.gradient_clip_val else {}
+        return built(fused | config, "model.optimizer", params=groups)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         own = {f"network.{name}": value for name, value in self.network.own_state().items()}
         checkpoint["state_dict"] = {**own, "held_logits": self.held_logits}
         checkpoint["random_state"] = torch.get_rng_state()
+        checkpoint["held_out"] = self._has_held_logits, self._best
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         torch.set_rng_state(checkpoint["random_state"])
+        self._has_held_logits, self._best = checkpoint["held_out"]
 
     @torch.no_grad()
     def prepare(self, data: TrainingData) -> None:

@@ -1,7 +1,9 @@
 """Building a stored model's network from exactly the weights that it was trained with."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +15,8 @@ from retrieval.models.network.pipeline import Network, Sources
 from retrieval.models.proposals.stored import FIRST_RELEASE, Weights, read_weights
 from retrieval.models.stored import DESCRIPTION, RECOVER, Description
 from retrieval.models.words.codebook import Codebook
+
+TRUSTED = "RETRIEVAL_TRUSTED_CODE"
 
 
 def proposal_arrays(network: Network) -> dict[str, np.ndarray]:
@@ -29,15 +33,18 @@ def restore_network(
     state: dict[str, np.ndarray],
     proposals: dict[str, np.ndarray],
     words: dict[str, np.ndarray],
+    trust_code: bool = False,
 ) -> Network:
     try:
+        _require_trust(folder, description.settings["head"].get("_target_"), trust_code)
+        settings, state = _without_losses(description.settings, state)
         weights, failure = _proposal_weights(description, proposals), None
         codebook = Codebook(words) if words else None
         for revision in _revisions(description):
             try:
                 with torch.random.fork_rng(devices=[]):
                     network = Network(
-                        description.settings, len(description.classes), Sources(revision, weights, codebook)
+                        settings, len(description.classes), Sources(revision, weights, codebook)
                     )
             except InputError as error:  # Offline, its own weights may yet be among the others.
                 failure = failure or error
@@ -61,6 +68,27 @@ def restore_network(
             "codes would change. Put the original weights back, or train again."
         )
     return network
+
+
+def _require_trust(folder: Path, target: str | None, trust_code: bool) -> None:
+    if target is not None and trust_code is not True and target not in os.environ.get(TRUSTED, "").split(","):
+        raise InputError(
+            f"{folder} has a head of its own, so loading it would import and run {target!r}. "
+            f"If you trust that code, pass trust_code=true (True in Python), or put its name in ${TRUSTED}."
+        )
+
+
+def _without_losses(
+    settings: dict[str, Any], state: dict[str, np.ndarray]
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The baselines of format 1 named their loss among the head's settings, and stored its weights."""
+    head = dict(settings["head"])
+    if head.get("kind") != "hashing" or "objective" not in head or "_target_" in head:
+        return settings, state
+    head["batch_norm"], _ = head.pop("objective") == "orthohash", head.pop("options")
+    return settings | {"head": head}, {
+        name: x for name, x in state.items() if not name.startswith("head.objectives.")
+    }
 
 
 def _proposal_weights(description: Description, arrays: dict[str, np.ndarray]) -> Weights | None:

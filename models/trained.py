@@ -61,14 +61,19 @@ class Model:
         return self.network.head.thresholds.device
 
     @classmethod
-    def load(cls, folder: str | Path | None = None, device: str | None = None) -> "Model":
-        """The model in a training run's folder, or a shipped one by name; by default, voc20."""
+    def load(
+        cls, folder: str | Path | None = None, device: str | None = None, trust_code: bool = False
+    ) -> "Model":
+        """The model in a training run's folder, or a shipped one by name; by default, voc20.
+
+        A model with a head of its own names code to import, and loads only with `trust_code`.
+        """
         folder, where = locate_model(folder), choose_device(device)
         description = read_description(folder)
         state, ranking, training, proposals, words = read_arrays(
             folder, description, "network", "ranking", "training", "proposals", "words"
         )
-        network = restore_network(folder, description, state, proposals, words)
+        network = restore_network(folder, description, state, proposals, words, trust_code)
         digests = (f"{digest:016x}" for digest in training["digests"].tolist())
         model = cls(
             network.requires_grad_(False).to(where), description.classes, load_ranking(ranking), digests
@@ -163,6 +168,41 @@ class Model:
             )
 
         return stream(encode, pictures, self.network.backbone.side, self.device, known, progress)
+
+    def encode_features(self, features: ArrayLike) -> Encoding:
+        """Encode (n, width) pooled features, with a whole-image model."""
+        values, head = np.asarray(features, np.float32), self.network.head
+        if (
+            head.reads != ("pooled",)
+            or values.ndim != 2
+            or values.shape[1] != head.shape.pooled_width
+            or not len(values)
+        ):
+            takes = (
+                f"(n, {head.shape.pooled_width}) features" if head.reads == ("pooled",) else "only pictures"
+            )
+            raise InputError(f"Model {self.name} takes {takes}, not features of shape {values.shape}.")
+        with torch.no_grad():
+            outputs = (head(Features.of_pooled(x.to(self.device))) for x in torch.tensor(values).split(4096))
+            parts = [
+                self._package([x.cpu() for x in some], [(0, 0, 1, 1)] * len(some[0]), False)
+                for some in outputs
+            ]
+        return Encoding.concatenate(parts)
+
+    def real_codes(self, images: Sequence[Picture]) -> dict[int, np.ndarray]:
+        """The semantic codes of each length, before their signs are taken: (images, bits) float32."""
+        runner, lengths = self._runner(), self.network.head.shape.lengths
+
+        def encode(batch: Batch) -> Tensor:
+            for read in batch.reads:
+                if isinstance(read, ImageError):
+                    raise read
+            return runner(batch.pixels)[Outputs._fields.index("semantic")]
+
+        batches = stream(encode, list(images), self.network.backbone.side, self.device)
+        codes = torch.cat([torch.empty(0, sum(lengths)), *batches]).split(lengths, 1)
+        return {bits: values.numpy() for bits, values in zip(lengths, codes, strict=True)}
 
     def similarity(self, queries: Encoding, ranking_codes: np.ndarray) -> np.ndarray:
         """The default ranking, (queries, items): higher is closer."""

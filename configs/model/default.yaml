@@ -25,6 +25,6 @@ head:
   triplet_steps: 200
 
 fit:
-  epochs: 9
+  usual_epochs: 9
   batch_size: 32
   final_epochs: 3

@@ -1,15 +1,11 @@
-# HyP2 on the pooled features.
+# The hybrid proxy-pair loss on the pooled features.
 defaults:
-  - base
+  - hashing
   - _self_
 
 name: hyp2
 
-head:
-  kind: hashing
-  width: 512
-  dropout: 0.3
-  objective: hyp2
-  options:
-    margin: 0.15
-    pair_weight: 0.5
+loss:
+  _target_: retrieval.models.losses.baselines.HyP2
+  margin: 0.15
+  pair_weight: 0.5

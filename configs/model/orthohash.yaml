@@ -1,18 +1,18 @@
 # OrthoHash on the pooled features.
 defaults:
-  - base
+  - hashing
   - _self_
 
 name: orthohash
 
+loss:
+  _target_: retrieval.models.losses.baselines.OrthoHash
+  scale: 8.0
+  margin: 0.2
+
 head:
-  kind: hashing
-  width: 512
   dropout: 0.5
-  objective: orthohash
-  options:
-    scale: 8.0
-    margin: 0.2
+  batch_norm: true
 
 fit:
-  epochs: 40
+  usual_epochs: 40

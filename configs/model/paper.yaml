@@ -18,7 +18,7 @@ head:
   dropout: 0.1
 
 fit:
-  epochs: 24
+  usual_epochs: 24
   batch_size: 32
   learning_rate: 1.0e-3
   hold_out: 0.0

@@ -11,11 +11,12 @@ protocols: [paper, one_positive]  # names in `starts`
 rounds: 25
 batch: 5
 top: 500
+over_all: false  # divide AP by all the relevant images, and not by min(top, relevant)
 wrong: 0.0  # the chance that a click is mistaken
 starts:
   paper: {positives: 15, negatives: 5}
   one_positive: {positives: 1, negatives: 0}
-options:  # of FeedbackSearch
+options:  # of FeedbackSearch, or of a subclass of your own, named by _target_
   default: {}
   default_pool: {pool: true}
   paper: {strategy: paper, neighbours: 100, projections: 20, tables: 30}

@@ -10,5 +10,6 @@ task:
   features: descriptor
   images: all
   seeds: 10
+  over_all: true  # their score: the area under the precision-recall curve, up to rank 500
   methods: [paper_raw, exhaustive_raw, default]
   protocols: [paper]

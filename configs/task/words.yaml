@@ -3,6 +3,6 @@ _target_: retrieval.evaluation.words.evaluate_words
 images: query  # or all, for a dataset that has no splits
 classes: null  # a list of names; null is every class
 least: 3  # images that a class needs to be scored
-least_pair: 5  # the same for a pair of classes
+least_pair: 6  # the same for a pair of classes
 captions: null  # a JSON file of captions, scored in place of the dataset
 skip: 0  # so many of its images, in the order of their names

@@ -20,12 +20,26 @@ from retrieval.models.network.int8 import has_int8_form, int8_form
 PRECISIONS = ("auto", "float32", "bfloat16")
 # Backbones that are one tower of an image and text model, and its repository.
 IMAGE_TOWERS, TOWER_PREFIX = {"vit_base_patch16_siglip_224.v2_webli": SIGLIP2}, "visual.trunk."
+HUB_PREFIX = "hf-hub:"
+OWN_ARGUMENTS = {
+    "pretrained",
+    "pretrained_cfg",
+    "pretrained_cfg_overlay",
+    "checkpoint_path",
+    "cache_dir",
+    "features_only",
+    "num_classes",
+    "img_size",
+}
 
 Maps = tuple[Tensor, Tensor, Tensor]
 
 
 class Backbone(nn.Module):
-    """`pretrained=False` gives the same random weights on every call. `revision` picks pretrained ones."""
+    """`pretrained=False` gives the same random weights on every call. `revision` picks pretrained ones.
+
+    `arguments` go to `timm.create_model`.
+    """
 
     body: Any  # Each family in timm has its own class.
     mean: Tensor
@@ -37,17 +51,21 @@ class Backbone(nn.Module):
         side: int = 224,
         pretrained: bool = True,
         precision: str = "auto",
+        arguments: dict[str, Any] | None = None,
         revision: Revision | None = None,
     ) -> None:
         super().__init__()
-        if not timm.is_model(architecture):
+        if not (architecture.startswith(HUB_PREFIX) or timm.is_model(architecture)):
             raise InputError(f"timm has no model named {architecture!r}. Check model.backbone.architecture.")
         if precision not in PRECISIONS:
             raise InputError(f"model.backbone.precision must be one of {PRECISIONS}, not {precision!r}.")
         if side < 32:
             raise InputError(f"model.backbone.side must be at least 32 pixels, not {side}.")
+        if taken := sorted(OWN_ARGUMENTS.intersection(arguments or ())):
+            raise InputError(f"model.backbone.arguments cannot hold {taken[0]}, which is set for you.")
         self.architecture, self.side, self.precision = architecture, side, precision
-        body, self.revision = _create(architecture, side, pretrained, revision)
+        self.arguments = dict(arguments or {})
+        body, self.revision = _create(architecture, side, pretrained, self.arguments, revision)
         self.body = body.to(memory_format=torch.channels_last)
         self.fine_width, self.coarse_width = (stage["num_chs"] for stage in self.body.feature_info[-2:])
         self._has_int8_form = has_int8_form(self.body)
@@ -116,12 +134,37 @@ class Backbone(nn.Module):
         return (fine, coarse, pooled) if pooled.requires_grad else (fine.half(), coarse.half(), pooled)
 
 
+class GivenFeatures(Backbone):
+    """In a model that was trained on a file of features. Whatever made those is not known."""
+
+    NAME = "features"
+
+    def __init__(self, width: int) -> None:
+        nn.Module.__init__(self)
+        self.architecture, self.side, self.precision, self.revision = self.NAME, 32, "float32", None
+        self.fine_width, self.coarse_width, self.pooled_width = 0, 0, width
+        self.body, self.arguments = nn.Identity(), {}
+        self.register_buffer("mean", torch.zeros(()), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Maps:
+        raise InputError(
+            "This model was trained on features, and cannot read pictures. "
+            "Use data=features, or `encode_features`."
+        )
+
+
 def repository_of(architecture: str) -> str | None:
+    if architecture.startswith(HUB_PREFIX):
+        return architecture.removeprefix(HUB_PREFIX)
     return IMAGE_TOWERS.get(architecture) or timm.get_pretrained_cfg_value(architecture, "hf_hub_id")
 
 
 def has_fixed_size(architecture: str) -> bool:
     """If so, timm resamples its position embeddings to the side that is asked for."""
+    if architecture.startswith(HUB_PREFIX):
+        return bool(
+            timm.models.load_model_config_from_hf(repository_of(architecture))[0].get("fixed_input_size")
+        )
     return bool(timm.get_pretrained_cfg_value(architecture, "fixed_input_size"))
 
 
@@ -133,10 +176,10 @@ def tower_weights(path: Path, prefix: str) -> dict[str, Tensor]:
 
 
 def _create(
-    architecture: str, side: int, pretrained: bool, revision: Revision | None
+    architecture: str, side: int, pretrained: bool, arguments: dict[str, Any], revision: Revision | None
 ) -> tuple[nn.Module, Revision | None]:
-    options: dict[str, Any] = {"img_size": side} if has_fixed_size(architecture) else {}
     with downloading(f"The backbone {architecture}"):
+        options: dict[str, Any] = {"img_size": side} if has_fixed_size(architecture) else {}
         repository = repository_of(architecture)
         file = fetch(repository, revision) if pretrained and repository else None
         if file and architecture in IMAGE_TOWERS:
@@ -145,5 +188,8 @@ def _create(
             options["pretrained_cfg_overlay"] = {"file": str(file.path)}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            body = timm.create_model(architecture, pretrained=pretrained, num_classes=0, **options)
+            try:
+                body = timm.create_model(architecture, pretrained, num_classes=0, **options, **arguments)
+            except TypeError as error:
+                raise InputError(f"model.backbone.arguments do not suit {architecture}: {error}") from None
         return body, file.revision if file else None

@@ -23,6 +23,10 @@ class Features(NamedTuple):
     boxes: Tensor  # (batch, proposals, 4)
     valid: Tensor  # (batch, proposals) bool; False marks padding
 
+    @classmethod
+    def of_pooled(cls, pooled: Tensor) -> "Features":
+        return cls(*(pooled if name == "pooled" else pooled[:, :0] for name in cls._fields))
+
     def to(self, device: torch.device, non_blocking: bool = False) -> "Features":
         return Features(*(part.to(device, non_blocking=non_blocking) for part in self))
 
@@ -87,6 +91,10 @@ class Head(nn.Module):
 
     def evidence(self, features: Features) -> Evidence:
         raise NotImplementedError
+
+    def training_codes(self, features: Features) -> Tensor:
+        """The longest codes, real-valued. They have no bits if they are fitted only in `finish`."""
+        return features.pooled[:, :0]
 
     def finish(self, evidence: Evidence, labels: Tensor, held_logits: Tensor, held_labels: Tensor) -> Tensor:
         """Fit what follows from the trained weights. The held-out logits predate training on those images.

@@ -137,7 +137,7 @@ class RegionHead(CalibratedHead):
         if self.fusion:
             fused = fuse(attention.detach().softmax(1), regions)
             region_logits = region_logits + (fused * self.read_fused).sum(-1)
-        every_cell = valid.new_ones(len(cells), cells.shape[1:3].numel())
+        every_cell = valid.new_ones(cells.flatten(1, 2).shape[:2])
         cell_logits = cross_hypothesis_smooth_max(cell_scores.flatten(1, 2), every_cell)
         return Regions(
             boxes,

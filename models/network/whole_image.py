@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from retrieval.common.linalg import itq
 from retrieval.data.targets import Targets
-from retrieval.models.losses.baselines import OBJECTIVES
+from retrieval.errors import InputError
 from retrieval.models.losses.labels import sigmoid_label_loss
 from retrieval.models.network.calibrated import CalibratedHead
 from retrieval.models.network.coders import SemanticCoder
@@ -72,30 +72,39 @@ class ClassifierHead(WholeImageHead):
 
 
 class HashingHead(WholeImageHead):
-    """A published objective. Each length has a perceptron of its own, as if it were trained alone."""
+    """Codes for `model.loss`. Each length has its own perceptron and loss, as if it were trained alone.
+
+    The classifier beside them gives the probabilities, and never moves the backbone.
+    """
 
     def __init__(
-        self, shape: Shape, width: int, dropout: float, objective: str, options: dict[str, float]
+        self, shape: Shape, width: int, dropout: float, batch_norm: bool = False, linear: bool = False
     ) -> None:
         super().__init__(shape, width, dropout)
-        towers = [_perceptron(shape.pooled_width, width, bits) for bits in shape.lengths]
-        if objective == "orthohash":
-            for tower, bits in zip(towers, shape.lengths, strict=True):
-                tower.append(nn.BatchNorm1d(bits))
-        self.towers = nn.ModuleList(towers)
-        self.objectives = nn.ModuleList(
-            OBJECTIVES[objective](shape.classes, bits, **options) for bits in shape.lengths
-        )
+        self.towers = nn.ModuleList()
+        for bits in shape.lengths:
+            tower = (
+                nn.Sequential(nn.Linear(shape.pooled_width, bits))
+                if linear
+                else _perceptron(shape.pooled_width, width, bits)
+            )
+            self.towers.append(tower.append(nn.BatchNorm1d(bits)) if batch_norm else tower)
+        self.objectives = nn.ModuleList()  # They are here only while it trains.
 
     def predict(self, features: Features, targets: Targets) -> dict[str, Tensor]:
-        return super().predict(features, targets) | {"inputs": self.scene.inputs(features.pooled)}
+        return {"logits": self.scene(features.pooled.detach()), "inputs": self.scene.inputs(features.pooled)}
 
     def losses(self, predicted: dict[str, Tensor], targets: Targets) -> dict[str, Tensor]:
-        inputs, labels = predicted["inputs"], targets.labels  # The towers' batch norm needs every image.
+        inputs = predicted["inputs"]  # The towers' batch norm needs every image.
         codes = [tower(inputs).float() for tower in self.towers]
         with torch.autocast(inputs.device.type, enabled=False):
-            terms = [loss(code, labels) for loss, code in zip(self.objectives, codes, strict=True)]
+            terms = [loss(code, targets) for loss, code in zip(self.objectives, codes, strict=True)]
+        if not all(isinstance(term, Tensor) and term.ndim == 0 for term in terms):
+            raise InputError("model.loss must return one number, as a tensor. Take the mean of its terms.")
         return {**super().losses(predicted, targets), "hashing": torch.stack(terms).sum()}
+
+    def training_codes(self, features: Features) -> Tensor:
+        return self.towers[-1](self.scene.inputs(features.pooled))
 
     def _codes(self, features: Features, probabilities: Tensor) -> Tensor:
         inputs = self.scene.inputs(features.pooled)

@@ -5,8 +5,10 @@ import sys
 
 import typer
 
+from retrieval.cli.compare import compare
 from retrieval.cli.demo import demo
 from retrieval.cli.export import export
+from retrieval.cli.export_model import export_model
 from retrieval.cli.failures import reporting
 from retrieval.cli.garbage import collect_seldom
 from retrieval.cli.index import index
@@ -24,7 +26,20 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, index, search, teach, serve, export, info, inspect, propose, train_proposals):
+for command in (
+    demo,
+    index,
+    search,
+    teach,
+    serve,
+    export,
+    info,
+    inspect,
+    compare,
+    export_model,
+    propose,
+    train_proposals,
+):
     app.command()(command)
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import (
     HydraException,
@@ -13,7 +14,7 @@ from hydra.errors import (
     MissingConfigException,
     OverrideParseException,
 )
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import (
     ConfigAttributeError,
     ConfigKeyError,
@@ -23,14 +24,16 @@ from omegaconf.errors import (
 
 from retrieval.cli.failures import reporting
 from retrieval.cli.garbage import collect_seldom
+from retrieval.cli.sweeps import run_folder
 from retrieval.common.ranks import process_group, world
 from retrieval.errors import InputError
 
 TEXT_KEYS = re.compile(
-    r"\+*(output|trained|codes|code_file\.(query|database)_\w+"
+    r"\+*(output|trained|warm_start|codes|code_file\.(query|database)_\w+"
     r"|data\.(root|train|query|database|images|separator|mirror))"
 )
 SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}  # Hydra would keep "no" as true text.
+NAME_KEYS = "task.classes", "model.name"
 LEFT_ALONE = re.compile(r"""null|0|[1-9]\d*|'.*'|".*\"""")
 
 
@@ -51,7 +54,8 @@ def quote_paths(arguments: list[str]) -> list[str]:
     def rewritten(argument: str) -> str:
         key, equals, value = argument.partition("=")
         if not (equals and TEXT_KEYS.fullmatch(key)):
-            return f"{key}={SWITCHES[value.lower()]}" if value.lower() in SWITCHES else argument
+            is_switch = value.lower() in SWITCHES and key not in NAME_KEYS
+            return f"{key}={SWITCHES[value.lower()]}" if is_switch else argument
         several = sweeping and not LEFT_ALONE.fullmatch(value)
         return f"{key}={','.join(map(quoted, value.split(',') if several else [value]))}"
 
@@ -68,7 +72,7 @@ def _explain(error: BaseException) -> str:
             return f"A setting of `data` is wrong: {cause}"
         raise error
     if isinstance(error, MissingConfigException):
-        options = [option for option in error.options or () if option != "base"]
+        options = [option for option in error.options or () if option not in ("base", "plain")]
         choices = f" Choose from {', '.join(options)}." if options else ""
         return f"There is no config {error.missing_cfg_file}.{choices}"
     if isinstance(error, OverrideParseException):
@@ -98,18 +102,28 @@ def _refuse_shared_sweep(*counts: object) -> None:
         raise InputError("--multirun takes one process. With several, give each run a command of its own.")
 
 
+def _in_own_folder(cfg: DictConfig) -> DictConfig:
+    if _is_sweep(sys.argv[1:]):
+        typed = OmegaConf.to_container(cfg)["output"]  # type: ignore[index,call-overload]
+        command = [x for x in sys.argv[1:] if "=" in x and not x.startswith("-")]
+        cfg.output = str(
+            run_folder(str(cfg.output), str(typed), command, list(HydraConfig.get().overrides.task))
+        )
+    return cfg
+
+
 def _train(cfg: DictConfig) -> None:
     from retrieval import training
 
     _refuse_shared_sweep(cfg.trainer.devices, cfg.trainer.num_nodes)
-    training.train(cfg)
+    training.train(_in_own_folder(cfg))
 
 
 def _evaluate(cfg: DictConfig) -> None:
     from retrieval.evaluation import run
 
     _refuse_shared_sweep()
-    run.evaluate(cfg)
+    run.evaluate_each(_in_own_folder(cfg))
 
 
 def train() -> None:

@@ -115,12 +115,15 @@ def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
     import h5py
     import scipy.io
 
-    if not path.is_file():
+    if not path.exists():
         raise InputError("there is no such file.")
-    suffix = path.suffix.lower()
-    if suffix not in (".npz", ".mat"):
-        raise InputError("codes must be an .npz or .mat file.")
+    suffix = ".npy" if path.is_dir() else path.suffix.lower()
+    if suffix not in (".npz", ".mat", ".npy"):
+        raise InputError("codes must be an .npz or .mat file, or a folder of .npy files.")
     try:
+        if suffix == ".npy":
+            yield _npy_files(path)
+            return
         with path.open("rb") as stream:
             if suffix == ".npz":
                 yield np.lib.npyio.NpzFile(stream)
@@ -133,6 +136,18 @@ def _opened(path: Path) -> Iterator[Mapping[str, Any]]:
         raise
     except Exception as error:  # The three libraries raise many types on a damaged file.
         raise InputError(f"it cannot be read as {suffix} with plain numeric arrays ({error}).") from None
+
+
+def _npy_files(path: Path) -> dict[str, np.ndarray]:
+    """As DeepHash-pytorch saves them: RUN-trn_binary.npy and so on. One file names its run."""
+    runs: dict[str, dict[str, Path]] = {}
+    for file in sorted((path if path.is_dir() else path.parent).glob("[!.]*.npy")):
+        run, _, name = file.stem.rpartition("-")
+        runs.setdefault(run, {})[name] = file
+    if path.is_dir() and len(runs) != 1:
+        raise InputError(f"it holds the .npy files of {len(runs)} runs. Name a file of one of them.")
+    chosen = next(iter(runs)) if path.is_dir() else path.stem.rpartition("-")[0]
+    return {name: np.load(file, mmap_mode="r") for name, file in runs[chosen].items()}
 
 
 def _find(file: Mapping[str, Any], side: str, kind: str, given: str | None) -> str:

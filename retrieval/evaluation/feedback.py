@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from rich.console import Console
 from rich.progress import track
 from scipy.stats import t as student
 
 from retrieval.common.checks import whole_number
+from retrieval.common.targets import bound, built
 from retrieval.data.dataset import Dataset
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
 from retrieval.evaluation.feedback_data import FEATURES, choose_images, chosen, compute_features
 from retrieval.evaluation.feedback_report import plot_results, print_results
 from retrieval.evaluation.feedback_simulation import Protocol, simulate
-from retrieval.feedback.search import FeedbackSearch
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
 
@@ -32,12 +32,13 @@ def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         raise InputError("trained= is read only with task.features=model. Add that, or leave out trained=.")
     seeds = [whole_number("seed", cfg.seed, 0) + x for x in range(whole_number("task.seeds", task.seeds, 1))]
     whole_number("task.least_relevant", task.least_relevant, least=0)
-    loop = {key: task[key] for key in ("rounds", "batch", "top", "wrong")}
+    loop = {key: task[key] for key in ("rounds", "batch", "top", "wrong", "over_all")}
     protocols = {
         x: Protocol(**task.starts[x], **loop) for x in chosen("protocols", task.protocols, task.starts)
     }
-    methods = {x: Settings.of(**task.options[x]) for x in chosen("methods", task.methods, task.options)}
-    model = Model.load(cfg.trained, device=cfg.device) if "model" in kinds else None
+    options: Any = OmegaConf.to_container(task.options, resolve=True)
+    methods = {x: _described(options[x]) for x in chosen("methods", task.methods, options)}
+    model = Model.load(cfg.trained, cfg.device, cfg.trust_code) if "model" in kinds else None
     start = max(x.positives for x in protocols.values()), max(x.negatives for x in protocols.values())
     images = choose_images(splits, task, model, start)
 
@@ -59,7 +60,7 @@ def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         "seeds": seeds,
         "clicks": [task.batch * done for done in range(task.rounds + 1)],
         "protocols": {name: asdict(protocol) for name, protocol in protocols.items()},
-        "methods": {name: asdict(settings) for name, settings in methods.items()},
+        "methods": methods,
         "results": results,
     }
     plot_results(Path(str(cfg.output)), metrics)
@@ -67,13 +68,22 @@ def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     return metrics
 
 
-def _score(space: Space, images: Dataset, settings: Settings, protocol: Protocol, seeds: list[int]) -> dict:
+def _described(options: dict[str, Any]) -> dict[str, Any]:
+    """All the settings of one of our strategies, or the class and options of a researcher's own."""
+    if "_target_" not in options:
+        return asdict(Settings.of(**options))
+    bound(options | {"seed": 0}, "task.options", "vectors")
+    return options
+
+
+def _score(
+    space: Space, images: Dataset, options: dict[str, Any], protocol: Protocol, seeds: list[int]
+) -> dict:
     def run(truth: np.ndarray, seed: int, protocol: Protocol) -> dict[str, np.ndarray]:
         # Every method and kind of features starts a class from the same images.
         random = np.random.default_rng([seed, int(truth.sum()), int(truth.argmax())])
-        return simulate(
-            FeedbackSearch(space, **asdict(replace(settings, seed=seed))), truth, protocol, random
-        )
+        config = {"_target_": "retrieval.FeedbackSearch"} | options | {"seed": seed}
+        return simulate(built(config, "task.options", vectors=space), truth, protocol, random)
 
     run(images.labels[:, 0], 0, replace(protocol, rounds=0))  # indexes are built once, off the clock
     runs = [[run(truth, seed, protocol) for truth in images.labels.T] for seed in seeds]

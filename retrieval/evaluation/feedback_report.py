@@ -54,7 +54,7 @@ def print_results(metrics: dict[str, Any]) -> None:
     shown = sorted({min(EARLY_ROUND, len(clicks) - 1), len(clicks) - 1})
     for kind, protocol, methods in _experiments(metrics):
         table = Table("Method", title=f"{kind} features, {_start(metrics, protocol)}", box=box.SIMPLE_HEAD)
-        papers = [x for name, x in methods.items() if metrics["methods"][name]["strategy"] == "paper"]
+        papers = [x for name, x in methods.items() if metrics["methods"][name].get("strategy") == "paper"]
         goal = max((x["ap"]["mean"][-1] for x in papers), default=np.inf)
         headings = [f"AP at {clicks[i]}" for i in shown]
         for heading in (*headings, "Unlabelled AP", "Clicks to paper's AP", "ms a round"):

@@ -22,6 +22,9 @@ class Protocol:
     batch: int = 5
     top: int = 500
     wrong: float = 0.0  # the chance that a click after the start is mistaken
+    over_all: bool = (
+        False  # AP is divided by all the relevant items, and not by as many as the top could hold
+    )
 
     def __post_init__(self) -> None:
         for name, least in {"positives": 1, "negatives": 0, "rounds": 0, "batch": 1, "top": 1}.items():
@@ -47,6 +50,7 @@ def simulate(
         random.choice(np.flatnonzero(~truth), protocol.negatives, replace=False),
     )
     answers, relevant, rounds = truth[asked], int(truth.sum()), []
+    span = len(truth) if protocol.over_all else protocol.top
     for _ in range(1 + protocol.rounds):
         start = clock()
         search.label(dict(zip(asked.tolist(), answers.tolist(), strict=True)))
@@ -54,8 +58,11 @@ def simulate(
         seconds = clock() - start
         clicked = np.array([*search.labels])
         longer = search.rank(protocol.top + len(clicked), within_pool=True)
-        unlabelled, left = longer[~np.isin(longer, clicked)], relevant - int(truth[clicked].sum())
-        ap = top_average_precision(truth[shown], relevant, protocol.top)
-        rounds.append((ap, top_average_precision(truth[unlabelled], left, protocol.top), seconds))
+        unlabelled, left = (
+            longer[~np.isin(longer, clicked)][: protocol.top],
+            relevant - int(truth[clicked].sum()),
+        )
+        ap = top_average_precision(truth[shown], relevant, span)
+        rounds.append((ap, top_average_precision(truth[unlabelled], left, span), seconds))
         answers = truth[asked] ^ (random.random(len(asked)) < protocol.wrong)
     return dict(zip(("ap", "unlabelled_ap", "seconds"), np.array(rounds).T, strict=True))

@@ -10,7 +10,9 @@ from omegaconf import DictConfig, ListConfig
 
 from retrieval.common.checks import whole_number
 from retrieval.common.ranks import gather, in_shares, own_device, world
+from retrieval.data.checks import shared_pictures
 from retrieval.data.dataset import Dataset
+from retrieval.data.features import FeatureSet
 from retrieval.data.images import content_digest
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
@@ -32,13 +34,15 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
 
     cutoffs, seed = _cutoffs(cfg), whole_number("seed", cfg.seed, least=0)
     shown = whole_number("task.examples", cfg.task.examples, least=0)
-    model = Model.load(None if cfg.trained is None else str(cfg.trained), device=own_device(cfg.device))
+    model = Model.load(
+        None if cfg.trained is None else str(cfg.trained), own_device(cfg.device), cfg.trust_code
+    )
     _require_same(model.fingerprint, splits.query.labels, splits.database.labels)
     query_set, trained_on = held_out(splits.query, model.trained_on, model.name)
-    database_set = splits.database
+    query_set, copies = without_copies(query_set, database_set := splits.database)
     require_shared_label(query_set.labels, database_set.labels)
     datasets = query_set, database_set
-    query, database = (_encode(model, list(side.paths), cfg.cache) for side in datasets)
+    query, database = (_encode(model, side, cfg.cache) for side in datasets)
 
     skipped = dict.fromkeys([*query_set.skipped, *database_set.skipped])
     metrics = {
@@ -47,7 +51,13 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         ),
         "source": model.name,
         "fingerprint": model.fingerprint,
+        "run": None if cfg.trained is None else str(cfg.trained),
+        "seed": model.network.settings.get("seed"),
+        "settings": model.network.settings,
+        "top": cfg.task.top,
+        "labels_digest": _labels_digest(splits.query.labels, database_set.labels),
         "trained_on_queries": trained_on,
+        "copied_queries": copies,
         "skipped": [problem._asdict() for problem in skipped],
     }
     if world().rank:
@@ -57,7 +67,11 @@ def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     write_codes(
         output / "codes.npz", (query, database), datasets, model.classes, model.ranking.arrays(), **details
     )
-    examples = example_searches(model, query, database, *datasets, shown, seed)
+    examples = (
+        []
+        if isinstance(query_set, FeatureSet)
+        else example_searches(model, query, database, *datasets, shown, seed)
+    )
     write_report(output / "report.html", metrics, examples)
     print_summary(metrics)
     return metrics
@@ -72,16 +86,25 @@ def evaluate_code_file(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]
     _require_same("", *file.codes, *file.labels)
     protocols = Protocols(file.labels[0], file.labels[1], cutoffs)
     metrics = score_codes(protocols, *({file.bits: codes} for codes in file.codes))
-    metrics |= {"source": path.name, "reading": file.reading}
+    metrics |= {
+        "source": path.name,
+        "reading": file.reading,
+        "top": cfg.task.top,
+        "labels_digest": _labels_digest(*file.labels),
+    }
     if not world().rank:
         write_report(Path(str(cfg.output)) / "report.html", metrics)
         print_summary(metrics)
     return metrics
 
 
-def _encode(model: "Model", paths: list[str], cache: bool) -> Encoding:
+def _encode(model: "Model", dataset: Dataset, cache: bool) -> Encoding:
     """Shares are cut between batches, since an image's place in a batch can move its last digits."""
     from retrieval.models.stream import CPU_BATCH
+
+    if isinstance(dataset, FeatureSet):
+        return model.encode_features(dataset.features)
+    paths = list(dataset.paths)
 
     def encode(rows: slice) -> Encoding:
         return model.encode(paths[rows], cache=cache, progress=not world().rank)
@@ -100,14 +123,38 @@ def _require_same(model: str, *arrays: np.ndarray) -> None:
 
 def _cutoffs(cfg: DictConfig) -> list[int]:
     given = cfg.task.cutoffs
-    return checked_cutoffs(list(given) if isinstance(given, ListConfig) else [given])
+    top = [] if cfg.task.top is None else [cfg.task.top]
+    return checked_cutoffs([*(given if isinstance(given, ListConfig) else [given]), *top])
+
+
+def _labels_digest(*sides: np.ndarray) -> str:
+    """Tells datasets apart, so that their figures are not put in one table."""
+    return sha256(repr([(len(x), sorted(x.sum(0).tolist())) for x in sides]).encode()).hexdigest()[:16]
+
+
+def without_copies(queries: Dataset, database: Dataset) -> tuple[Dataset, list[str]]:
+    """The queries that would not find themselves in the database, and the names of the others."""
+    if isinstance(queries, FeatureSet) and isinstance(database, FeatureSet):
+        copied = np.isin(queries.digests(), database.digests())
+    else:
+        copied = np.isin(queries.names, [name for _, name in shared_pictures(database, queries)])
+    if copied.all():
+        raise InputError("Every query is a copy of a database image. Choose others with data.query=.")
+    return queries.subset(~copied), [queries.names[row] for row in np.flatnonzero(copied).tolist()]
 
 
 def held_out(queries: Dataset, trained_on: Container[str], model_name: str) -> tuple[Dataset, list[str]]:
     """The queries that the model has never seen, and the names of the others."""
-    shares = in_shares(
-        lambda rows: [content_digest(path) in trained_on for path in queries.paths[rows]], len(queries)
-    )
+
+    def are_seen(rows: slice) -> list[bool]:
+        digests = (
+            queries.digests()[rows]
+            if isinstance(queries, FeatureSet)
+            else map(content_digest, queries.paths[rows])
+        )
+        return [digest in trained_on for digest in digests]
+
+    shares = in_shares(are_seen, len(queries))
     seen = np.concatenate(shares)
     if 2 * seen.sum() > len(seen):
         raise InputError(

@@ -1,7 +1,7 @@
 """From codes or scores to groups of tied items, one query at a time.
 
 Codes and labels are packed into words: (queries, words) on the query side and (words, items) on the other.
-`measure_hamming` and `measure_sorted` fill their last three arrays with a row for each query.
+`measure_hamming` and `measure_sorted` fill the arrays from `relevant` on with a row for each query.
 """
 
 import numpy as np
@@ -56,8 +56,12 @@ def measure_hamming(
     relevant: np.ndarray,
     measures: np.ndarray,
     curves: np.ndarray,
+    near: np.ndarray,
 ) -> None:
-    """No sorting: count the items at each distance and number of shared labels."""
+    """No sorting: count the items at each distance and number of shared labels.
+
+    `near` gets the items, and the relevant ones, at each of the least distances.
+    """
     distances, items = 64 * codes.shape[1] + 1, item_codes.shape[1]
     buffer = np.zeros(TILE, np.uint32)
     for query in range(len(codes)):
@@ -86,6 +90,11 @@ def measure_hamming(
                 for counter in range(COUNTERS):
                     count = counts[(distance * levels + shared) * COUNTERS + counter]
                     _add(groups, by_shared, distance, shared, worth, count)
+        for distance in range(near.shape[1]):
+            near[query, distance, 0], near[query, distance, 1] = (
+                groups[distance, SIZE],
+                groups[distance, HITS],
+            )
         relevant[query] = summarise(
             groups, by_shared, cutoffs, curve_ranks, tables, measures[query], curves[query]
         )

@@ -20,6 +20,7 @@ from retrieval.index.bits import as_words
 
 CUTOFFS = (10, 100, 1000, 5000)
 CURVE_POINTS = 64
+RADII = 3  # Papers print radius 2.
 JOBS_PER_THREAD = 4  # in each block, so that a thread that comes late still gets its part
 BLOCK_SCORES = 2**22  # asked for at once, whatever the number of queries
 
@@ -37,11 +38,12 @@ class Scores:
     relevant: np.ndarray  # (queries,) counts
     measures: np.ndarray  # (queries, cutoffs, MEASURES)
     curves: np.ndarray  # (queries, points): relevant items expected within each of curve_ranks
+    near: np.ndarray  # (queries, RADII or 0, 2): the items, and the relevant ones, at each Hamming distance
 
     @staticmethod
     def concatenate(parts: Sequence["Scores"]) -> "Scores":
         """Of successive runs of queries against the same items."""
-        names = "relevant", "measures", "curves"
+        names = "relevant", "measures", "curves", "near"
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts]) for name in names
         }
@@ -66,6 +68,15 @@ class Scores:
     def ndcg(self) -> float:
         return self.mean("ndcg")
 
+    def within(self, radius: int) -> dict[str, float]:
+        """Precision and recall within a Hamming radius. A query with nothing that near counts as 0."""
+        scored = self.relevant > 0
+        found, hits = self.near[scored, : radius + 1].sum(1).T
+        return {
+            "precision": float((hits / found.clip(1)).mean()),
+            "recall": float((hits / self.relevant[scored]).mean()),
+        }
+
     def summary(self) -> dict[str, Any]:
         """The means, ready for JSON. With no query to average over, they are None."""
         scored = self.relevant > 0
@@ -79,6 +90,7 @@ class Scores:
             "ndcg": self.ndcg,
             **counts,
             "at": {str(k): {name: self.mean(name, k) for name in MEASURES} for k in self.cutoffs[:-1]},
+            **({"radius": {str(r): self.within(r) for r in range(RADII)}} if self.near.size else {}),
             "curve": {
                 "ranks": self.curve_ranks.tolist(),
                 "precision": (curves.mean(axis=0) / self.curve_ranks).round(6).tolist(),
@@ -110,10 +122,12 @@ def score_hamming(
                 f"Codes must be packed uint8, of one length, with a row for each of the {len(labels)} rows "
                 f"of labels; got {codes.dtype} of shape {codes.shape}."
             )
-    scoring = _Scoring(query_labels, item_labels, cutoffs, left_out)
+    scoring = _Scoring(query_labels, item_labels, cutoffs, left_out, RADII)
     queries, items = as_words(query_codes), np.ascontiguousarray(as_words(item_codes).T)
     run_together(
-        lambda rows: measure_hamming(queries[rows], items, *scoring.arguments(rows)),
+        lambda rows: measure_hamming(
+            queries[rows], items, *scoring.arguments(rows), scoring.scores.near[rows]
+        ),
         even_slices(len(queries), threads or default_threads()),
     )
     return scoring.scores
@@ -177,6 +191,7 @@ class _Scoring:
         item_labels: np.ndarray,
         cutoffs: Sequence[int],
         left_out: np.ndarray | None,
+        radii: int = 0,
     ) -> None:
         if query_labels.ndim != 2 or query_labels.shape[1:] != item_labels.shape[1:]:
             raise InputError(
@@ -204,6 +219,7 @@ class _Scoring:
             relevant=np.zeros(queries, np.int64),
             measures=np.full((queries, len(ends), len(MEASURES)), np.nan),
             curves=np.full((queries, len(ranks)), np.nan),
+            near=np.zeros((queries, radii, 2)),
         )
 
     def arguments(self, rows: slice) -> tuple[Any, ...]:

@@ -31,6 +31,7 @@ def write_report(path: Path, metrics: dict[str, Any], examples: Sequence[Example
 
 def print_summary(metrics: dict[str, Any]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
+    console.print(_headline(metrics), soft_wrap=True)
     console.print(
         f"{metrics['source']}: {metrics['queries']:,} queries, {metrics['database']:,} database images"
     )
@@ -52,6 +53,20 @@ def print_summary(metrics: dict[str, Any]) -> None:
         console.print(note, soft_wrap=True)
 
 
+def map_at(figures: dict[str, Any], top: int | None) -> float | None:
+    """What hashing papers call mAP@k. A k that covers the whole ranking has no figures of its own."""
+    return figures["at"].get(str(top), {}).get("map_over_retrieved", figures["map"])
+
+
+def _headline(metrics: dict[str, Any]) -> str:
+    """The figure that papers print, and then the others that they may mean."""
+    seen, top = metrics["hamming"][str(metrics["bits"])]["seen"], metrics.get("top")
+    tops = dict.fromkeys([top, *(k for k in (5000, 1000) if str(k) in seen["at"]), None])
+    figures = [f"mAP@{k or 'ALL'} {_figure(map_at(seen, k))}" for k in tops]
+    figures.append(f"P@H<=2 {_figure(seen.get('radius', {}).get('2', {}).get('precision'))}")
+    return f"{', '.join(figures)} ({metrics['bits']} bits)"
+
+
 def _rankings(metrics: dict[str, Any]) -> dict[str, Any]:
     rankings = {f"Hamming, {bits} bits": figures for bits, figures in metrics["hamming"].items()}
     return rankings | (
@@ -66,6 +81,8 @@ def _notes(metrics: dict[str, Any]) -> list[str]:
         notes.append(
             f"Queries left out because the model was trained on them: {len(names):,}, such as {names[0]}."
         )
+    if names := metrics.get("copied_queries"):
+        notes.append(f"Queries left out as copies of database images: {len(names):,}, such as {names[0]}.")
     if skipped := metrics.get("skipped"):
         notes.append(
             f"Files skipped: {len(skipped):,}, such as {skipped[0]['path']}: {skipped[0]['detail']}."

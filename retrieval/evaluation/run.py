@@ -1,17 +1,21 @@
 """An evaluation run: choose the task, write metrics.json and say where it is."""
 
+import copy
 import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from hydra.utils import get_method, instantiate
+from hydra.utils import get_method
 from omegaconf import DictConfig
 
 from retrieval.common.files import write_whole
 from retrieval.common.ranks import from_first, process_group, world
+from retrieval.data.presets import configured_splits
 from retrieval.errors import InputError
 from retrieval.evaluation.hashing import evaluate_code_file, evaluate_model
+from retrieval.models.stored import DESCRIPTION, locate_model
+from retrieval.settings import packaged, require_known
 
 FORMAT_VERSION = 1
 
@@ -25,7 +29,25 @@ def evaluate(cfg: DictConfig) -> dict[str, Any]:
         return _evaluate(cfg)
 
 
+def evaluate_each(cfg: DictConfig) -> None:
+    """Given the folder of a sweep as `trained`, each of its runs, into a folder of the same name."""
+    folder = locate_model(None if cfg.trained is None else str(cfg.trained))
+    runs = (
+        [] if (folder / DESCRIPTION).exists() else sorted(path.parent for path in folder.rglob(DESCRIPTION))
+    )
+    for run in runs:
+        own = copy.deepcopy(cfg)
+        own.trained, own.output = str(run), str(Path(str(cfg.output)) / run.relative_to(folder))
+        evaluate(own)
+    if not runs:
+        evaluate(cfg)
+
+
 def _evaluate(cfg: DictConfig) -> dict[str, Any]:
+    require_known(cfg, [*packaged("evaluate"), "data", "task"])
+    for known in map(packaged, ("task/hashing", "task/searches", "task/words", "task/feedback")):
+        if known["_target_"] == cfg.task._target_:
+            require_known(cfg.task, known, "task.")
     task, output = get_method(cfg.task._target_), Path(str(cfg.output))
     if cfg.codes is not None and (cfg.trained is not None or task is not evaluate_model):
         raise InputError(
@@ -35,9 +57,9 @@ def _evaluate(cfg: DictConfig) -> dict[str, Any]:
         raise InputError("This task times its searches, so it takes one process. Run it without torchrun.")
     from_first(lambda: _check_writable(output))
     if cfg.codes is None:
-        figures = task(cfg, None if cfg.task.get("captions") else instantiate(cfg.data))
+        figures = task(cfg, None if cfg.task.get("captions") else configured_splits(cfg))
     else:
-        figures = evaluate_code_file(cfg, instantiate(cfg.data) if cfg.data.get("labels_only") else None)
+        figures = evaluate_code_file(cfg, configured_splits(cfg) if cfg.data.get("labels_only") else None)
     metrics = {"format_version": FORMAT_VERSION, **figures}
     if not world().rank:
         write_whole(output / "metrics.json", (json.dumps(metrics, indent=1) + "\n").encode())

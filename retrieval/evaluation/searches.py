@@ -35,7 +35,7 @@ def compare_searches(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         "nearest_clusters": whole_number("task.clusters", cfg.task.clusters, 1),
         "reach": float(cfg.task.reach),
     }
-    model = Model.load(None if cfg.trained is None else str(cfg.trained), device=cfg.device)
+    model = Model.load(None if cfg.trained is None else str(cfg.trained), cfg.device, cfg.trust_code)
     images, trained_on = held_out(splits.query, model.trained_on, model.name)
     require_shared_label(images.labels, images.labels.sum(0, keepdims=True) > 1)
     rows = model.encode(list(images.paths), cache=cfg.cache, progress=True, regions=True).searchable(

@@ -49,7 +49,7 @@ def evaluate_words(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
         paths, texts = list(dataset.paths), dataset.classes
     if not texts:
         raise InputError("There is nothing to search for. See task.least, task.classes and task.skip.")
-    model = Model.load(WORDS_MODEL if cfg.trained is None else str(cfg.trained), device=cfg.device)
+    model = Model.load(WORDS_MODEL if cfg.trained is None else str(cfg.trained), cfg.device, cfg.trust_code)
     if model.codebook is None:
         raise InputError(
             f"Model {model.name} cannot be searched by words. Train with model/backbone=siglip2."

@@ -12,70 +12,103 @@ from typing import Any
 
 import numpy as np
 import torch
-from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from pytorch_lightning import Trainer, seed_everything
-from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
+from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from retrieval.common.checks import whole_number
 from retrieval.common.devices import choose_device, has_fast_bfloat16
 from retrieval.common.ranks import World, from_first, own_device, world
+from retrieval.common.targets import bound, built
+from retrieval.data.augment import Transform, augment
 from retrieval.data.batches import Batcher, Resident
 from retrieval.data.dataset import Dataset
+from retrieval.data.features import FeatureSet
+from retrieval.data.from_torch import from_torch
 from retrieval.data.module import TrainingData
+from retrieval.data.presets import configured_splits
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
 from retrieval.models.module import HashingModule
+from retrieval.models.network.backbone import GivenFeatures
 from retrieval.models.network.head import Features
 from retrieval.models.network.pipeline import Network
 from retrieval.models.ranking import load_ranking
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.models.trained import Model
+from retrieval.settings import packaged
+from retrieval.training.checks import check_effects, check_keys
 from retrieval.training.launching import copy_from_first, device_group, launched
 from retrieval.training.reading import check_labels, read_once
 from retrieval.training.runs import EpochLines, RunFolder, WholeCheckpoints
+from retrieval.training.warm_start import check_start, copy_backbone, copy_head
 
 log = logging.getLogger(__name__)
 
 
-def train(cfg: DictConfig, dataset: Dataset | None = None) -> Model:
+def train(cfg: DictConfig, dataset: Any = None) -> Model:
     """Train as configs/train.yaml says, on `dataset` or else on `cfg.data`, and save to `cfg.output`.
 
+    `dataset` may also be a torch Dataset of (picture or vector, label) pairs.
     With several ranks, all of them must call it, and all get the model.
     """
+    check_keys(cfg)
     devices, nodes = (whole_number(f"trainer.{key}", cfg.trainer[key], 1) for key in ("devices", "num_nodes"))
     with launched(devices, nodes, cfg.device) as here:
         return _train(cfg, dataset, here)
 
 
-def _train(cfg: DictConfig, dataset: Dataset | None, here: World) -> Model:
+def _train(cfg: DictConfig, dataset: Any, here: World) -> Model:
     settings: Any = OmegaConf.to_container(cfg.model, resolve=True, throw_on_missing=True)
     fit: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(FitSettings), cfg.model.fit))
     device = choose_device(own_device(cfg.device))
-    dataset = instantiate(cfg.data).train if dataset is None else dataset
+    if dataset is not None and cfg.tune:
+        raise InputError("tune=true divides the data of the config. Divide a dataset of your own yourself.")
+    dataset = configured_splits(cfg).train if dataset is None else dataset
+    dataset = dataset if isinstance(dataset, Dataset) else from_torch(dataset)
+    if isinstance(dataset, FeatureSet):
+        if settings["finetune"] or settings["backbone"] != packaged("model/backbone/convnext_tiny"):
+            raise InputError(
+                "Features need no backbone. Leave out model.finetune and the backbone's options."
+            )
+        settings["backbone"] = {
+            "architecture": GivenFeatures.NAME,
+            "width": dataset.features.shape[1],
+            "pretrained": False,
+        }
     if not settings["use_boxes"]:
         dataset = replace(dataset, boxes=None)
     check_labels(dataset)
     whole_number("workers", cfg.workers, least=0)
+    start = None if cfg.warm_start is None else Model.load(str(cfg.warm_start), "cpu", cfg.trust_code)
     with _blaming("seed"):
         seed_everything(whole_number("seed", cfg.seed, least=0), verbose=False)
     with _blaming("model"):
-        network = Network(settings, len(dataset.classes)).to(device)
-    run = RunFolder(cfg, dataset)
+        network = Network(settings | {"seed": cfg.seed}, len(dataset.classes)).to(device)
+        check_effects(network)
+        network.attach_losses(2)  # A wrong loss is refused before the cache is filled.
+        shape = bound(settings["schedule"], "model.schedule", "progress")
+        transform = bound(settings["transforms"], "model.transforms", "pixels", "boxes", "side", "rng")
+        built(settings["optimizer"], "model.optimizer", params=[{"params": list(network.head.parameters())}])
+    if start:
+        check_start(network, start)
+        copy_backbone(network, start)
+    run = RunFolder(cfg, dataset, start and start.fingerprint)
     with run.claimed() as checkpoint, _quiet_lightning():
         cache = None
-        if cfg.cache and not settings["finetune"]:
+        if cfg.cache and not settings["finetune"] and not isinstance(dataset, FeatureSet):
             cache = FeatureCache(network.backbone, network.proposer, network.head.reads)
         dataset, known = read_once(dataset, cache, device)
-        schedule = Schedule(fit, dataset.labels, cfg.seed)
+        network.attach_losses(len(dataset))
+        schedule = Schedule(fit, dataset.labels, cfg.seed, shape)
         if (images := min(fit.batch_size, len(schedule.kept))) < here.world_size:
             raise InputError(
                 f"A batch of {images} images cannot be shared among {here.world_size} processes. "
                 "Start fewer, or raise model.fit.batch_size, which counts the images of all of them."
             )
         source = batch_source(
-            dataset, known, network, cache, int(cfg.memory_gb * 1e9 / here.local_world_size)
+            dataset, known, network, cache, int(cfg.memory_gb * 1e9 / here.local_world_size), transform
         )
         data = TrainingData(
             source,
@@ -102,19 +135,21 @@ def _train(cfg: DictConfig, dataset: Dataset | None, here: World) -> Model:
             ),
         )
         module.prepare(data)
+        if start:
+            copy_head(network, dataset.classes, start)
         copy_from_first(network.head)
         with _explaining_stops(trainer, run.folder):
             trainer.fit(module, datamodule=data, ckpt_path=checkpoint, weights_only=True)
+        network.detach_losses()
+        digests = {*(image.digest for image in known), *(start.trained_on if start else ())}
         log.info("Calibrating and fitting the codes")
-        model = _finish(
-            module.to(device), data, dataset.classes, [image.digest for image in known], run.folder
-        )
+        model = _finish(module.to(device), data, dataset.classes, digests, run.folder)
     log.info("The model is in %s", run.folder)
     return model
 
 
 def _finish(
-    module: HashingModule, data: TrainingData, classes: list[str], digests: list[str], folder: Path
+    module: HashingModule, data: TrainingData, classes: list[str], digests: set[str], folder: Path
 ) -> Model:
     """The first rank fits the codes and saves the model, and the others copy what it has made."""
     network = module.network
@@ -132,18 +167,27 @@ def _finish(
 
 
 def batch_source(
-    dataset: Dataset, known: list[Known], network: Network, cache: FeatureCache | None, memory: int
+    dataset: Dataset,
+    known: list[Known],
+    network: Network,
+    cache: FeatureCache | None,
+    memory: int,
+    transform: Transform = augment,
 ) -> Batcher | Resident:
     """Cached features stay on the device if they fit: in half of a GPU's free memory, or else in `memory`."""
-    recall = _Recall(cache, [image.digest for image in known]) if cache else None
-    batcher = Batcher(dataset, np.array([image.size for image in known]), network.backbone.side, recall)
-    if cache is None:
+    recall: Any = _Recall(cache, [image.digest for image in known]) if cache else None
+    if isinstance(dataset, FeatureSet):
+        recall = lambda rows: Features.of_pooled(torch.from_numpy(dataset.features[list(rows)]))  # noqa: E731
+    batcher = Batcher(
+        dataset, np.array([image.size for image in known]), network.backbone.side, recall, transform
+    )
+    if recall is None:
         return batcher
     device, room = network.backbone.mean.device, memory
     if device.type == "cuda":
         torch.cuda.empty_cache()  # What filling the cache took is free again.
         room = torch.cuda.mem_get_info(device)[0] // 2
-    if Resident.size(batcher) <= room:
+    if cache is None or Resident.size(batcher) <= room:
         return Resident(batcher, device)
     cache.room = memory
     return batcher
@@ -168,21 +212,29 @@ def _trainer(cfg: DictConfig, run: RunFolder, module: HashingModule) -> Trainer:
     # Only the first rank reports. A bar that redraws itself is noise in a file or a pipe.
     is_first, in_lines = world().rank == 0, options["enable_progress_bar"] and not sys.stdout.isatty()
     options["enable_progress_bar"] &= is_first and not in_lines
-    table = CSVLogger(run.folder, "logs")
+    loggers = [_logger(str(name), config, run.folder) for name, config in cfg.logger.items() if is_first]
+    for logger in loggers:
+        _ = logger.version  # Those that share a folder choose their version before any has made it.
+    own = [run.checkpointer(), *([EpochLines()] if in_lines else [])] if is_first else []
     return Trainer(
         accelerator=device.type,
         devices=[device.index or 0] if device.type == "cuda" else 1,
         max_epochs=schedule.epochs,
-        logger=is_first
-        and [table, TensorBoardLogger(run.folder, "logs", table.version, default_hp_metric=False)],
+        logger=loggers or False,
         enable_checkpointing=is_first,
-        callbacks=[run.checkpointer(), *([EpochLines()] if in_lines else [])] if is_first else [],
-        plugins=[WholeCheckpoints()],
+        callbacks=[*own, *(built(config, f"callbacks.{name}") for name, config in cfg.callbacks.items())],
+        plugins=[WholeCheckpoints(), LightningEnvironment()],  # Otherwise it would read SLURM's variables.
         reload_dataloaders_every_n_epochs=1,
         limit_val_batches=1.0 if len(schedule.held) else 0,
         num_sanity_val_steps=0,
         enable_model_summary=False,
         **options,
+    )
+
+
+def _logger(name: str, config: Any, folder: Path) -> Any:
+    return built(
+        {**config, **({"save_dir": folder} if config.get("save_dir", "") is None else {})}, f"logger.{name}"
     )
 
 

@@ -8,6 +8,7 @@ import torch
 
 from retrieval.common.ranks import gather, share_of, world
 from retrieval.data.dataset import Dataset
+from retrieval.data.features import FeatureSet
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
 from retrieval.models.inputs import Read
@@ -28,6 +29,8 @@ def read_once(
     dataset: Dataset, cache: FeatureCache | None, device: torch.device
 ) -> tuple[Dataset, list[Known]]:
     """The dataset without the images that cannot be read, and what is known of the others."""
+    if isinstance(dataset, FeatureSet):
+        return dataset, [Known(digest, (1, 1)) for digest in dataset.digests()]
     log.info("Reading %d images%s", len(dataset), " into the cache, unless they are there" if cache else "")
     here = world()
     divisions = [(here.rank, here.world_size)]

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import os
 import tempfile
 import zipfile
@@ -21,18 +22,27 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from retrieval.common.files import replacing, write_whole
 from retrieval.common.ranks import from_first, gather, world
 from retrieval.data.dataset import Dataset
+from retrieval.data.features import FeatureSet
 from retrieval.errors import DamageError, InputError
 from retrieval.models.module import DivergedError
 from retrieval.models.stored import DESCRIPTION
 
 FORMAT_VERSION = 1
+OUTWARD = (
+    "devices",
+    "num_nodes",
+    "log_every_n_steps",
+    "enable_progress_bar",
+)  # settings that decide no weights
+MOST_LINES = 30
 
 
 class RunFolder:
     """The folder of the run that `cfg` and `dataset` describe. Only the first rank touches it."""
 
-    def __init__(self, cfg: DictConfig, dataset: Dataset) -> None:
-        self.cfg, self.identity = cfg, _identity(cfg, dataset)
+    def __init__(self, cfg: DictConfig, dataset: Dataset, start: str | None = None) -> None:
+        """`start` is the fingerprint of the model that it starts from."""
+        self.cfg, self.identity = cfg, _identity(cfg, dataset, start)
         self.folder = Path(str(cfg.output))
         self._checkpoint, self._record = self.folder / f"{self.identity}.ckpt", self.folder / "run.yaml"
 
@@ -132,18 +142,25 @@ class WholeCheckpoints(TorchCheckpointIO):
 
 
 class EpochLines(Callback):
-    """Progress as one line an epoch."""
+    """Progress as one line an epoch, or for every few if they are many."""
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        epochs = trainer.max_epochs or 1
+        if (epochs - trainer.current_epoch - 1) % math.ceil(epochs / MOST_LINES):
+            return
         shown = ", ".join(f"{name} {value:.3f}" for name, value in trainer.progress_bar_metrics.items())
         module.print(f"Epoch {trainer.current_epoch + 1}/{trainer.max_epochs}: {shown}", flush=True)
 
 
-def _identity(cfg: DictConfig, dataset: Dataset) -> str:
+def _identity(cfg: DictConfig, dataset: Dataset, start: str | None) -> str:
     """A digest of all that decides the weights. Where the images lie does not."""
     file_sizes = [os.path.getsize(path) if os.path.isfile(path) else -1 for path in dataset.paths]  # noqa: PTH113, PTH202
     described = (
         OmegaConf.to_yaml(cfg.model, resolve=True),
+        {key: value for key, value in cfg.trainer.items() if key not in OUTWARD},
+        OmegaConf.to_yaml(cfg.callbacks, resolve=True),
+        start,
+        dataset.digests() if isinstance(dataset, FeatureSet) else None,
         cfg.seed,
         dataset.classes,
         list(dataset.names),

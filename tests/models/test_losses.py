@@ -6,7 +6,8 @@ import pytest
 import torch
 from sklearn.metrics import average_precision_score, dcg_score, log_loss
 
-from retrieval.models.losses import baselines, localisation
+from retrieval.data.targets import Targets
+from retrieval.models.losses import baselines, localisation, pairwise
 from retrieval.models.losses.labels import sigmoid_label_loss, softmax_label_loss
 from retrieval.models.losses.ranking import smooth_hamming_ranking
 from retrieval.models.losses.triplets import category_triplet_loss, semantic_triplet_loss
@@ -80,24 +81,91 @@ def test_hash_centres_are_far_apart(classes, bits):
     assert (centres @ centres.T).triu(1).max() <= (0 if bits in (16, 64) else 0.65 * bits)
 
 
+def targets_of(labels, index=None, epoch=0):
+    return Targets(
+        labels, None, None, None, True, torch.arange(len(labels)) if index is None else index, epoch
+    )
+
+
+def softplus(value):
+    return math.log1p(math.exp(value))
+
+
+# The first two images are similar, and the third is like neither.
+CODES, LABELS = torch.tensor([[1.0, 2], [0.5, -1], [-2, 1]]), torch.tensor([[1.0, 0], [1, 0], [0, 1]])
+SQUARED_ERROR = (0 + 1 + 0.25 + 0 + 1 + 0) / 6
+
+
+def test_dpsh_by_hand_and_against_the_codes_of_earlier_batches():
+    loss = pairwise.DPSH(2, 2, 9)
+    similar = softplus(-2.5) + softplus(-0.625) + softplus(-2.5) + 2 * softplus(0.75)
+    pairs = (similar + 2 * softplus(0) + 2 * softplus(-1)) / 9
+    assert loss(CODES, targets_of(LABELS)).item() == pytest.approx(pairs + 0.1 * SQUARED_ERROR)
+    later = loss(torch.tensor([[1.0, 1]]), targets_of(LABELS[2:], torch.tensor([7])))
+    assert later.item() == pytest.approx((softplus(1.5) + softplus(-0.25) + softplus(0.5) + softplus(-1)) / 4)
+
+
+@pytest.mark.parametrize(("epoch", "beta"), [(3, 1), (12, 2)])
+def test_hashnet_by_hand(epoch, beta):
+    a, b, c = (beta * CODES).tanh()
+    expected = softplus(-5 * a @ b) + (softplus(5 * a @ c) + softplus(5 * b @ c)) / 2
+    assert pairwise.HashNet(2, 2, 9)(CODES, targets_of(LABELS, epoch=epoch)).item() == pytest.approx(expected)
+
+
+def test_dsh_by_hand():
+    pairs, off_corners = (9.25 + (12 - 10) + (12 - 10.25)) / 2 / 3, (1 + 0.5 + 1) / 3
+    loss = pairwise.DSH(2, 2, 9, margin=6)
+    assert loss(CODES, targets_of(LABELS)).item() == pytest.approx(pairs + 0.01 * 2 * off_corners)
+
+
+def test_dtsh_by_hand():
+    triplets = (softplus(0 + 0.75 + 1) + softplus(-1 + 0.75 + 1)) / 2
+    assert pairwise.DTSH(2, 2, 9)(CODES, targets_of(LABELS)).item() == pytest.approx(triplets + SQUARED_ERROR)
+
+
+def test_dch_by_hand():
+    def distance(first, second):
+        return 1 - float(first @ second / first.norm() / second.norm())
+
+    a, b, c = CODES.tanh()
+    similar = math.log(distance(a, b) / 3) + math.log(1 + 3 / distance(a, b))
+    dissimilar = (math.log(1 + 3 / distance(a, c)) + math.log(1 + 3 / distance(b, c))) / 2
+    corners = sum(math.log(1 + distance(code.abs(), torch.ones(2)) / 3) for code in (a, b, c)) / 3
+    loss = pairwise.DCH(2, 2, 9, gamma=3)
+    assert loss(CODES, targets_of(LABELS)).item() == pytest.approx(similar + dissimilar + 0.1 * corners, 1e-5)
+
+
+def test_greedyhash_by_hand_and_its_gradient_passes_the_signs():
+    loss, codes = baselines.GreedyHash(2, 2, 9), CODES.clone().requires_grad_()
+    loss.classify.weight.data = torch.eye(2)
+    value = loss(codes, targets_of(LABELS))
+    assert value.item() == pytest.approx((softplus(0) + 2 * softplus(-2)) / 3 + 0.1 * 2.125 / 6)
+    value.backward()
+    assert codes.grad[0].tolist() == pytest.approx([-0.5 / 3, 0.5 / 3 + 0.1 * 3 / 6])
+
+
 def test_hyp2_by_hand():
-    loss = baselines.HyP2(4, 2)
+    loss = baselines.HyP2(2, 4, 9)
     loss.proxies.data = torch.tensor([[1.0, 0], [0, 1], [-1, 0], [0, -1]])
     codes, labels = torch.tensor([[3.0, 4], [1, 0]]), torch.tensor([[1.0, 1, 0, 0], [0, 0, 1, 1]])
     pull, push, pair = (0.4 + 0.2 + 2 + 1) / 4, 1 / 4, 0.6
-    assert loss(codes, labels).item() == pytest.approx(pull + push + pair / 2)
+    assert loss(codes, targets_of(labels)).item() == pytest.approx(pull + push + pair / 2)
 
 
 def test_csq_pulls_toward_the_majority_of_the_centres():
-    loss, labels = baselines.CSQ(4, 8, quantisation_weight=0), torch.tensor([[1.0, 1, 1, 0]])
+    loss, labels = baselines.CSQ(8, 4, 9, quantisation_weight=0), torch.tensor([[1.0, 1, 1, 0]])
     majority = loss.centres[:3].sum(0, keepdim=True).sign()
-    assert loss(0.5 * majority, labels).item() == pytest.approx(-math.log((math.tanh(0.5) + 1) / 2))
+    assert loss(0.5 * majority, targets_of(labels)).item() == pytest.approx(
+        -math.log((math.tanh(0.5) + 1) / 2)
+    )
 
 
 def test_orthohash_by_hand():
-    loss = baselines.OrthoHash(2, 8)
+    loss = baselines.OrthoHash(8, 2, 9)
     expected = math.log(1 + math.exp(-8 * (1 - 0.2)))
-    assert loss(loss.centres[:1], torch.tensor([[1.0, 0]])).item() == pytest.approx(expected, rel=1e-3)
+    assert loss(loss.centres[:1], targets_of(torch.tensor([[1.0, 0]]))).item() == pytest.approx(
+        expected, rel=1e-3
+    )
 
 
 def test_activation_overlap_prefers_the_box_around_the_excited_cells():

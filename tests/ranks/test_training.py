@@ -37,20 +37,34 @@ def brief_reports(monkeypatch):
     monkeypatch.setattr(ranks, "TIME_TO_REPORT", 0.2)
 
 
-def test_unequal_shares_give_the_loss_and_gradients_of_one_process(on_ranks, quick_config, tmp_path):
-    """Eight images on three ranks. Only the first rank's have boxes, and the backbone learns too."""
+@pytest.mark.parametrize("count", [2, 3])
+def test_shares_give_the_loss_and_gradients_of_one_process(on_ranks, quick_config, tmp_path, count):
+    """Eight images, which three ranks share unequally. The first's have boxes, and the backbone learns."""
     dataset = scene_dataset(8)
     boxes = dataset.boxes
     dataset = replace(dataset, boxes=type(boxes)(*(part[boxes.image < 2] for part in vars(boxes).values())))
     batcher, modules = Batcher(dataset, np.tile([320, 240], (8, 1)), 64, None), {}
-    for name in ("default", "paper", "hyp2", "orthohash"):
+    for name in (
+        "default",
+        "paper",
+        "hyp2",
+        "orthohash",
+        "csq",
+        "greedyhash",
+        "dpsh",
+        "hashnet",
+        "dsh",
+        "dtsh",
+        "dch",
+    ):
         options = NO_DROPOUT if name == "default" else NO_DROPOUT[:1]
-        margin = ["model.head.options.margin=-1"] if name == "hyp2" else []  # so that every pair counts
+        margin = ["model.loss.margin=-1"] if name == "hyp2" else []  # so that every pair counts
         cfg = quick_config(
             tmp_path, *options, *margin, "model.finetune=true", "model.backbone.precision=float32", model=name
         )
         torch.manual_seed(0)
         network = Network(OmegaConf.to_container(cfg.model), len(dataset.classes))
+        network.attach_losses(len(dataset))
         modules[name] = HashingModule(
             network, Schedule(FitSettings(**cfg.model.fit), dataset.labels, 0), dataset.labels, 0
         )
@@ -70,7 +84,7 @@ def test_unequal_shares_give_the_loss_and_gradients_of_one_process(on_ranks, qui
                 found |= {(name, key): value.detach().numpy() for key, value in terms.items()}
         return found
 
-    shares, whole = on_ranks(step, ranks=3), step(0)
+    shares, whole = on_ranks(step, ranks=count), step(0)
     assert whole["paper", "category"] > 0 and whole["default", "refinement"] > 0  # noqa: PT018
     assert all(share.keys() == whole.keys() for share in shares)
     for key, expected in whole.items():

@@ -1,0 +1,10 @@
+# @package _global_
+# Score it with: python evaluate.py data=nuswide21 data.root=FOLDER trained=RUN
+defaults:
+  - plain
+  - override /data: nuswide21
+  - override /model/optimizer: adam
+  - override /model/schedule: steps
+  - override /model/transforms: flip_crop
+
+output: runs/nuswide21-${model.name}

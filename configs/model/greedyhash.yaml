@@ -1,0 +1,10 @@
+# GreedyHash on the pooled features.
+defaults:
+  - hashing
+  - _self_
+
+name: greedyhash
+
+loss:
+  _target_: retrieval.models.losses.baselines.GreedyHash
+  quantisation_weight: 0.1

@@ -1,0 +1,1 @@
+_target_: retrieval.models.schedule.steps

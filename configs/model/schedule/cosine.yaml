@@ -1,0 +1,2 @@
+_target_: retrieval.models.schedule.cosine
+warm_up: 0.1

@@ -1,0 +1,4 @@
+_target_: retrieval.data.augment.augment
+crop: 0.15
+flip: true
+relight: 0.25
