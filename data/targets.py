@@ -13,7 +13,7 @@ class Targets(NamedTuple):
     boxes: Tensor  # (batch, objects, 4), as fractions of the image
     box_labels: Tensor  # (batch, objects); -1 marks padding
     all_boxed: bool  # whether every label has a box; known on the host, so that no step waits to ask
-    index: Any = None  # type: ignore[assignment]  # (batch,) int64: each image's place in the training set
+    index: Any = None  # (batch,) int64: each image's place in the training set
     epoch: int = 0  # counted from 0
 
 

@@ -24,7 +24,7 @@ class Encoder(nn.Module):
 
     def __init__(self, model: Model, grid: bool) -> None:
         super().__init__()
-        network = copy.deepcopy(model.network).cpu()
+        network = copy.deepcopy(model.network).cpu().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         self.backbone, self.head, self.backbone.precision = network.backbone, network.head, "float32"
         self.proposals = network.proposer.n if network.proposer else 0
         self.takes_boxes = bool(self.proposals) and not grid
@@ -33,14 +33,17 @@ class Encoder(nn.Module):
             if self.proposals
             else (torch.zeros(1, 0, 4), torch.zeros(1, 0))
         )
-        self.boxes, self.valid = nn.Buffer(boxes), nn.Buffer(valid)
+        self.windows, self.real_windows = nn.Buffer(boxes), nn.Buffer(valid)
         self.names = ["probabilities", "embeddings", *(f"codes_{bits}" for bits in self.head.shape.lengths)]
         self.names += ["boxes", "category_codes"] if self.proposals else []
 
     def forward(self, pixels: Tensor, boxes: Any = None, valid: Any = None) -> dict[str, Tensor]:
         if boxes is None:
-            boxes, valid = (x.expand(pixels.shape[0], *x.shape[1:]) for x in (self.boxes, self.valid))
-        found = self.head(Features(*self.backbone(pixels), boxes, valid))
+            boxes, valid = (
+                x.expand(pixels.shape[0], *x.shape[1:]) for x in (self.windows, self.real_windows)
+            )
+        fine, coarse, pooled = self.backbone(pixels)
+        found = self.head(Features(fine, coarse, pooled, boxes, valid))
         codes = found.semantic.split(self.head.shape.lengths, 1)
         return dict(
             zip(
@@ -72,7 +75,7 @@ def export_encoder(model: Model, path: Path, grid: bool = False) -> None:
         )
     inputs = {"pixels": torch.zeros(2, 3, side, side, dtype=torch.uint8)}
     if encoder.takes_boxes:
-        inputs |= {"proposals": encoder.boxes.repeat(2, 1, 1), "valid": encoder.valid.repeat(2, 1)}
+        inputs |= {"proposals": encoder.windows.repeat(2, 1, 1), "valid": encoder.real_windows.repeat(2, 1)}
     given, any_size = tuple(inputs.values()), [{0: torch.export.Dim.DYNAMIC}] * len(inputs)
     encoder(*given)  # A model that cannot read pictures says so here.
     program = torch.export.export(encoder, given, dynamic_shapes=any_size)

@@ -163,7 +163,9 @@ def has_fixed_size(architecture: str) -> bool:
     """If so, timm resamples its position embeddings to the side that is asked for."""
     if architecture.startswith(HUB_PREFIX):
         return bool(
-            timm.models.load_model_config_from_hf(repository_of(architecture))[0].get("fixed_input_size")
+            timm.models.load_model_config_from_hf(architecture.removeprefix(HUB_PREFIX))[0].get(
+                "fixed_input_size"
+            )
         )
     return bool(timm.get_pretrained_cfg_value(architecture, "fixed_input_size"))
 

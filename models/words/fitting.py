@@ -93,7 +93,9 @@ def fit_codebook(
 
     samples = [*(sample for _, sample in boxed), captioned]
     queries = torch.cat([vectors_of(kinds[0]), vectors_of(scenes), vectors_of(kinds[2][::5])])
-    arrays = _quantisers(*(torch.cat(column) for column in list(zip(*samples, strict=True))[:2]), queries)
+    arrays = _quantisers(
+        torch.cat([x.regions for x in samples]), torch.cat([x.whole for x in samples]), queries
+    )
     arrays = {name: values.half() for name, values in arrays.items()} | {
         "text_mean": torch.from_numpy(mean),
         "kinds": classifier,

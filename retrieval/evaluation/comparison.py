@@ -96,7 +96,7 @@ def _read_runs(folders: Sequence[Path]) -> list[Metrics]:
             raise InputError(f"There is no metrics.json under {folder}. Evaluate its runs first.")
         for path in paths:
             try:
-                run = dict(json.loads(path.read_bytes()), path=str(path.resolve()))
+                run: Metrics = dict(json.loads(path.read_bytes()), path=str(path.resolve()))
             except (ValueError, TypeError) as error:
                 raise InputError(f"{path} is damaged ({error}). Evaluate that run again.") from None
             if run.get("format_version", 0) > FORMAT_VERSION:

@@ -141,7 +141,7 @@ def _class_figures(
     areas = (truth.corners[:, 2:] - truth.corners[:, :2]).prod(1) / sizes[truth.image].prod(1)
     np.maximum.at(largest, (truth.label, truth.image), areas)
     small = (largest > 0) & (largest < SMALL)
-    scored, frames = small.sum(1) >= least, np.tile(np.float32([0, 0, 1, 1]), (*dataset.labels.shape, 1))
+    scored, frames = small.sum(1) >= least, np.tile([0.0, 0, 1, 1], (*dataset.labels.shape, 1))
     found = frames.copy()
     for label, term in enumerate(terms):
         found[held[label], label] = index.boxes(term, np.flatnonzero(held[label]))

@@ -94,7 +94,7 @@ def _train(cfg: DictConfig, dataset: Any, here: World) -> Model:
     if start:
         check_start(network, start)
         copy_backbone(network, start)
-    run = RunFolder(cfg, dataset, start and start.fingerprint)
+    run = RunFolder(cfg, dataset, start.fingerprint if start else None)
     with run.claimed() as checkpoint, _quiet_lightning():
         cache = None
         if cfg.cache and not settings["finetune"] and not isinstance(dataset, FeatureSet):

@@ -30,8 +30,8 @@ def check_keys(cfg: DictConfig) -> None:
             raise InputError(f"There is no option {key}. {advice}")
     groups = "data", "model", "trainer", "logger", "callbacks"
     require_known(cfg, [*packaged("train"), *groups])
-    groups = "backbone", "optimizer", "schedule", "transforms", "head", "proposals", "loss"
-    require_known(cfg.model, [*packaged("model/base"), *groups], "model.")
+    parts = "backbone", "optimizer", "schedule", "transforms", "head", "proposals", "loss"
+    require_known(cfg.model, [*packaged("model/base"), *parts], "model.")
 
 
 def check_effects(network: Network) -> None:

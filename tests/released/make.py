@@ -18,6 +18,18 @@ model.head.outline_width=4 model.head.appearance_width=8 model.head.scene_width=
 model.head.semantic_steps=100 model.head.triplet_steps=20 model.fit.least_steps=0"""
 
 
+def baseline(root):
+    """A baseline stored its loss's weights, and OrthoHash has a batch norm of its own."""
+    options = "model=orthohash model/backbone=tiny data.train=48 model.head.width=8 model.bits=16"
+    options += " model.fit.least_steps=0"
+    with tempfile.TemporaryDirectory() as run:
+        model = train(configure("train", *options.split(), output=run))
+    model.save(root / "orthohash")
+    model.network.backbone.precision = "float32"
+    codes = model.encode(sorted((root / "photos").iterdir())[:4]).semantic_codes
+    (root / "orthohash" / "codes.json").write_text(json.dumps(codes.tolist()))
+
+
 def main(root):
     (root / "photos").mkdir(parents=True)
     for number, path in enumerate(scene_dataset(12, seed=7).paths):
@@ -65,3 +77,4 @@ def main(root):
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]))
+    baseline(Path(sys.argv[1]))

@@ -90,3 +90,12 @@ def test_the_shipped_models_give_the_codes_that_they_gave(name):
             raise
         pytest.skip("its backbone cannot be downloaded")
     assert_codes(model, name)
+
+
+def test_a_baseline_opens_without_its_loss_and_saves_again(tmp_path):
+    Model.load(STORED / "orthohash", "cpu").save(tmp_path)
+    for folder in (STORED / "orthohash", tmp_path):
+        (model := Model.load(folder, "cpu")).network.backbone.precision = "float32"
+        codes = model.encode(sorted((STORED / "photos").iterdir())[:4]).semantic_codes
+        expected = np.array(json.loads((STORED / "orthohash" / "codes.json").read_text()), np.uint8)
+        assert np.unpackbits(codes ^ expected).sum() <= 1 < len(np.unique(codes, axis=0))
