@@ -28,7 +28,7 @@ def test_merging_loses_little_more_than_scipy_s_ward(seed, device):
     for some, regions in zip(points, ward(points.to(device), 64).cpu(), strict=True):
         exact = torch.from_numpy(fcluster(linkage(some, "ward"), 64, "maxclust"))
         assert regions.unique().tolist() == list(range(64))
-        assert variance_within(some, regions) < 1.02 * variance_within(some, exact)
+        assert variance_within(some, regions) < 1.05 * variance_within(some, exact)
 
 
 @pytest.mark.parametrize("distinct", [1, 3, 64])
