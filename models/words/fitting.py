@@ -119,10 +119,11 @@ def _minimise(loss: Callable[[Tensor], Tensor], *shape: int) -> Tensor:
 
 
 def _calibrate(sample: Sample, texts: Tensor, truth: Tensor, weight: float) -> Tensor:
-    """Platt scaling."""
+    """Platt scaling, with his softened targets, which keep the slope finite where no image is wrong."""
+    targets = torch.where(truth > 0, 1 - 1 / (truth.sum() + 2), 1 / (truth.numel() - truth.sum() + 2))
     deviation, mean = torch.std_mean(cosines := sample.cosines(texts, weight))
     standard, loss = (cosines - mean) / deviation, functional.binary_cross_entropy_with_logits
-    slope, bias = _minimise(lambda x: loss(x[0].exp() * standard + x[1], truth.float()), 2)
+    slope, bias = _minimise(lambda x: loss(x[0].exp() * standard + x[1], targets), 2)
     slope = slope.exp() / deviation
     return torch.stack([slope, slope * weight, bias - slope * mean])
 

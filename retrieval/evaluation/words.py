@@ -158,7 +158,7 @@ def _class_figures(
 
 def _chance_figures(logits: np.ndarray, held: np.ndarray, terms: list[Term]) -> dict[str, Any]:
     """How far the chances can be trusted, and how often "nothing matches well" is said rightly."""
-    chances = 1 / (1 + np.exp(-logits.astype(float)))
+    chances = np.exp(-np.logaddexp(0, -logits.astype(float)))
     enough = np.array([term.enough for term in terms])
     bins = np.digitize(chances, [0.01, 0.1, FOUND, 0.5, 0.7, 0.9])
     return {

@@ -176,6 +176,7 @@ def test_teaching_from_examples_alone_boxes_the_thing_taught(squares, towers):
     green, session = holding(towers.dataset, "green"), squares.teach("mine")
     session.label({number: number in green for number in range(1, 21)})
     hits = session.rank(len(green))
+    print([(h.id, h.score, h.id in green) for h in session.rank(40)])
     assert ids(hits) == green
     assert share_boxed(towers.dataset, hits, "green") > 0.8
 
