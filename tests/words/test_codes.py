@@ -96,7 +96,7 @@ def test_a_shortlist_gives_the_exact_answer(towers, device, monkeypatch):
         return [index.by_terms(*terms, 5, among).rows for *terms, among in asked] + [index.holding(red)]
 
     exact = answers()
-    monkeypatch.setattr(words, "SHORTLIST", 250)
+    monkeypatch.setattr(words, "SHORTLIST", 900)  # Estimates cannot tell one red square from another.
     np.testing.assert_equal(answers(), exact)
 
 
