@@ -126,7 +126,7 @@ class Network(nn.Module):
         return *self.head(features), *(self.words(self.backbone, features) if words and self.words else ())
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return self.outputs(self.extract(pixels))
+        return self.outputs(self.extract(pixels)) if self.words else self(pixels)
 
     def compiled(self) -> Callable[[Tensor], tuple[Tensor, ...]]:
         """`encode` for one shape of batch, with the backbone compiled."""

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retrieval.models.encoding import WordCodes
 from retrieval.models.vectors import unit
 
 KINDS = "thing", "scene", "sentence"
@@ -44,19 +43,20 @@ class Quantiser:
         by_byte = self.centroids @ projected.reshape(len(self.centroids), -1, 1)
         return by_cell + np.float32(self.mean @ query), by_byte[..., 0]
 
-    def decode(self, codes: np.ndarray, cells: np.ndarray | None = None) -> np.ndarray:
-        """(..., bytes) gives (..., width), less the mean."""
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """(..., bytes) gives (..., projected). With no encoder or cells, it is the vector less the mean."""
         size, count, width = self.centroids.shape
-        flat = (
-            self.centroids.reshape(-1, width)
-            .take(codes + count * np.arange(size), 0)
-            .reshape(-1, size * width)
-        )
-        if self.cells is not None and cells is not None:
-            flat += self.cells.take(cells.ravel(), 0)
-        return (flat if self.decoder is None else flat @ self.decoder).reshape(
-            *codes.shape[:-1], len(self.mean)
-        )
+        flat = self.centroids.reshape(-1, width).take(codes + count * np.arange(size), 0)
+        return flat.reshape(*codes.shape[:-1], size * width)
+
+    def weighted_sum(self, codes: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Of regions, less the mean: (n, regions, bytes) codes and (n, regions) cells give (n, width)."""
+        assert self.cells is not None
+        assert self.decoder is not None
+        sums = ((self.decode(codes) + self.cells[cells]) * weights[..., None].astype(np.float32)).sum(1)
+        return np.einsum(
+            "np,pw->nw", sums, self.decoder
+        )  # BLAS's threads would spin on through the next scan.
 
 
 class Codebook:
@@ -95,10 +95,6 @@ class Codebook:
         term = self._recent.get(text) or self.terms([text])[0]
         self._recent = dict(list(self._recent.items())[-REMEMBERED:]) | {text: term}
         return term
-
-    def region_vectors(self, codes: WordCodes) -> np.ndarray:
-        """(images, regions, width), less their mean."""
-        return self.regions.decode(codes.residuals, codes.cells)
 
 
 def text_features(centred: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -40,8 +40,14 @@ class WordGuide:
             term = term._replace(regions=relevant @ whole)
         for _ in range(WITNESS_STEPS):
             best = np.arange(len(rows))[:, None], index.region_logits(term, rows).argsort()[:, -WITNESSES:]
-            witnesses = codebook.regions.decode(codes.residuals[best], codes.cells[best]).mean(1)
-            gram = of_regions * witnesses @ witnesses.T + of_whole * whole @ whole.T + of_bias
+            witnesses = codebook.regions.weighted_sum(
+                codes.residuals[best], codes.cells[best], np.array(1 / WITNESSES)
+            )
+            gram = (
+                of_regions * np.vecdot(witnesses[:, None], witnesses)
+                + of_whole * np.vecdot(whole[:, None], whole)
+                + of_bias
+            )
             weights = _logistic(gram.astype(float), offsets, relevant).astype(np.float32)
             moves = of_regions * weights @ witnesses, of_whole * weights @ whole
             shift = (

@@ -99,7 +99,9 @@ class WordIndex:
     def by_box(self, picture: WordCodes, box: np.ndarray, k: int, among: np.ndarray | None) -> Matches:
         """The query is the mean of the regions in the box. Unlike a crop, they have seen their context."""
         codebook = self.codebook
-        vector = unit(areas_within(picture, box) @ codebook.region_vectors(picture)[0])
+        vector = unit(
+            codebook.regions.weighted_sum(picture.residuals, picture.cells, areas_within(picture, box))[0]
+        )
         regions, whole = (1 - WHOLE_SHARE) * vector, WHOLE_SHARE * vector
         term = Term(regions, whole, -float(regions @ codebook.regions.mean + whole @ codebook.whole.mean))
         rows = self.shortlist(lambda: self.estimates(term), k, among)

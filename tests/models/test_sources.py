@@ -83,7 +83,7 @@ def test_version_1_finds_its_weights_among_the_cached_revisions(online, save):
     model = save("model.backbone.pretrained=true")
     as_version_1(model, digest := model.network.backbone.tensors_digest())
     online.push("test_convnext")
-    hub._download("timm/test_convnext.r160_in1k", None)
+    hub._download("timm/test_convnext.r160_in1k", None, "model.safetensors")
     assert Model.load(model.folder).network.backbone.tensors_digest() == digest
     shutil.rmtree(online.cache)
     with pytest.raises(InputError, match="other weights"):
