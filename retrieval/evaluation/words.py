@@ -49,7 +49,7 @@ def evaluate_words(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
         paths, texts = list(dataset.paths), dataset.classes
     if not texts:
         raise InputError("There is nothing to search for. See task.least, task.classes and task.skip.")
-    model = Model.load(WORDS_MODEL if cfg.trained is None else str(cfg.trained), device=cfg.device)
+    model = Model.load(WORDS_MODEL if cfg.trained is None else str(cfg.trained), cfg.device, cfg.trust_code)
     if model.codebook is None:
         raise InputError(
             f"Model {model.name} cannot be searched by words. Train with model/backbone=siglip2."
@@ -141,7 +141,7 @@ def _class_figures(
     areas = (truth.corners[:, 2:] - truth.corners[:, :2]).prod(1) / sizes[truth.image].prod(1)
     np.maximum.at(largest, (truth.label, truth.image), areas)
     small = (largest > 0) & (largest < SMALL)
-    scored, frames = small.sum(1) >= least, np.tile(np.float32([0, 0, 1, 1]), (*dataset.labels.shape, 1))
+    scored, frames = small.sum(1) >= least, np.tile([0.0, 0, 1, 1], (*dataset.labels.shape, 1))
     found = frames.copy()
     for label, term in enumerate(terms):
         found[held[label], label] = index.boxes(term, np.flatnonzero(held[label]))
@@ -158,7 +158,7 @@ def _class_figures(
 
 def _chance_figures(logits: np.ndarray, held: np.ndarray, terms: list[Term]) -> dict[str, Any]:
     """How far the chances can be trusted, and how often "nothing matches well" is said rightly."""
-    chances = 1 / (1 + np.exp(-logits.astype(float)))
+    chances = np.exp(-np.logaddexp(0, -logits.astype(float)))
     enough = np.array([term.enough for term in terms])
     bins = np.digitize(chances, [0.01, 0.1, FOUND, 0.5, 0.7, 0.9])
     return {
