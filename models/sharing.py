@@ -17,7 +17,7 @@ def whole_batch(parts: list[Tensor], share: Share, group: Any) -> list[Tensor]:
     """
     if share.fraction == 1:
         return parts
-    rows = torch.cat([part.flatten(1).float() for part in parts], 1)
+    rows = torch.cat([part.reshape(len(part), part[0].numel()).float() for part in parts], 1)
     own = functional.pad(rows, (0, 0, share.start, share.size - share.stop))
     whole = own.detach().clone()
     distributed.all_reduce(whole, group=group)  # A sum, unlike a gather, takes shares of unequal size.

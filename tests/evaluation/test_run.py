@@ -23,6 +23,7 @@ from retrieval.models.vectors import pack_codes
 
 class Oracle:
     name, fingerprint, category_bits = "oracle", "0" * 16, 8
+    network = SimpleNamespace(settings={"seed": 0})
     ranking = SimpleNamespace(arrays=lambda: {"table": np.eye(2)})
 
     def __init__(self, splits):
@@ -60,7 +61,7 @@ def splits():
 @pytest.fixture
 def model(splits, monkeypatch, tmp_path):
     oracle = Oracle(splits)
-    module = SimpleNamespace(Model=SimpleNamespace(load=lambda folder, device: oracle))
+    module = SimpleNamespace(Model=SimpleNamespace(load=lambda *_: oracle))
     monkeypatch.setitem(sys.modules, "retrieval.models.trained", module)
     monkeypatch.chdir(tmp_path)
     return oracle
