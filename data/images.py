@@ -103,6 +103,10 @@ class OpenPicture:
         self._file, self._image, self._held = file, image, held
         self._is_counted = False
 
+    def tags(self) -> Image.Exif:
+        """A PNG's own method would decode it, to look for EXIF tags behind the pixels."""
+        return Image.Image.getexif(self._image)
+
     def digest(self) -> str:
         """The same as `content_digest`. Ask before decoding."""
         position = self._file.tell()
