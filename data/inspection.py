@@ -35,6 +35,7 @@ class Inspection:
         dataset, boxes = self.dataset, self.dataset.boxes
         images = dataset.labels.sum(axis=0)
         objects = None if boxes is None else np.bincount(boxes.label, minlength=len(images))
+        merged = sum(note.cause == "copy" for note in dataset.notes)  # The reader has left these out.
         return {
             "version": 1,
             "path": str(self.path),
@@ -42,7 +43,7 @@ class Inspection:
             "splits": self.splits,
             "images": len(dataset),
             "unlabelled": int((~dataset.labels.any(axis=1)).sum()),
-            "copies": len(dataset) - len(set(first_copies(dataset.paths))),
+            "copies": len(dataset) - len(set(first_copies(dataset.paths))) + merged,
             "boxes": None if boxes is None else len(boxes),
             "classes": [
                 {
