@@ -11,7 +11,8 @@ from retrieval.index.sketch import Factors
 from retrieval.index.topk import least
 from retrieval.models.encoding import Encoding
 from retrieval.models.ranking import Ranking, SharedLabelRanking
-from retrieval.search.searcher import Matches, Searcher
+from retrieval.search.matches import Matches
+from retrieval.search.searcher import Searcher
 
 LABEL_WEIGHT = 0.9
 EXACT_UP_TO = 50_000  # images; beyond, on a CPU, sketches choose a shortlist for the exact score

@@ -11,7 +11,7 @@ from retrieval.models.encoding import WordCodes
 from retrieval.models.vectors import unit
 from retrieval.models.words.boxes import areas_within, best_boxes
 from retrieval.models.words.codebook import FOUND, Codebook, Term
-from retrieval.search.searcher import Matches
+from retrieval.search.matches import Matches
 
 SHORTLIST, SHORTLIST_SHARE, SHORTLIST_PER_HIT = 8000, 0.02, 10
 DOUBT = 3.0  # logits by which an estimate may be too low
