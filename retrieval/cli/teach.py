@@ -6,9 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from retrieval.cli.filters import (
+    After,
+    Before,
+    Classes,
+    Folders,
+    Null,
+    Paths,
+    Without,
+    filters_from,
+    print_paths,
+    warn_of_undated,
+)
 from retrieval.cli.showing import (
     AsJson,
-    CollectionFolder,
     Device,
     Overwrite,
     Sheet,
@@ -28,7 +39,7 @@ Images = list[str] | None
 
 
 def teach(
-    collection: CollectionFolder,
+    collections: Annotated[list[Path], typer.Option("--collection", "-c", help="The collection's folder.")],
     name: Annotated[
         str | None, typer.Argument(help="The search, new or saved. Leave out to list them.")
     ] = None,
@@ -40,13 +51,21 @@ def teach(
     undo: Annotated[bool, typer.Option("--undo", help="First take back the last step.")] = False,
     like: Annotated[Path | None, typer.Option(help="Ask about the look-alikes of any picture.")] = None,
     audit: Annotated[int | None, typer.Option(help="Draw so many to ask, to estimate the count.")] = None,
+    stop_audit: Annotated[bool, typer.Option("--stop-audit", help="Ask no more of the audit.")] = False,
     ask: Annotated[bool, typer.Option("--ask", help="Ask in the terminal, round after round.")] = False,
     k: Annotated[int, typer.Option("-k", min=1, help="How many of the best results to show.")] = 10,
     export: Annotated[
         Path | None, typer.Option(help="A folder for confirmed.csv, predicted.csv and the rest.")
     ] = None,
+    classes: Classes = None,
+    without: Without = None,
+    folders: Folders = None,
+    after: After = None,
+    before: Before = None,
     device: Device = None,
     as_json: AsJson = False,
+    paths: Paths = False,
+    null: Null = False,
     html: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -54,13 +73,23 @@ def teach(
     from retrieval.collection.photos import Collection
     from retrieval.collection.sessions import answers_from
 
-    photos = Collection.open(collection, device=device)
-    changes = yes or no or skip or unlabel or audit is not None or text is not None
+    if len(set(collections)) > 1:
+        raise InputError(
+            "A search is taught in one collection, so give -c once. "
+            "`retrieval search --class NAME` then finds it in several."
+        )
+    if as_json and (paths or null):
+        raise InputError("--json and --paths each take the whole output. Give one of them.")
+    photos = Collection.open(collections[0], device=device)
+    filters = filters_from(classes, without, folders, after, before)
+    changes = yes or no or skip or unlabel or stop_audit or audit is not None or text is not None
     if name is None:
-        if changes or undo or like or ask or export or html:
+        if changes or undo or like or ask or export or html or paths or null:
             raise InputError("Give the search a name, as in: retrieval teach sunsets --yes PICTURE.")
         return _list(photos, as_json)
-    session = photos.teach(name)
+    session = photos.teach(name).within(**filters)
+    if audit is not None:
+        session.require_whole()
     if (undo or export) and not (changes or ask or session.path.exists()):
         raise InputError(f"There is no search {name!r}. Saved: {', '.join(photos.lessons()) or 'none'}.")
     _check_outputs(export, html, overwrite)
@@ -76,12 +105,26 @@ def teach(
                 search.describe(text)
             search.label(answers)
             search.skip(skipped)
+            if stop_audit:
+                search.stop_audit()
             if audit is not None:
                 search.audit(audit)
-    questions = session.suggest(QUESTIONS) if like is None else session.resembling(like, QUESTIONS)
+    questions: list[Hit] = session.suggest(QUESTIONS) if like is None else session.resembling(like, QUESTIONS)
     if ask:
         questions = _ask(session, questions, k, html)
-    _show(session, questions, k, export, as_json, html, overwrite)
+    warn_of_undated([photos], filters)
+    best = session.rank(k)
+    exported = None if export is None else session.export(export, overwrite)
+    _write_sheet(html, session, best, questions)
+    if paths or null:
+        return print_paths(best, null)
+    if not as_json:  # A reader knows the confirmed images already.
+        found = len(session.ids("confirmed"))
+        best = session.rank(found + k)[found:]
+    _show(session, best, questions, exported, as_json)
+    if exported is not None and not as_json:
+        say()
+        say(f"Written to {export}: " + ", ".join(f"{count:,} {kind}" for kind, count in exported.items()))
 
 
 def _list(photos: "Collection", as_json: bool) -> None:
@@ -159,17 +202,13 @@ def _write_sheet(
 
 def _show(
     session: "FeedbackSession",
+    best: "list[Hit]",
     questions: "list[Hit]",
-    k: int,
-    export: Path | None,
+    exported: dict[str, int] | None,
     as_json: bool,
-    html: Path | None,
-    overwrite: bool,
 ) -> None:
-    labels, best, estimate = session.labels, session.rank(k), session.estimate()
-    exported = None if export is None else session.export(export, overwrite)
+    labels, estimate = session.labels, session.estimate()
     confirmed = sum(labels.values())
-    _write_sheet(html, session, best, questions)
     if as_json:
         return print_json(
             {
@@ -186,11 +225,16 @@ def _show(
     say(f"{session.name}: {confirmed:,} confirmed, {len(labels) - confirmed:,} rejected")
     if estimate is not None:
         say(f"About {estimate.count:,} are relevant ({estimate.low:,} to {estimate.high:,}).")
-    for title, hits in (("Best results", best), ("Next questions; answer with --yes and --no", questions)):
+        say(
+            f"90% of them lie in the top {estimate.likely_cutoff:,} at the best estimate, "
+            f"and in the top {estimate.cutoff:,} with 90% confidence."
+        )
+    lists = {
+        "Best results, after those confirmed": best,
+        "Next questions; answer with --yes and --no": questions,
+    }
+    for title, hits in lists.items():
         if hits:
             say()
             say(title)
             print_hits(hits)
-    if exported is not None:
-        say()
-        say(f"Written to {export}: " + ", ".join(f"{count:,} {kind}" for kind, count in exported.items()))

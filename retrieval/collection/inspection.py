@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from retrieval.collection.facts import read_facts
 from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.reader import Reader
 from retrieval.collection.sessions import FeedbackSessions
@@ -24,7 +25,10 @@ def describe_collection(reader: Reader, sessions: FeedbackSessions, check: bool 
     state, folders, problems = catalogue.state(), folders_of(catalogue), []
     if check:
         clusters = partial(read_clusters, state.arrays_folder(reader.folder) / CLUSTERS)
-        problems = [*store_problems(catalogue), *failures(clusters, *sessions.checks())]
+        problems = [
+            *store_problems(catalogue),
+            *failures(clusters, partial(read_facts, reader.folder), *sessions.checks()),
+        ]
     try:
         snapshot, skipped = reader.snapshot(), catalogue.rows("skipped", "1 ORDER BY folder, name")
         total, counts = snapshot.count, dict(snapshot.counts)

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from retrieval.collection.facts import facts_of
+from retrieval.collection.filtering import Conditions, Date, Folders, Names
 from retrieval.collection.inspection import describe_collection
 from retrieval.collection.querying import Query, id_at, id_named
 from retrieval.collection.reader import Location, Reader
-from retrieval.collection.results import Hit, IndexReport, Photo, Results, photos_at
+from retrieval.collection.results import IndexReport, Photo, Results, photos_at
 from retrieval.collection.sessions import FeedbackSession, FeedbackSessions
 from retrieval.collection.store import writer
 from retrieval.collection.store.state import State
@@ -20,8 +22,6 @@ from retrieval.models.vectors import SKETCH_BITS
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
-
-Names = str | Iterable[str]
 
 
 class Collection(Reader):
@@ -109,7 +109,9 @@ class Collection(Reader):
 
         paths = photo_folders(folders)
         with self.diagnosing(), writer.writing(self.folder) as catalogue:
-            return update(catalogue, lambda: self.model, paths, progress)
+            report = update(catalogue, lambda: self.model, paths, progress)
+            facts_of(catalogue, again=True)
+            return report
 
     def add_vectors(self, vectors: Any, names: Any = None, photos: Location | None = None) -> IndexReport:
         """For a collection made by `from_vectors`. A known name takes its new vector and keeps its id."""
@@ -157,22 +159,35 @@ class Collection(Reader):
         min_score: float | None = None,
         clusters: int = 1,
         reach: float = 1.0,
+        folder: Folders = (),
+        after: Date = None,
+        before: Date = None,
     ) -> Results:
-        """Search by an image (a path or an array), a text, an indexed image's id, a vector, or classes alone.
+        """Search by an image (a path or an array), a text, an indexed image's id, a vector, or filters alone.
 
-        `box` takes that part of the image as the query. Hits hold all of `classes` and none of `without`.
+        `box` takes that part of the image as the query. Hits hold all of `classes` and none of `without`,
+        lie under a `folder`, and were taken from `after` on and before `before`.
         The searches by category, labels and clusters give up to k hits for each class. In the last, each
         region is answered by its nearest `clusters` clusters within `reach` times their threshold.
         """
         with self.diagnosing():
-            return Query(self, by, k, classes, without, min_score, text).answer(
-                image, id, vector, box, clusters, reach
+            query = Query(
+                self, by, k, Conditions.of(classes, without, folder, after, before), min_score, text
             )
+            return query.answer(image, id, vector, box, clusters, reach)
 
-    def browse(self, label: str | None = None, start: int = 0, count: int = 60) -> list[Hit]:
-        """A page of the images of one class, surest first, or of all images in the order of indexing."""
+    def browse(self, label: Names | None = None, start: int = 0, count: int = 60, **filters: Any) -> Results:
+        """A page of the images of a class, surest first, or of all images in the order of indexing.
+
+        `filters` are `without`, `folder`, `after` and `before`, as in `search`.
+        """
         with self.diagnosing():
-            return Query(self, "default", count, label or ()).page(start)
+            return Query(self, "default", count, Conditions.of(label or (), **filters)).page(start)
+
+    def count(self, classes: Names = (), **filters: Any) -> int:
+        """How many images pass these filters."""
+        with self.diagnosing():
+            return Query(self, "default", 0, Conditions.of(classes, **filters)).count()
 
     def counts(self) -> dict[str, int]:
         """The number of images in which each class was found."""
@@ -203,6 +218,33 @@ class Collection(Reader):
         """The names of the saved feedback searches."""
         return self._sessions.names()
 
+    def lesson_named(self, name: str) -> FeedbackSession | None:
+        """The saved search of this name, in any letter case if that leaves no doubt."""
+        return self._sessions.named(name)
+
+    def export_dataset(
+        self,
+        path: Location,
+        classes: Names = (),
+        *,
+        confirmed_only: bool = False,
+        background: int | None = None,
+        overwrite: bool = False,
+        **filters: Any,
+    ) -> list[Path]:
+        """Write the images of any of these classes, or of the model's, as COCO, YOLO or a table.
+
+        To train on, it also holds the rejected images, and `background` others that hold none of the classes:
+        by default as many as hold one.
+        """
+        from retrieval.collection.export.datasets import check_dataset_path, write_dataset
+        from retrieval.collection.export.labelling import labelled
+
+        check_dataset_path(absolute(path), overwrite)
+        with self.diagnosing():
+            entries, names = labelled(self, Conditions.of(classes, **filters), confirmed_only, background)
+        return write_dataset(entries, path, overwrite, names)
+
     def export(
         self,
         path: Location,
@@ -217,7 +259,7 @@ class Collection(Reader):
         """
         from retrieval.collection.export.writers import export
 
-        return export(self.catalogue, self.snapshot(), absolute(path), label, embeddings, overwrite, words)
+        return export(self, absolute(path), label, embeddings, overwrite, words)
 
     def info(self, check: bool | None = None) -> dict[str, Any]:
         """Counts, size, skipped files and problems. `check` reads every byte: by default if quick."""

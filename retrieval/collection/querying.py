@@ -1,28 +1,27 @@
 """From what a user asks to the rows of a query, and from the matches to hits."""
 
-import difflib
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from retrieval.collection.filtering import Conditions, Filter
 from retrieval.collection.reader import Reader
 from retrieval.collection.results import Box, Hit, Results, found_in, hits_of, photos_at
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.view import View
 from retrieval.common.files import absolute, expanded
-from retrieval.data.finding import fold, listing
 from retrieval.errors import InputError
 from retrieval.models.encoding import Encoding
-from retrieval.models.words.spelling import plain_text
-from retrieval.search.searcher import Filters, Matches, Searcher
+from retrieval.search.matches import Matches
+from retrieval.search.searcher import Filters
 from retrieval.search.ways import SEARCHES, search
 
-MOST_WORDS = 16  # Each is encoded, and scans the collection.
+Run = Callable[["Query"], list[Matches]]  # on one collection's part of a query
 
 
 class Query:
@@ -33,10 +32,10 @@ class Query:
         collection: Reader,
         by: str,
         k: int,
-        classes: str | Iterable[str],
-        without: str | Iterable[str] = (),
+        conditions: Conditions,
         min_score: float | None = None,
         text: str | None = None,
+        others: Sequence[Reader] = (),
     ) -> None:
         self.collection, self.snapshot = collection, collection.snapshot()
         known = self.snapshot.state.classes
@@ -47,37 +46,19 @@ class Query:
         if min_score is not None and math.isnan(min_score):
             raise InputError("The score cut-off must be a number, not NaN.")
         self.by, self.k, self.min_score = by, _count("k", k), min_score
-        (numbers, self.words), (unwanted, self.without_words) = map(
-            self._classes_and_words, (classes, without)
-        )
-        self.classes, self.without = numbers, unwanted
-        if text is not None:
-            self.snapshot.require_words()
-            if by != "default":
-                raise InputError(f"A search by {by} needs an image. Words have only the default search.")
-            self.words = {plain_text(text): text.strip()} | self.words
-        both = [known[number] for number in numbers if number in unwanted]
-        if both := both + [word for plain, word in self.words.items() if plain in self.without_words]:
-            raise InputError(f"No image is both with and without {both[0]}.")
-        if len(self.words) + len(self.without_words) > MOST_WORDS:
-            raise InputError(f"A search takes at most {MOST_WORDS} texts and words that are not classes.")
-        self.text = text
-
-    def _classes_and_words(self, names: str | Iterable[str]) -> tuple[list[int], dict[str, str]]:
-        """The trained classes among these names, and the other words by their plain form."""
-        numbers, words, known = [], {}, self.snapshot.state.classes
-        for name in [names] if isinstance(names, str) else names:
-            if not _same_classes(name, known) and self.snapshot.has_words:
-                words[plain_text(name)] = name.strip()
-            else:
-                numbers += class_numbers([name], known, self.snapshot.why_no_words)
-        return list(dict.fromkeys(numbers)), words
+        self.filter, self.text = Filter(collection, self.snapshot, conditions, text, others), text
+        if text is not None and by != "default":
+            raise InputError(f"A search by {by} needs an image. Words have only the default search.")
 
     @cached_property
     def filters(self) -> Filters:
-        words = self.words, self.without_words
-        terms = ([self.snapshot.codebook.term(text) for text in some.values()] for some in words)
-        return Filters(self.classes, self.without, *terms)
+        self.filter.snapshot = self.snapshot  # Looking up the query may have taken a later one.
+        return self.filter.filters
+
+    @property
+    def reaching(self) -> Filters:
+        """For scores that are the classes' probabilities: `min_score` then takes the thresholds' place."""
+        return self.filters._replace(floor=self.min_score)
 
     def answer(
         self, image: Any, number: int | None, vector: Any, box: Any, clusters: int, reach: float
@@ -95,27 +76,46 @@ class Query:
             return self._by_box(image, number, checked_box(box))
         if given:
             return self.results(self._rows(image, number, vector, box), clusters, reach)
-        if not (self.classes or self.without or self.words or self.without_words):
-            raise InputError("There is nothing to search for. Give a text, an image, or a class.")
-        results = Results(self.page(0))
-        if self.words:
+        if not self.filter.conditions and self.text is None:
+            raise InputError("There is nothing to search for. Give a text, an image, a class or a filter.")
+        results = self.page(0)
+        if self.filter.wanted.words:
             enough = math.prod(term.enough for term in self.filters.words) if results else 1
             results.matches_well = bool(results) and results[0].score > enough
         return results
 
-    def page(self, start: int) -> list[Hit]:
+    def page(self, start: int) -> Results:
         start = _count("start", start)
 
-        def run(searcher: Searcher) -> list[Matches]:
-            found = searcher.holding(self.filters, start + self.k)
+        def run(part: Query) -> list[Matches]:
+            found = part.snapshot.searcher.holding(part.reaching, start + self.k)
             return [Matches._make(x[start:] if isinstance(x, np.ndarray) else x for x in found)]
 
-        return self._found(self.snapshot.encoding[[]], run)
+        hits = self._found(self.snapshot.encoding[[]], run)
+        names = [lesson.name for lesson in self.filter.wanted.lessons]
+        # A taught search gives a chance of 1 only to what the user has confirmed.
+        return Results(hits, confirmed=(hit.id for hit in hits if hit.label in names and hit.score == 1))
+
+    def count(self) -> int:
+        """How many images pass the filters. Words that rank shut none out."""
+        allowed = (
+            self.snapshot.searcher.allowed(self.reaching._replace(words=())) if self.snapshot.count else None
+        )
+        return self.snapshot.count if allowed is None else int(np.count_nonzero(allowed))
 
     def results(self, query: Encoding, clusters: int = 1, reach: float = 1.0) -> Results:
-        hits = self._found(query, lambda x: search(x, query, self.by, self.k, self.filters, clusters, reach))
-        objects = found_in(query, np.arange(len(query.region_table.labels)), self.snapshot.state.classes)
-        return Results(hits, objects, SEARCHES[self.by].grouped)
+        classes, headings = self.snapshot.state.classes, {}
+
+        def run(part: Query) -> list[Matches]:
+            filters = part.reaching if self.by == "labels" else part.filters
+            lists = search(part.snapshot.searcher, query, self.by, self.k, filters, clusters, reach)
+            headings.update({classes[x.label or 0]: [classes[n] for n in x.asked] for x in lists if x.asked})
+            return lists
+
+        objects = found_in(query, np.arange(len(query.region_table.labels)), classes)
+        results = Results(self._found(query, run), objects, SEARCHES[self.by].grouped)
+        results.headings = {label: " and ".join(names) for label, names in headings.items()}
+        return results
 
     def _by_box(self, image: Any, number: int | None, box: Box) -> Results:
         from retrieval.models.inputs import inside
@@ -124,8 +124,9 @@ class Query:
         corners, picture = np.array(inside(np.array(box), size)), query.words
         assert picture is not None
 
-        def run(searcher: Searcher) -> list[Matches]:
-            among = searcher.rows_in(searcher.allowed(self.filters))
+        def run(part: Query) -> list[Matches]:
+            searcher = part.snapshot.searcher
+            among = searcher.rows_in(searcher.allowed(part.filters))
             return [searcher.words.by_box(picture, corners / np.tile(size, 2), self.k, among)]
 
         own = query.region_table.boxes
@@ -142,14 +143,16 @@ class Query:
             return stored.width, stored.height
         return read_header(expanded(image))[0] if is_named else np.shape(image)[1::-1]
 
-    def _found(self, query: Encoding, run: Callable[[Searcher], list[Matches]]) -> list[Hit]:
-        lists = run(self.snapshot.searcher) if self.snapshot.count else []
+    def _found(self, query: Encoding, run: Run) -> list[Hit]:
+        lists = run(self) if self.snapshot.count else []
         return [hit for matches in lists for hit in self._hits(query, matches)]
 
     def _hits(self, query: Encoding, matches: Matches) -> list[Hit]:
         if matches.objects is None and matches.boxes is None:
             matches = matches._replace(
-                objects=self.snapshot.searcher.telling_objects(query, matches.rows, self.classes)
+                objects=self.snapshot.searcher.telling_objects(
+                    query, matches.rows, self.filter.wanted.classes
+                )
             )
         hits = hits_of(self.collection.catalogue, self.snapshot, matches)
         return [hit for hit in hits if self.min_score is None or hit.score >= self.min_score]
@@ -160,6 +163,10 @@ class Query:
         if isinstance(image, str | os.PathLike):
             number = self._indexed(image)
             image = expanded(image)
+            if number is None and self.snapshot.state.model and not (image.suffix or os.path.lexists(image)):
+                raise InputError(
+                    f'There is no such file as {image}. To search by words, give --text "{image}".'
+                )
         if number is not None and box is None:
             return self.snapshot.encoding[[self.snapshot.checked_row(number)]]
         from retrieval.data.images import read_header
@@ -221,30 +228,6 @@ def id_named(catalogue: Catalogue, snapshot: View, name: str | os.PathLike[str])
     if len(found) > 1:
         raise InputError(f"{len(found)} indexed folders hold a {name}. Give its whole path.")
     return found[0] if found else None
-
-
-def class_numbers(
-    names: str | Iterable[str], known: Sequence[str], advice: Callable[[], str] = str
-) -> list[int]:
-    numbers = []
-    for name in [names] if isinstance(names, str) else names:
-        if len(same := _same_classes(name, known)) != 1:
-            close = difflib.get_close_matches(fold(str(name)), known, 1)
-            guess = f" Did you mean {close[0]}?" if close else ""
-            told = f"There is no class {name!r}.{guess} The classes are: {listing(known, 40)}."
-            raise InputError(told if close else f"{told} {advice()}".strip())
-        numbers += same
-    return list(dict.fromkeys(numbers))
-
-
-def _same_classes(name: str, known: Sequence[str]) -> list[int]:
-    """Names are taken as written if they match so, and otherwise in any case and spacing."""
-    same = [n for n, other in enumerate(known) if other == name]
-    return same or [n for n, other in enumerate(known) if _plain(other) == _plain(name)]
-
-
-def _plain(name: object) -> str:
-    return fold(str(name)).replace(" ", "").replace("_", "")
 
 
 def _named(catalogue: Catalogue, folder: int, name: str) -> list[int]:

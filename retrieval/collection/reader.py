@@ -2,6 +2,7 @@
 
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from retrieval.collection.store.checks import store_problems
 from retrieval.collection.view import View
 from retrieval.common.files import absolute
 from retrieval.errors import DamageError, InputError
+from retrieval.search.searcher import Taught
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
@@ -18,7 +20,17 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 
 
-class Reader:
+class Lesson(ABC):
+    """What a filter needs of a taught search."""
+
+    name: str
+
+    @abstractmethod
+    def as_class(self, snapshot: View) -> Taught:
+        """For the images of its own collection, or of another with the same model."""
+
+
+class Reader(ABC):
     def __init__(self, folder: Location, device: str | None = None) -> None:
         self.folder, self.device = absolute(folder), device
         self.catalogue = Catalogue(self.folder)
@@ -32,6 +44,12 @@ class Reader:
             if self._snapshot is None or self._snapshot.revision != self.catalogue.revision():
                 self._snapshot = View(self.catalogue, self.device)
             return self._snapshot
+
+    @abstractmethod
+    def lessons(self) -> list[str]: ...
+
+    @abstractmethod
+    def lesson_named(self, name: str) -> Lesson | None: ...
 
     @property
     def model(self) -> "Model":

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, SupportsIndex, overload
 
 import numpy as np
 
+from retrieval.collection.export.labels import COLUMNS, Entry, Mark, table_rows
 from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.view import View
 from retrieval.data.dataset import Problem
+from retrieval.errors import InputError
 from retrieval.models.encoding import Encoding
-from retrieval.search.searcher import Matches
+from retrieval.search.matches import Matches
 
 Box = tuple[float, float, float, float]
 
@@ -69,16 +72,36 @@ class Hit(NamedTuple):
 class Results(list[Hit]):
     """The hits, best first; where `grouped`, class by class. `objects` are those of the query.
 
-    In a search by words, `matches_well` says whether the best hit is likely to show them.
+    In a search by words, `matches_well` says whether the best hit is likely to show them. `confirmed`
+    holds the ids that the user has labelled relevant, in the results of a taught search.
     """
 
     matches_well: bool | None = None
 
     def __init__(
-        self, hits: Iterable[Hit] = (), objects: Sequence[Found] = (), grouped: bool = False
+        self,
+        hits: Iterable[Hit] = (),
+        objects: Sequence[Found] = (),
+        grouped: bool = False,
+        confirmed: Iterable[int] = (),
     ) -> None:
         super().__init__(hits)
-        self.objects, self.grouped = list(objects), grouped
+        self.objects, self.grouped, self.confirmed = list(objects), grouped, set(confirmed)
+        self.rejected: set[int] = set()
+        self.headings: dict[str, str] = {}  # for each cluster, the query's classes that it answers
+
+    @overload
+    def __getitem__(self, place: SupportsIndex) -> Hit: ...
+
+    @overload
+    def __getitem__(self, place: slice) -> "Results": ...
+
+    def __getitem__(self, place: Any) -> Any:
+        found = super().__getitem__(place)
+        if not isinstance(place, slice):
+            return found
+        vars(part := Results(found)).update(vars(self))
+        return part
 
     def groups(self) -> dict[str | None, list[Hit]]:
         """The hits under each class, or all under None if the search does not group them."""
@@ -92,6 +115,36 @@ class Results(list[Hit]):
             "hits": [hit.summary() for hit in self],
             "objects": [found.summary() for found in self.objects],
         } | ({} if self.matches_well is None else {"matches_well": self.matches_well})
+
+    def entries(self) -> list[Entry]:
+        """Each image once, with the class and box of each of its hits."""
+        entries: dict[str, Entry] = {}
+        for hit in self:
+            status = "confirmed" if hit.id in self.confirmed else "predicted"
+            status = "rejected" if hit.id in self.rejected else status
+            entry = entries.setdefault(hit.path, Entry(*hit[:4], []))
+            shown = (None, None) if status == "rejected" else (hit.label, hit.box)
+            entry.marks.append(Mark(*shown, hit.score, status))
+        return list(entries.values())
+
+    def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> list[Path]:
+        """Write the hits as COCO (.json), YOLO (.yaml) or a table (.csv), and give the files."""
+        from retrieval.collection.export.datasets import write_dataset
+
+        return write_dataset(self.entries(), path, overwrite)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each hit, and the columns of an exported table."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise InputError("A DataFrame needs pandas: pip install pandas") from error
+        return pandas.DataFrame(table_rows(self.entries()), columns=list(COLUMNS))
+
+    def _repr_html_(self) -> str:
+        from retrieval.collection.export.notebook import gallery
+
+        return gallery(self.entries())
 
 
 def found_in(rows: Encoding, objects: np.ndarray, classes: Sequence[str]) -> list[Found]:
@@ -124,7 +177,7 @@ def hits_of(catalogue: Catalogue, snapshot: View, matches: Matches) -> list[Hit]
     for record, score, has_object, distance in zip(records, scores, objects >= 0, distances, strict=True):
         label, _, box = next(shown) if has_object else (None, None, None)
         label = label if matches.label is None else classes[matches.label]
-        hits.append(Hit(*record[:4], score, label, box, distance))
+        hits.append(Hit(*record[:4], score, matches.text or label, box, distance))
     if matches.boxes is None:
         return hits
     boxes = (

@@ -1,11 +1,15 @@
 """The files of a saved search. Labels cannot be made again, so each search has a spare copy."""
 
+import unicodedata
 from pathlib import Path
+from urllib.parse import quote
 
 from retrieval.common.files import write_whole
-from retrieval.errors import DamageError
+from retrieval.errors import DamageError, InputError
 
 SPARES = "spare"
+LONGEST_FILE_NAME = 240
+_JOINERS = "\u200c\u200d" + "".join(map(chr, range(0xE0020, 0xE0080)))  # of scripts, emoji and flags
 
 
 class SavedSearch:
@@ -36,6 +40,22 @@ class SavedSearch:
     def delete(self) -> None:
         self.spare.unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)
+
+
+def plain_name(name: str) -> str:
+    """One spelling for names that look the same: composed letters and ordinary spaces."""
+    spaced = "".join(" " if unicodedata.category(c) == "Zs" else c for c in name)
+    return unicodedata.normalize("NFC", spaced).strip()
+
+
+def file_stem(name: str) -> str:
+    # Emoji newer than Python's tables count as unassigned.
+    if not name or not all(c.isprintable() or c in _JOINERS or unicodedata.category(c) == "Cn" for c in name):
+        raise InputError("A search needs a name of printable letters, digits or signs, on one line.")
+    stem = "".join(c if c.isalnum() else quote(c, safe=" ").replace(".", "%2E") for c in name)
+    if len(stem.encode()) > LONGEST_FILE_NAME:
+        raise InputError(f"The name {name[:30]!r}... is too long for a search. Choose a shorter one.")
+    return stem
 
 
 def saved_in(folder: Path) -> list[SavedSearch]:

@@ -1,36 +1,38 @@
 """Named feedback searches on a collection, saved at every label."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import numpy as np
 
 from retrieval.collection.counting import count_predicted
+from retrieval.collection.export.labels import is_table, table_text
 from retrieval.collection.export.paths import require_replaceable
-from retrieval.collection.export.spreadsheet import csv_text, has_header, write_csv
+from retrieval.collection.filtering import Conditions, Date, Filter, Folders, Names
 from retrieval.collection.querying import Query
-from retrieval.collection.reader import Reader
-from retrieval.collection.results import Hit, hits_of
-from retrieval.collection.saved import SavedSearch, saved_in
+from retrieval.collection.reader import Lesson, Reader
+from retrieval.collection.results import Results, hits_of
+from retrieval.collection.saved import SavedSearch, file_stem, plain_name, saved_in
 from retrieval.collection.view import View
-from retrieval.common.files import expanded
+from retrieval.common.files import expanded, write_whole
 from retrieval.errors import InputError
-from retrieval.search.searcher import Matches
+from retrieval.search.matches import Matches
+from retrieval.search.searcher import Taught
 
 if TYPE_CHECKING:
     from retrieval.feedback.audit import Estimate
     from retrieval.feedback.search import FeedbackSearch
     from retrieval.feedback.space import Space
 
-KINDS = ("confirmed", "predicted", "rejected", "shortlist")
-LONGEST_FILE_NAME = 240
+KINDS = ("confirmed", "predicted", "rejected", "shortlist", "likely")
+LEADS = 200  # look-alikes of a starting picture that are kept with the search
 AT_HAND = 8  # sessions that keep their kernel values, which may take 100 MB each
-_HEADER = ("id", "name", "path", "score")
 
 
 class FeedbackSessions:
@@ -51,12 +53,18 @@ class FeedbackSessions:
         return [saved.check for saved in saved_in(self.folder)]
 
     def __getitem__(self, name: str) -> "FeedbackSession":
-        if not name.strip() or not name.isprintable():
-            raise InputError(f"A search needs a name of printable characters, not {name!r}.")
-        stem = "".join(c if c.isalnum() else quote(c, safe=" ").replace(".", "%2E") for c in name.strip())
-        if len(stem.encode()) > LONGEST_FILE_NAME:
-            raise InputError(f"The name {name[:30]!r}... is too long for a search. Choose a shorter one.")
-        return self._open.setdefault(stem, FeedbackSession(self, name.strip(), self.folder / f"{stem}.json"))
+        stem = file_stem(plain := plain_name(name))
+        if not plain.isascii():  # It may have been saved under another spelling, which keeps its file.
+            spelt = [other for other in self.names() if plain_name(other) == plain]
+            plain = name.strip() if name.strip() in spelt else next(iter(spelt), plain)
+            stem = file_stem(plain)
+        return self._open.setdefault(stem, FeedbackSession(self, plain, self.folder / f"{stem}.json"))
+
+    def named(self, name: str) -> "FeedbackSession | None":
+        names, plain = self.names(), plain_name(name)
+        same = [x for x in names if x == name] or [x for x in names if plain_name(x) == plain]
+        same = same[:1] or [x for x in names if plain_name(x).casefold() == plain.casefold()]
+        return self[same[0]] if len(same) == 1 else None
 
     @contextmanager
     def holding(self) -> "Iterator[tuple[View, Space]]":
@@ -102,7 +110,7 @@ class FeedbackSessions:
         return snapshot, space
 
 
-class FeedbackSession:
+class FeedbackSession(Lesson):
     """One named search, by catalogue ids. Any number of threads and processes may use it at once."""
 
     def __init__(self, sessions: FeedbackSessions, name: str, path: Path) -> None:
@@ -110,30 +118,49 @@ class FeedbackSession:
         self._file = SavedSearch(path)
         self._search: FeedbackSearch | None = None
         self._saved: bytes | None = None  # the file as `_search` knows it
+        self._class: tuple[tuple[View, View, bytes | None], Taught] | None = None
+        self._whole, self._conditions = self, Conditions()
+
+    def within(
+        self,
+        classes: Names = (),
+        without: Names = (),
+        folder: Folders = (),
+        after: Date = None,
+        before: Date = None,
+    ) -> "FeedbackSession":
+        """The same search, whose questions, results, counts and exports keep to these filters."""
+        if not (conditions := Conditions.of(classes, without, folder, after, before)):
+            return self._whole
+        Filter(collection := self._sessions.collection, collection.snapshot(), conditions)
+        part = copy.copy(self._whole)
+        part.release()
+        part._conditions = conditions
+        return part
 
     @contextmanager
     def reading(self) -> Iterator["FeedbackSearch"]:
         """The FeedbackSearch, up to date, for several questions about one moment. Do not change it."""
         with self._loaded() as search:
-            self._sessions.note_learning(self)
+            self._sessions.note_learning(self._whole)
             yield search
 
     def release(self) -> None:
-        self._search = None
+        self._search = self._class = None
 
     @contextmanager
     def _loaded(self) -> Iterator["FeedbackSearch"]:
         from retrieval.feedback.search import FeedbackSearch
 
         with self._sessions.holding() as (_, space):
-            saved = self._file.content()
-            if self._search is None or saved != self._saved:
+            saved, whole = self._file.content(), self._whole
+            if whole._search is None or saved != whole._saved:
                 self._file.require_readable()
-                self._search = (
+                whole._search = (
                     FeedbackSearch(space) if saved is None else FeedbackSearch.load(self.path, space)
                 )
-                self._saved = saved
-            yield self._search
+                whole._saved = saved
+            yield whole._search
 
     @contextmanager
     def changing(self) -> Iterator["FeedbackSearch"]:
@@ -145,9 +172,9 @@ class FeedbackSession:
             try:
                 yield search
                 search.save(self.path)
-                self._saved = self._file.make_spare()
+                self._whole._saved = self._file.make_spare()
             except BaseException:
-                self.release()
+                self._whole.release()
                 raise
 
     @property
@@ -184,64 +211,99 @@ class FeedbackSession:
 
     def audit(self, clicks: int = 200) -> list[int]:
         """Draw images at random for `estimate`. `suggest` then asks about them first."""
+        self.require_whole()
         with self.changing() as search:
             return search.audit(clicks).tolist()
 
+    def require_whole(self) -> None:
+        if self._conditions:
+            raise InputError("An audit counts in the whole collection. Take the filters away first.")
+
     def estimate(self, recall: float = 0.9, confidence: float = 0.9) -> "Estimate | None":
-        """How many images are relevant; None until an audit of the present images has an answer."""
+        """How many images are relevant; None until an audit of the present images has an answer.
+
+        It is of the whole collection, and so None under any filter.
+        """
         with self.reading() as search:
             if not (0 < recall <= 1 and 0 < confidence < 1):
                 raise InputError(
                     f"recall and confidence lie between 0 and 1, unlike {recall} and {confidence}."
                 )
             with suppress(InputError):
-                return search.estimate(recall, confidence)
+                return None if self._conditions else search.estimate(recall, confidence)
             return None
 
     def count_predicted(self) -> tuple[int, bool]:
         """How many unlabelled images are judged relevant, and whether that figure comes from a sample."""
         with self.reading() as search:
-            return count_predicted(search)
+            return count_predicted(search, self._among())
 
-    def suggest(self, k: int = 5) -> list[Hit]:
+    def suggest(self, k: int = 5) -> Results:
         """The images to ask about next."""
         with self.reading() as search:
-            return self._hits(search, (search.audit_left() or [])[:k] or search.suggest(k))
+            checks = [] if self._conditions else search.audit_left() or []
+            return self._hits(search, checks[:k] or search.suggest(k, self._among()))
 
-    def resembling(self, image: str | Path | np.ndarray, k: int = 5) -> list[Hit]:
+    def resembling(self, image: str | Path | np.ndarray, k: int = 5) -> Results:
         """Questions to start from: the look-alikes of any picture, neither labelled nor skipped."""
         with self.reading() as search:
             asked = {*search.labels, *search.skipped}
-        hits = Query(self._sessions.collection, "appearance", k + len(asked), ()).answer(
-            image, None, None, None, 1, 1
+        query = Query(self._sessions.collection, "appearance", k + len(asked), self._conditions)
+        return Results(
+            [hit for hit in query.answer(image, None, None, None, 1, 1) if hit.id not in asked][:k]
         )
-        return [hit for hit in hits if hit.id not in asked][:k]
 
-    def rank(self, k: int = 20) -> list[Hit]:
+    def rank(self, k: int = 20) -> Results:
         """The best results: those labelled relevant, then the rest by score. Above 0 is judged relevant."""
         with self.reading() as search:
-            return self._hits(search, search.rank(k) if self._has_learned(search) else [])
+            return self._hits(
+                search, search.rank(k, among=self._among()) if self._has_learned(search) else []
+            )
 
-    def images(self, kind: str) -> list[Hit]:
+    def ids(self, kind: str) -> list[int]:
         """Those "confirmed" or "rejected" by a label, or the unlabelled ones "predicted" to be relevant.
 
-        The "shortlist" is the ranking down to an audit's cut-off; with no audit, confirmed and predicted.
+        The "shortlist" is the ranking down to an audit's guaranteed cut-off, and "likely" down to its best
+        estimate. With no audit, both are the confirmed and the predicted.
         """
         if kind not in KINDS:
             raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
         with self.reading() as search:
-            if kind == "shortlist":
-                estimate = self.estimate()
-                return (
-                    self.rank(estimate.cutoff)
-                    if estimate
-                    else self.images("confirmed") + self.images("predicted")
-                )
-            labelled = [number for number, answer in self.labels.items() if answer == (kind == "confirmed")]
-            return self._hits(search, search.predicted() if kind == "predicted" else labelled)
+            if kind in ("shortlist", "likely"):
+                if (estimate := self.estimate()) is None:
+                    return self.ids("confirmed") + self.ids("predicted")
+                return search.rank(estimate.likely_cutoff if kind == "likely" else estimate.cutoff).tolist()
+            if kind == "predicted":
+                return search.predicted(self._among()).tolist()
+            return self.passing([n for n, answer in self.labels.items() if answer == (kind == "confirmed")])
+
+    def images(self, kind: str) -> Results:
+        """The hits of `ids`."""
+        with self.reading():
+            return self.hits(self.ids(kind))
+
+    def hits(self, ids: Iterable[int]) -> Results:
+        """These images, with this search's scores and boxes."""
+        with self.reading() as search:
+            return self._hits(search, list(ids))
+
+    def passing(self, ids: list[int]) -> list[int]:
+        """Those of these images that pass the filters."""
+        with self._sessions.holding() as (snapshot, _):
+            allowed = self._allowed()
+            return ids if allowed is None else list(compress(ids, allowed[snapshot.rows_of(ids)]))
+
+    def as_class(self, snapshot: View) -> Taught:
+        from retrieval.collection.classing import taught_class
+
+        whole = self._whole
+        with self._sessions.holding() as (own, _), self.reading() as search:
+            if whole._class is None or whole._class[0] != (own, snapshot, whole._saved):
+                whole._class = (own, snapshot, whole._saved), taught_class(self.name, search, own, snapshot)
+            return whole._class[1]
 
     def csv(self, kind: str) -> str:
-        return csv_text(_HEADER, _lines(self.images(kind)))
+        return table_text(self.images(kind).entries())
 
     def export(self, folder: str | Path, overwrite: bool = False) -> dict[str, int]:
         """Write a .csv file for each kind of `images`, and say how many images each lists."""
@@ -249,27 +311,41 @@ class FeedbackSession:
         with self.reading():
             lists = {kind: self.images(kind) for kind in KINDS}
         for kind, hits in lists.items():
-            write_csv(paths[kind], _HEADER, _lines(hits))
+            write_whole(paths[kind], table_text(hits.entries()).encode())
         return {kind: len(hits) for kind, hits in lists.items()}
 
     def delete(self) -> None:
         self._file.delete()
 
+    def _allowed(self) -> np.ndarray | None:
+        """The snapshot's rows that pass the filters, or None for all."""
+        if not self._conditions:
+            return None
+        with self._sessions.holding() as (snapshot, _):
+            filters = Filter(self._sessions.collection, snapshot, self._conditions).filters
+            return snapshot.searcher.allowed(filters)
+
+    def _among(self) -> np.ndarray | None:
+        """The same, for the items of the Space."""
+        with self._sessions.holding() as (snapshot, space):
+            allowed = self._allowed()
+            return allowed if allowed is None or len(allowed) == len(space) else allowed[snapshot.live]
+
     def _has_learned(self, search: "FeedbackSearch") -> bool:
         return search.has_a_lead or bool(self.labels)
 
-    def _hits(self, search: "FeedbackSearch", ids: Any) -> list[Hit]:
-        ids = np.asarray(ids, np.int64)
+    def _hits(self, search: "FeedbackSearch", ids: Any) -> Results:
+        ids, labels = np.asarray(ids, np.int64), search.labels
         scores = search.scores(ids) if len(ids) and self._has_learned(search) else np.zeros(len(ids))
         with self._sessions.holding() as (snapshot, _):
-            rows, searcher = snapshot.rows_of(ids), snapshot.searcher
-            if search.has_a_lead and (guidance := search.concept().guidance):
-                matches = Matches(
-                    rows, scores, boxes=searcher.words.boxes(guidance.model, rows), text=self.name
-                )
-            else:
-                matches = Matches(rows, scores, searcher.telling_objects(snapshot.encoding[[]], rows))
-            return hits_of(self._sessions.collection.catalogue, snapshot, matches)
+            rows = snapshot.rows_of(ids)
+            # Only word codes can say where the thing taught is. A trained class's box would show another.
+            guidance = search.concept().guidance if search.has_a_lead else None
+            boxes = snapshot.searcher.words.boxes(guidance.model, rows) if guidance else None
+            matches = Matches(rows, scores, boxes=boxes, text=self.name)
+            hits = Results(hits_of(self._sessions.collection.catalogue, snapshot, matches))
+        hits.confirmed, hits.rejected = ({int(n) for n in labels if labels[n] is x} for x in (True, False))
+        return hits
 
 
 def answers_from(groups: Mapping[bool | None, Iterable[int]]) -> dict[int, bool | None]:
@@ -286,9 +362,5 @@ def export_paths(folder: str | Path, overwrite: bool) -> dict[str, Path]:
     """Where each kind of list goes, if all of them may be written."""
     paths = {kind: expanded(folder) / f"{kind}.csv" for kind in KINDS}
     for path in paths.values():
-        require_replaceable(path, lambda file: has_header(file, _HEADER), overwrite)
+        require_replaceable(path, is_table, overwrite)
     return paths
-
-
-def _lines(hits: list[Hit]) -> list[tuple]:
-    return [(hit.id, hit.name, hit.path, hit.score) for hit in hits]

@@ -1,7 +1,7 @@
 """Several collections that were built with one model, searched as one."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import repeat
 from operator import itemgetter
 from pathlib import Path
@@ -9,15 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from retrieval.collection.photos import Collection, Names
-from retrieval.collection.querying import Query
+from retrieval.collection.filtering import Conditions, Date, Folders, Names
+from retrieval.collection.photos import Collection
+from retrieval.collection.querying import Query, Run
 from retrieval.collection.reader import Location
 from retrieval.collection.results import Hit, Results
 from retrieval.collection.view import View
 from retrieval.common.files import absolute, expanded
 from retrieval.errors import InputError
 from retrieval.models.encoding import Encoding
-from retrieval.search.searcher import Matches, Searcher
 
 
 class PlacedHit(Hit):
@@ -67,16 +67,19 @@ class Collections:
         classes: Names = (),
         without: Names = (),
         min_score: float | None = None,
+        folder: Folders = (),
+        after: Date = None,
+        before: Date = None,
     ) -> Results:
-        """As Collection.search, but neither by clusters nor by an id."""
+        """As Collection.search, but neither by clusters nor by an id. A search taught in one serves all."""
         if id is not None:
             raise InputError("Each collection has its own ids. To search several, give the image's path.")
         if by == "clusters":
             raise InputError("Each collection has its own clusters. Search one at a time, or in another way.")
-        classes, without = (names if isinstance(names, str) else list(names) for names in (classes, without))
-        parts = [Query(part, by, k, classes, without, min_score, text) for part in self.parts]
+        asked = by, k, Conditions.of(classes, without, folder, after, before), min_score, text, self.parts
+        parts = [Query(part, *asked) for part in self.parts]
         _require_alike([part.snapshot for part in parts])  # One may have been rebuilt since it was opened.
-        query = _Across(_reader(parts, image).collection, by, k, classes, without, min_score, text)
+        query = _Across(_reader(parts, image).collection, *asked)
         query.parts = parts
         return query.answer(image, id, vector, box, clusters=1, reach=1)
 
@@ -101,10 +104,10 @@ class _Across(Query):
 
     parts: list[Query]
 
-    def _found(self, query: Encoding, run: Callable[[Searcher], list[Matches]]) -> list[Hit]:
+    def _found(self, query: Encoding, run: Run) -> list[Hit]:
         lists: dict[int | None, list[tuple[float, int, Hit]]] = {}
         for part in (part for part in self.parts if part.snapshot.count):
-            for matches in run(part.snapshot.searcher):
+            for matches in run(part):
                 hits = [PlacedHit(*hit) for hit in part._hits(query, matches)]
                 for hit in hits:
                     hit.collection = part.collection.folder

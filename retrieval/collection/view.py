@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from retrieval.collection.facts import Facts, facts_of
 from retrieval.collection.folders import folders_of
 from retrieval.collection.store.arrays import read_npz
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.store.snapshot import Snapshot
-from retrieval.common.files import replacing
+from retrieval.common.files import absolute, replacing
 from retrieval.errors import DamageError, InputError
 from retrieval.search.searcher import Searcher
 
@@ -27,12 +28,14 @@ CLUSTERS = "clusters-1.npz"
 
 class View(Snapshot):
     def __init__(self, catalogue: Catalogue, device: str | None) -> None:
-        self._device = device
+        self._device, self._catalogue = device, catalogue
         with catalogue.transaction():
             super().__init__(catalogue)
             self.folders = folders_of(catalogue)
         self._clusters: Clusters | None = None
         self._clustering = threading.Lock()
+        self._albums: dict[tuple[str, Path], np.ndarray] = {}
+        self._within: tuple[tuple, np.ndarray] | None = None  # the latest, as a user refines one search
 
     @cached_property
     def searcher(self) -> Searcher:
@@ -50,6 +53,7 @@ class View(Snapshot):
             live,
             device,
             codebook=lambda: self.codebook,
+            thresholds=self.state.thresholds,
         )
 
     @cached_property
@@ -95,6 +99,49 @@ class View(Snapshot):
         labels = self.encoding.region_table.labels[self.live[self.encoding.region_table.image_index]]
         counts = np.bincount(labels, minlength=len(self.state.classes)).tolist()
         return dict(zip(self.state.classes, counts, strict=True))
+
+    @cached_property
+    def facts(self) -> Facts:
+        return facts_of(self._catalogue)
+
+    @cached_property
+    def albums(self) -> np.ndarray:
+        """The album of each row."""
+        return self.facts.albums[self.ids].astype(np.intp)
+
+    @cached_property
+    def taken(self) -> np.ndarray:
+        """The time of each row, or NaT."""
+        return self.facts.taken[self.ids]
+
+    @cached_property
+    def undated(self) -> int:
+        return int(np.count_nonzero(np.isnat(self.taken) & self.live))
+
+    def holds_folder(self, folder: str) -> bool:
+        return bool(self._albums_under(folder).any())
+
+    def within(
+        self, folders: tuple[str, ...], after: np.datetime64 | None, before: np.datetime64 | None
+    ) -> np.ndarray | None:
+        """(rows,) bool: in any of these folders, from `after` on and before `before`. None for all."""
+        if not folders and after is None and before is None:
+            return None
+        albums = np.any([self._albums_under(folder) for folder in folders], 0) if folders else None
+        key, latest = (None if albums is None else albums.tobytes(), after, before), self._within
+        if latest is None or latest[0] != key:
+            mask = np.ones(len(self.ids), bool) if albums is None else albums.take(self.albums)
+            if after is not None or before is not None:
+                seconds = self.taken.view(np.int64)  # NaT is the least of them.
+                mask &= seconds >= (-(2**62) if after is None else after.astype(np.int64))
+                mask &= seconds < (2**62 if before is None else before.astype(np.int64))
+            self._within = latest = key, mask
+        return latest[1]
+
+    def _albums_under(self, folder: str) -> np.ndarray:
+        if (key := (folder, absolute(folder))) not in self._albums:
+            self._albums[key] = self.facts.albums_under(folder, self.folders)
+        return self._albums[key]
 
     def clusters(self) -> "Clusters":
         """The saved clusters, brought up to date with the images that have arrived since."""

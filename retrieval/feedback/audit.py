@@ -15,6 +15,9 @@ FIRST_STRATUM = 8
 GROWTH = 1.6
 DENSITY = 0.45  # an item's chance of being drawn falls as its rank to this power
 DRAWS = 4000
+# The curves allow for stragglers that good features seldom leave, so their median cut-off is 1.4 to 1.5 times
+# the true rank on VOC2007 `train`. This quantile is 1.1 times it.
+LIKELY = 0.2
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Estimate:
     found: int  # labelled relevant so far
     cutoff: int  # rank(cutoff) reaches the chosen recall, with the chosen confidence
     audited: int
+    likely_cutoff: int  # the best estimate of where that recall is reached, with no guarantee
 
 
 def strata_edges(count: int, clicks: int) -> np.ndarray:
@@ -74,27 +78,29 @@ def draw_unseen(
     return random.binomial(sizes - asked, random.beta(yes[curves] + hits, no[curves] + asked - hits))
 
 
-def cutoff_for(
+def cutoffs_for(
     unseen: np.ndarray,
     strata: np.ndarray,
     found: int,
     recall: float,
-    confidence: float,
+    confidences: tuple[float, ...],
     random: np.random.Generator,
-) -> int:
-    """How far down a ranking of unlabelled items, given as their `strata`, the recall is reached.
+) -> list[int]:
+    """For each confidence, how far down a ranking of unlabelled items, given as `strata`, the recall lies.
 
     A stratum's relevant items are taken to lie anywhere in it, which errs toward a longer list.
     """
     sizes = np.bincount(strata, minlength=unseen.shape[1])
     needed = recall * (found + unseen.sum(1))
     beyond, missed, last = sizes, unseen, 0
+    chances: dict[int, float] = {}
     for depth in np.unique(np.r_[0, np.geomspace(1, max(len(strata), 1), 150).round()].astype(np.int64)):
         left = beyond - np.bincount(strata[last:depth], minlength=len(sizes))
         beyond, missed, last = left, random.binomial(missed, left / beyond.clip(min=1)), depth
-        if np.mean(found + (unseen - missed).sum(1) >= needed) >= confidence:
+        chances[int(depth)] = np.mean(found + (unseen - missed).sum(1) >= needed)
+        if chances[int(depth)] >= max(confidences):
             break
-    return int(last)
+    return [next((depth for depth, x in chances.items() if x >= least), int(last)) for least in confidences]
 
 
 def estimate_count(
@@ -121,5 +127,7 @@ def estimate_count(
     unseen = (unseen - tally(~audited & (answers > 0))).clip(0, tally(answers < 0))
     tail = (1 - confidence) / 2
     low, count, high = found + np.quantile(unseen.sum(1), [tail, 0.5, 1 - tail], method="inverted_cdf")
-    cutoff = found + cutoff_for(unseen, strata[answers < 0], found, recall, confidence, random)
-    return Estimate(int(count), int(low), int(high), found, cutoff, int(asked.sum()))
+    sure, likely = cutoffs_for(
+        unseen, strata[answers < 0], found, recall, (confidence, min(LIKELY, confidence)), random
+    )
+    return Estimate(int(count), int(low), int(high), found, found + sure, int(asked.sum()), found + likely)

@@ -10,7 +10,7 @@ import msgspec
 from retrieval.common.files import write_whole
 from retrieval.errors import DamageError, InputError
 
-FORMAT, VERSION = "retrieval-feedback", 2
+FORMAT, VERSION = "retrieval-feedback", 3
 Id = int | str
 
 
@@ -18,8 +18,9 @@ class Label(msgspec.Struct, tag="label", frozen=True):
     answers: list[tuple[Id, bool | None]]  # None takes a label away
 
 
-class Skip(msgspec.Struct, tag="skip", frozen=True):
+class Skip(msgspec.Struct, tag="skip", frozen=True, omit_defaults=True):
     ids: list[Id]
+    unlabel: bool = False  # Their labels go too, which would otherwise outrank the skip.
 
 
 class Audit(msgspec.Struct, tag="audit", frozen=True):
@@ -32,7 +33,15 @@ class Words(msgspec.Struct, tag="words", frozen=True):
     text: str
 
 
-Step = Label | Skip | Audit | Words
+class Stop(msgspec.Struct, tag="stop", frozen=True):
+    """The latest audit asks no more."""
+
+
+class Leads(msgspec.Struct, tag="leads", frozen=True):
+    ids: list[Id]  # to ask about until one item is relevant
+
+
+Step = Label | Skip | Audit | Words | Stop | Leads
 
 
 class Journal(msgspec.Struct):
@@ -49,6 +58,8 @@ def replay(steps: list[Step]) -> tuple[dict[Id, bool], set[Id]]:
     for step in steps:
         if isinstance(step, Skip):
             skipped.update(step.ids)
+            for item in step.ids if step.unlabel else ():
+                labels.pop(item, None)
         elif isinstance(step, Label):
             for item, answer in step.answers:
                 skipped.discard(item)
@@ -57,6 +68,19 @@ def replay(steps: list[Step]) -> tuple[dict[Id, bool], set[Id]]:
                 else:
                     labels[item] = answer
     return labels, skipped - labels.keys()
+
+
+def newest_first(steps: list[Step]) -> list[Id]:
+    """Every id that was ever labelled or skipped, by when that last happened."""
+    ids: list[Id] = []
+    for step in steps:
+        if isinstance(step, Label | Skip):
+            ids += step.ids if isinstance(step, Skip) else [item for item, _ in step.answers]
+    return list(dict.fromkeys(reversed(ids)))
+
+
+def revision_of(steps: list[Step]) -> str:
+    return f"{len(steps)}-{zlib.crc32(msgspec.json.encode(steps)):08x}"
 
 
 def latest_text(steps: list[Step]) -> str | None:
@@ -72,15 +96,15 @@ def write_journal(path: Path, journal: Journal) -> None:
 
 
 def read_journal(path: Path) -> Journal:
-    """Version 1 differs only in having no checksum."""
+    """Version 2 has fewer kinds of step, and version 1 no checksum either."""
     try:
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise ValueError(f"its format is not {FORMAT}")
         version = content["version"]
-        if version == VERSION and content.pop("checksum") != _checksum(content):
+        if version in (2, VERSION) and content.pop("checksum") != _checksum(content):
             raise ValueError("its checksum differs")
-        if version in (1, VERSION):
+        if version in (1, 2, VERSION):
             return msgspec.convert(content, Journal)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

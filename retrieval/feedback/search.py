@@ -18,18 +18,23 @@ from retrieval.feedback.journal import (
     Id,
     Journal,
     Label,
+    Leads,
     Skip,
     Step,
+    Stop,
     Words,
     latest_text,
+    newest_first,
     read_journal,
     replay,
+    revision_of,
     write_journal,
 )
 from retrieval.feedback.learner import Learner
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
 from retrieval.feedback.state import State
+from retrieval.feedback.within import Within
 
 Device = str | torch.device | None
 
@@ -79,6 +84,16 @@ class FeedbackSearch:
         return replay(self._steps)[1]
 
     @property
+    def answered(self) -> list[Id]:
+        """The ids that were ever labelled or skipped, the last to change first."""
+        return newest_first(self._steps)
+
+    @property
+    def revision(self) -> str:
+        """Changes with every step, and changes back when that is undone."""
+        return revision_of(self._steps)
+
+    @property
     def text(self) -> str | None:
         """The words that it started from, if any."""
         return latest_text(self._steps)
@@ -108,13 +123,17 @@ class FeedbackSearch:
                 Label([(item, _answer(item, x)) for item, x in zip(ids, answers.values(), strict=True)])
             )
 
-    def skip(self, ids: Any) -> None:
+    def skip(self, ids: Any, unlabel: bool = False) -> None:
         """Never suggest these items again. They are still ranked, and can still be labelled."""
         if len(rows := self.space.ids.rows(ids)):
-            self._record(Skip(self._ids(rows).tolist()))
+            self._record(Skip(self._ids(rows).tolist(), unlabel))
+
+    def start_from(self, ids: Any) -> None:
+        """Suggest these items, in this order, until one is relevant."""
+        self._record(Leads(self._ids(self.space.ids.rows(ids)).tolist()))
 
     def undo(self) -> bool:
-        """Take back the last call of `label`, `skip` or `audit`. False if there was none."""
+        """Take back the last step, such as a call of `label`, `skip` or `audit`. False if there was none."""
         if not self._steps:
             return False
         self._steps.pop()
@@ -125,16 +144,28 @@ class FeedbackSearch:
         """Take more items, and return their ids."""
         return self.space.add(vectors, ids, regions)
 
-    def suggest(self, k: int = 5) -> np.ndarray:
-        """The ids whose labels would teach most: fewer than k only when no more are left."""
-        return self._ids(self._now().suggest(whole_number("k", k, least=0)))
+    def suggest(self, k: int = 5, among: np.ndarray | None = None) -> np.ndarray:
+        """The ids whose labels would teach most: fewer than k only when no more are left.
 
-    def rank(self, k: int | None = None, within_pool: bool = False) -> np.ndarray:
+        Here and below, `among` is a mask of the items, in their order, outside which none is given.
+        """
+        k, state = whole_number("k", k, least=0), self._now(among)
+        leads = next((step.ids for step in reversed(self._steps) if isinstance(step, Leads)), None)
+        if leads is None or state.has_a_lead:
+            return self._ids(state.suggest(k))
+        rows = self.space.ids.present(leads)
+        rows = rows[(rows >= 0) & ~np.isin(rows, state.asked) & (among is None or among[rows])]
+        return self._ids(np.array(list(dict.fromkeys([*rows[:k], *state.suggest(k)]))[:k], np.int64))
+
+    def rank(
+        self, k: int | None = None, within_pool: bool = False, among: np.ndarray | None = None
+    ) -> np.ndarray:
         """The first k ids, or all: labelled positives, the unlabelled by score, then labelled negatives.
 
         `within_pool` stops at the end of the pool, as the paper does, and so may give fewer.
         """
-        return self._ids(self._now().rank(len(self) if k is None else whole_number("k", k, 0), within_pool))
+        k = len(self) if k is None else whole_number("k", k, 0)
+        return self._ids(self._now(among).rank(k, within_pool))
 
     def scores(self, ids: Any = None) -> np.ndarray:
         """The model's score for these ids, or for every item in order. Above zero is judged relevant."""
@@ -143,13 +174,13 @@ class FeedbackSearch:
             return state.complete.scores.cpu().numpy().copy()
         return state.learner.score_some(state.quick.concept, self.space.ids.rows(ids)).cpu().numpy()
 
-    def predicted(self) -> np.ndarray:
+    def predicted(self, among: np.ndarray | None = None) -> np.ndarray:
         """The unlabelled ids that the model judges relevant, best first."""
         state = self._now()
         if not state.has_a_lead:
             return self._ids(state.positives)
         scores = self.scores()
-        rows = np.setdiff1d(np.flatnonzero(scores > 0), state.labelled)
+        rows = np.setdiff1d(np.flatnonzero((scores > 0) & (among is None or among)), state.labelled)
         return self._ids(rows[(-scores[rows]).argsort(kind="stable")])
 
     def concept(self) -> Concept:
@@ -169,19 +200,27 @@ class FeedbackSearch:
 
     def audit_left(self) -> list[Id] | None:
         """The latest audit's ids still to be answered; None if there is no audit of these items."""
-        if (latest := self._latest_audit()) is None:
+        if not (audits := self._audits()):
             return None
+        place, step = audits[-1]
+        if any(isinstance(later, Stop) for later in self._steps[place:]):
+            return []
         labels, skipped = replay(self._steps)
-        return [item for item in latest[1].ids if item not in labels and item not in skipped]
+        return [item for item in step.ids if item not in labels and item not in skipped]
+
+    def stop_audit(self) -> None:
+        """Ask no more of the latest audit. Its answers stay, and are still a random sample."""
+        if self.audit_left():
+            self._record(Stop())
 
     def estimate(self, recall: float = 0.9, confidence: float = 0.9) -> Estimate:
         """How many items are relevant, and how far down the ranking a share `recall` of them lies."""
         if positive_number("recall", recall) > 1 or positive_number("confidence", confidence) >= 1:
             raise InputError(f"recall and confidence lie between 0 and 1, unlike {recall} and {confidence}.")
-        state, latest = self._now(), self._latest_audit()
+        state, latest = self._now(), self._best_audit()
         found = len(state.positives)
         if len(state.labelled) == len(self):
-            return Estimate(found, found, found, found, found, 0)
+            return Estimate(found, found, found, found, found, 0, found)
         if latest is None:
             raise InputError(
                 "These items have not been audited. Call audit() and label the ids that it gives."
@@ -232,20 +271,34 @@ class FeedbackSearch:
         self._steps.append(step)
         self._state = None
 
-    def _now(self) -> State:
+    def _now(self, among: np.ndarray | None = None) -> State:
         if self._learner is None or self._learner.view is not self.space.view(self.settings):
             self._learner, self._state = Learner(self.space, self.settings), None
         self._state = self._state or State(self._learner, self._steps)
-        return self._state
+        if among is None:
+            return self._state
+        if np.shape(among) != (len(self),) or np.asarray(among).dtype != bool:
+            raise InputError(f"among must hold True or False for each of the {len(self):,} items.")
+        return Within(self._state, self._steps, np.asarray(among))
 
     def _taught(self) -> State:
         if not self._now().has_learned:
             raise InputError("Nothing has been learned yet. Label an item first.")
         return self._now()
 
-    def _latest_audit(self) -> tuple[int, Audit] | None:
+    def _audits(self) -> list[tuple[int, Audit]]:
+        """Those of the present items, with their places among the steps."""
         audits = [(place, step) for place, step in enumerate(self._steps) if isinstance(step, Audit)]
-        return audits[-1] if audits and audits[-1][1].collection == self.space.digest() else None
+        return [(place, step) for place, step in audits if step.collection == self.space.digest()]
+
+    def _best_audit(self) -> tuple[int, Audit] | None:
+        """An audit takes an earlier one's place once it has as many answers, or is finished."""
+        (labels, skipped), best, most = replay(self._steps), None, 0
+        for place, step in self._audits():
+            answers = sum(item in labels for item in step.ids)
+            if answers >= most or (answers and all(x in labels or x in skipped for x in step.ids)):
+                best, most = (place, step), answers
+        return best
 
     def _ids(self, rows: np.ndarray) -> np.ndarray:
         return self.space.ids.values[rows]

@@ -11,36 +11,37 @@ from retrieval.index.flat import CosineIndex, FlatHammingIndex, PqIndex
 from retrieval.index.sketch import SketchIndex
 from retrieval.index.topk import highest_first
 from retrieval.models.encoding import Encoding
+from retrieval.models.ranking import Ranking, SharedLabelRanking
+from retrieval.search.matches import Matches
 
 if TYPE_CHECKING:
-    from retrieval.models.ranking import Ranking
     from retrieval.models.words.codebook import Codebook, Term
     from retrieval.search.clusters import Clusters
     from retrieval.search.words import WordIndex
 
 
-class Matches(NamedTuple):
-    """One list of results, best first."""
+class Taught(NamedTuple):
+    """A taught search as a class of these images."""
 
-    rows: np.ndarray
-    scores: np.ndarray  # at most 1
-    objects: np.ndarray | None = None  # the region that matched in each
-    label: int | None = None  # the class that this list answers for
-    distances: np.ndarray | None = None  # Hamming
-    looks: np.ndarray | None = None  # the distances between sketches, which put equal scores in order
-    boxes: np.ndarray | None = (
-        None  # (hits, 4) fractions of each image, from word codes, in place of `objects`
-    )
-    text: str | None = None  # the words that those boxes show
+    name: str
+    chances: np.ndarray  # (n,) float32: 1 and 0 only where the user said so
+    term: "Term | None"  # which finds its boxes
+
+    def holding(self, floor: float | None = None) -> np.ndarray:
+        return self.chances > 0.5 if floor is None or floor > 0.5 else self.chances >= max(floor, 1e-30)
 
 
 class Filters(NamedTuple):
-    """What an image must hold, and must not: trained classes, and any words."""
+    """What an image must hold, and must not: trained classes, any words, and taught searches."""
 
     classes: Sequence[int] = ()
     without: Sequence[int] = ()
     words: Sequence["Term"] = ()
     without_words: Sequence["Term"] = ()
+    taught: Sequence[Taught] = ()
+    without_taught: Sequence[Taught] = ()
+    within: np.ndarray | None = None  # (n,) bool: the images of the chosen folders and dates
+    floor: float | None = None  # the probability from which a wanted class counts, if under its threshold
 
 
 NO_FILTERS = Filters()
@@ -74,6 +75,7 @@ class Searcher:
         device: Any = None,
         compiled: bool = True,
         codebook: Callable[[], "Codebook"] | None = None,
+        thresholds: Sequence[float] = (),
     ) -> None:
         self.encoding, self.regions, self.live = encoding, encoding.region_table, live
         self.bits, self.category_bits = max(encoding.codes_by_bits), category_bits
@@ -82,7 +84,7 @@ class Searcher:
         self.sketches = SketchIndex(encoding.sketches, codes=encoding.ranking_codes)
         self.semantic_codes = FlatHammingIndex(encoding.semantic_codes, device)
         self.ranking_codes = PqIndex(encoding.ranking_codes, device)
-        self._codebook = codebook
+        self._codebook, self.thresholds = codebook, thresholds
         self._columns: dict[int, Column] = {}
 
     @cached_property
@@ -95,42 +97,55 @@ class Searcher:
 
     def holding(self, filters: Filters, k: int) -> Matches:
         """The images that pass, by the product of their probabilities. Words rank them, and shut none out."""
-        classes = filters.classes
+        classes, floor = filters.classes, filters.floor
         if filters.words:
             among = self.rows_in(self.allowed(filters._replace(words=())))
             return self.words.by_terms(
-                filters.words, filters.without_words, k, among, partial(self._chances, classes)
+                filters.words, filters.without_words, k, among, partial(self._chances, filters)
             )
-        allowed = self.allowed(filters._replace(classes=classes[1:]))
+        if filters.taught:
+            rows, (name, _, term) = self.rows_in(self.allowed(filters)), filters.taught[0]
+            best = highest_first(scores := self._chances(filters, rows), k)
+            boxes = None if term is None else self.words.boxes(term, rows[best])
+            return Matches(rows[best], scores[best], np.full(len(best), -1), boxes=boxes, text=name)
+        allowed = self.allowed(others := filters._replace(classes=classes[1:]))
         if not classes:
             rows = np.arange(min(k, len(self.encoding))) if allowed is None else self.rows_in(allowed)[:k]
             return Matches(rows, np.ones(len(rows)))
-        first = self.column(classes[0])
+        first = self.column(classes[0], floor)
         kept = first.within(None if allowed is self.live else allowed)
         objects, rows, scores = (part if kept is None else part[kept] for part in first[:3])
-        scores = scores * self._chances(classes[1:], rows) if classes[1:] else scores
+        scores = scores * self._chances(others, rows) if classes[1:] else scores
         best = highest_first(scores, k)
-        return Matches(rows[best], scores[best], objects[best])
+        return Matches(rows[best], scores[best], objects[best], classes[0])
 
     def allowed(self, filters: Filters) -> np.ndarray | None:
         """(n,) bool, or None for all."""
-        masks = [] if self.live is None else [self.live]
-        for label in (*filters.classes, *filters.without):
-            masks.append(np.full(len(self.encoding), label in filters.without))
-            masks[-1][self.column(label).rows] = label not in filters.without
+        masks = [mask for mask in (self.live, filters.within) if mask is not None]
+        masks += (self._mask(label, filters.floor) for label in filters.classes)
+        masks += (~self._mask(label) for label in filters.without)
         masks += (self.words.holding(term) for term in filters.words)
         masks += (~self.words.holding(term) for term in filters.without_words)
+        masks += (taught.holding(filters.floor) for taught in filters.taught)
+        masks += (~taught.holding() for taught in filters.without_taught)
         return reduce(np.logical_and, masks) if masks else None
 
-    def _chances(self, classes: Sequence[int], rows: np.ndarray) -> Any:
-        """Of all these classes, in rows that hold them."""
-        return math.prod(x.probabilities[x.rows.searchsorted(rows)] for x in map(self.column, classes))
+    def _mask(self, label: int, floor: float | None = None) -> np.ndarray:
+        mask = np.zeros(len(self.encoding), bool)
+        mask[self.column(label, floor).rows] = True
+        return mask
+
+    def _chances(self, filters: Filters, rows: np.ndarray) -> Any:
+        """Of all the wanted classes, trained or taught, in rows that hold them."""
+        columns = (self.column(label, filters.floor) for label in filters.classes)
+        trained = math.prod(x.probabilities[x.rows.searchsorted(rows)] for x in columns)
+        return trained * math.prod(taught.chances[rows] for taught in filters.taught)
 
     def rows_in(self, allowed: np.ndarray | None) -> Any:
         """The rising rows of a mask, or None for all."""
         return self._live_rows if allowed is self.live or allowed is None else np.flatnonzero(allowed)
 
-    def column(self, label: int) -> Column:
+    def column(self, label: int, floor: float | None = None) -> Column:
         if label not in self._columns:
             regions, objects = self.regions, np.flatnonzero(self.regions.labels == label)
             objects = objects[np.diff(regions.image_index[objects], prepend=-1) > 0]
@@ -139,7 +154,23 @@ class Searcher:
                 x.take(objects, 0) for x in (regions.image_index, regions.probabilities, regions.codes)
             )
             self._columns[label] = Column(objects, rows, chances, FlatHammingIndex(codes, self.device))
-        return self._columns[label]
+        return self._columns[label] if floor is None else self._deepened(label, floor)
+
+    def _deepened(self, label: int, floor: float) -> Column:
+        """With the images under the threshold too, which have no region, and so no box or category code.
+
+        Their probabilities are not stored, but their ranking codes remember them roughly.
+        """
+        column, ranking = self.column(label), self.ranking()
+        ceiling = self.thresholds[label] if self.thresholds else 0
+        if not isinstance(ranking, SharedLabelRanking) or floor >= ceiling:
+            return column
+        typical = ranking.centroids[:, label].clip(1e-30, ceiling)
+        chances = typical[self.encoding.ranking_codes[:, ranking.groups[label]]]
+        objects = np.full(len(chances), -1)
+        chances[column.rows], objects[column.rows] = column.probabilities, column.objects
+        rows = np.flatnonzero((chances >= floor) & (self.live is None or self.live))
+        return column._replace(objects=objects[rows], rows=rows, probabilities=chances[rows])
 
     def telling_objects(self, query: Encoding, rows: np.ndarray, classes: Sequence[int] = ()) -> np.ndarray:
         """For each image the region to show: of a class named, else shared, else its likeliest; or -1."""

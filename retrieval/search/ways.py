@@ -10,7 +10,8 @@ from retrieval.errors import InputError
 from retrieval.index.flat import FlatHammingIndex
 from retrieval.index.topk import highest_first
 from retrieval.models.encoding import Encoding
-from retrieval.search.searcher import NO_FILTERS, Filters, Matches, Searcher
+from retrieval.search.matches import Matches
+from retrieval.search.searcher import NO_FILTERS, Filters, Searcher
 
 REGION_BLOCK = 2048  # regions whose float32 copies stay in the cache
 
@@ -22,6 +23,7 @@ class Request(NamedTuple):
     regions: np.ndarray  # those of the query that a grouped search answers for
     nearest_clusters: int
     reach: float
+    floor: float | None
 
 
 def _default(searcher: Searcher, asked: Request) -> list[Matches]:
@@ -61,7 +63,7 @@ def _category(searcher: Searcher, asked: Request) -> list[Matches]:
 def _labels(searcher: Searcher, asked: Request) -> list[Matches]:
     lists = []
     for label in asked.query.region_table.labels[asked.regions].tolist():
-        kept = (column := searcher.column(label)).within(asked.allowed)
+        kept = (column := searcher.column(label, asked.floor)).within(asked.allowed)
         best = highest_first(column.probabilities if kept is None else column.probabilities[kept], asked.k)
         best = best if kept is None else kept[best]
         lists.append(Matches(column.rows[best], column.probabilities[best], column.objects[best], label))
@@ -80,7 +82,8 @@ def _clusters(searcher: Searcher, asked: Request) -> list[Matches]:
         # Several regions of one image, one for each class at most, may lie in one cluster.
         ranked = highest_first(scores, asked.k * len(clusters.labels))
         best = ranked[np.sort(np.unique(images[members[ranked]], return_index=True)[1])[: asked.k]]
-        lists.append(Matches(images[members[best]], scores[best], members[best], label))
+        named = asked.query.region_table.labels[asked.regions[regions]].tolist()
+        lists.append(Matches(images[members[best]], scores[best], members[best], label, asked=named))
     return lists
 
 
@@ -124,7 +127,8 @@ def search(
     regions = [at for at, x in enumerate(labels) if x in filters.classes] or [
         at for at, x in enumerate(labels) if x not in filters.without
     ]
-    asked = Request(query, k, searcher.allowed(filters), np.array(regions, int), nearest_clusters, reach)
+    allowed = searcher.allowed(filters)
+    asked = Request(query, k, allowed, np.array(regions, int), nearest_clusters, reach, filters.floor)
     return SEARCHES[by].run(searcher, asked)
 
 

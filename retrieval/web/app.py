@@ -49,7 +49,9 @@ async def _page() -> Response:
     return FileResponse(STATIC / "index.html")
 
 
-async def _explain(_: Request, error: Exception) -> Response:
+async def _explain(request: Request, error: Exception) -> Response:
+    if getattr(error, "status_code", None) == 404 and not request.url.path.startswith(("/api/", "/static/")):
+        return FileResponse(STATIC / "index.html", 404)  # The page says so, and shows the way back.
     status, message, headers = 400, str(error), None
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, error.headers

@@ -1,21 +1,39 @@
 """The API for browsing, searching and pictures."""
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Annotated
 
+import numpy as np
 from anyio import CapacityLimiter, to_thread
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.responses import FileResponse
 
 from retrieval.collection.export.spreadsheet import as_unicode
+from retrieval.collection.filtering import class_name
 from retrieval.collection.photos import Collection
-from retrieval.collection.results import Photo
-from retrieval.data.images import ImageError
+from retrieval.collection.results import Photo, Results
+from retrieval.data.images import ImageError, read_header
 from retrieval.errors import InputError
-from retrieval.search.ways import SEARCHES, offered
+from retrieval.search.ways import offered
 from retrieval.web.pictures import VIEW_SIDE, Pictures, jpeg
-from retrieval.web.shapes import Count, Id, Json, hit_json, photo_json, upload_json
+from retrieval.web.shapes import (
+    Count,
+    Filters,
+    Format,
+    Id,
+    Json,
+    attachment,
+    download,
+    hit_json,
+    photo_json,
+    upload_json,
+)
+
+MOST_FOLDERS = 2000
 
 
 def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> APIRouter:
@@ -28,57 +46,87 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
         state = snapshot.state
         return {
             "name": as_unicode(photos.folder.name),
+            "key": hashlib.sha256(os.fsencode(photos.folder)).hexdigest()[:16],
             "count": snapshot.count,
             "model": state.model,
             "classes": [{"class": name, "count": count} for name, count in snapshot.counts.items()],
+            "taught": [{"name": name, "class": class_name(name, state.classes)} for name in photos.lessons()],
             "searches": offered(state.category_bits) if state.model else ["appearance"],
             "words": snapshot.has_words,
             "upload_limit": upload_limit,
         }
 
+    @router.get("/filters")
+    def choices() -> Json:
+        """The folders that hold images, outermost first, and the dates that the images span."""
+        snapshot = photos.snapshot()
+        counts = np.bincount(snapshot.albums[snapshot.live])
+        albums = snapshot.facts.album_paths(snapshot.folders)
+        folders = {
+            str(PurePath(path).parents[up - 1] if up else PurePath(path))
+            for path, name in (albums[place] for place in counts.nonzero()[0])
+            for up in range(name.count("/") + 1)
+            if path and as_unicode(path) == path
+        }
+        days = snapshot.taken[snapshot.live & ~np.isnat(snapshot.taken)].astype("datetime64[D]")
+        return {
+            "folders": sorted(sorted(folders, key=lambda path: (path.count(os.sep), path))[:MOST_FOLDERS]),
+            "dated": len(days),
+            "span": [str(days.min()), str(days.max())] if len(days) else None,
+        }
+
     @router.get("/images")
-    def browse(
-        label: Annotated[str | None, Query(alias="class")] = None, start: Id = 0, count: Count = 60
-    ) -> Json:
-        """A page of one class, surest first, or of all images."""
-        return {"hits": [hit_json(hit) for hit in photos.browse(label, min(start, len(photos)), count)]}
+    def browse(filters: Filters, start: Id = 0, count: Count = 60) -> Json:
+        """A page of the images that pass the filters: surest first, or in the order of indexing."""
+        hits = photos.browse(filters.pop("classes"), min(start, len(photos)), count, **filters)
+        return {"hits": [hit_json(hit) for hit in hits]}
+
+    @router.get("/images/export")
+    def export_page(filters: Filters, count: Id = 60, format: Format = "csv") -> Response:
+        """The first of those images as a file."""
+        hits = photos.browse(filters.pop("classes"), 0, min(count, len(photos)), **filters)
+        return download(hits.entries(), "images", format)
 
     @router.get("/images/{id}")
     def image(id: Id) -> Json:
         """One image, with the objects found in it."""
         return photo_json(_photo(photos, id))
 
-    @router.get("/search")
-    def search(
+    def found(
+        filters: Filters,
         id: Id | None = None,
         upload: str | None = None,
         text: str | None = None,
         box: str | None = None,
         by: str = "default",
         k: Count = 20,
-        classes: Annotated[list[str] | None, Query(alias="class")] = None,
-        without: Annotated[list[str] | None, Query()] = None,
         min_score: float | None = None,
-    ) -> Json:
-        """Search by words, an indexed image or an upload, a box in either, or classes alone."""
+    ) -> Results:
         path = None if upload is None else pictures.upload(upload)
-        hits = photos.search(
-            path,
-            k,
-            text=text,
-            by=by,
-            id=id,
-            box=box,
-            classes=classes or (),
-            without=without or (),
-            min_score=min_score,
-        )
+        return photos.search(path, k, text=text, by=by, id=id, box=box, min_score=min_score, **filters)
+
+    @router.get("/search")
+    def search(hits: Annotated[Results, Depends(found)], start: Id = 0) -> Json:
+        """Search by words, an indexed image or an upload, a box in either, or filters alone."""
         return {
             "objects": [found.summary() for found in hits.objects],
-            "grouped": SEARCHES[by].grouped,
+            "grouped": hits.grouped,
+            "headings": hits.headings,
             "matches_well": hits.matches_well,
-            "hits": [hit_json(hit) for hit in hits],
+            "hits": [hit_json(hit) for hit in hits[start:]],
         }
+
+    @router.get("/count")
+    def count(filters: Filters) -> Json:
+        """How many images pass the filters."""
+        return {"count": photos.count(**filters)}
+
+    @router.get("/search/export")
+    def export(
+        hits: Annotated[Results, Depends(found)], omit: Id | None = None, format: Format = "csv"
+    ) -> Response:
+        """The hits of a search as a file."""
+        return download([entry for entry in hits.entries() if entry.id != omit], "results", format)
 
     return router
 
@@ -107,6 +155,18 @@ def picture_routes(photos: Collection, pictures: Pictures) -> APIRouter:
     async def picture(id: Id, v: str | None = None) -> Response:
         """A JPEG of at most 1,600 pixels a side."""
         return await respond(lambda: jpeg(_photo(photos, id).path, VIEW_SIDE), v is not None)
+
+    @router.get("/images/{id}/original")
+    def original(id: Id) -> Response:
+        """The file itself, with its metadata."""
+        path = _photo(photos, id).path
+        try:
+            read_header(path)  # The names of a user's own vectors could lead to any file.
+        except ImageError as error:
+            raise HTTPException(404, f"The file cannot be given: {error.detail}.") from None
+        return FileResponse(
+            path, media_type="application/octet-stream", headers=attachment(PurePath(path).name)
+        )
 
     @router.post("/uploads", status_code=201)
     async def upload(request: Request) -> Json:

@@ -3,20 +3,34 @@
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal
-from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from retrieval.collection.photos import Collection
-from retrieval.collection.sessions import FeedbackSession, answers_from
+from retrieval.collection.sessions import LEADS, FeedbackSession, answers_from
 from retrieval.errors import InputError
 from retrieval.web.pictures import Pictures
-from retrieval.web.shapes import Audit, Count, Json, Labels, NewLesson, Skips, hit_json, photo_json
+from retrieval.web.shapes import (
+    Answers,
+    Audit,
+    Count,
+    Filters,
+    Format,
+    Json,
+    Labels,
+    NewLesson,
+    Skips,
+    Undo,
+    download,
+    hit_json,
+    photo_json,
+)
 
 if TYPE_CHECKING:
     from retrieval.feedback.search import FeedbackSearch
 
 Listing = Literal["best", "confirmed", "rejected", "skipped"]
+LABELS = {"confirmed": True, "rejected": False, "none": None}
 
 
 def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
@@ -36,7 +50,12 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
 
     def state(lesson: FeedbackSession) -> Json:
         with lesson.reading() as search:
-            given, audit_left, text = marks(lesson), search.audit_left(), search.text
+            given, audit_left, text, revision = (
+                marks(lesson),
+                search.audit_left(),
+                search.text,
+                search.revision,
+            )
         lists = {
             mark: [number for number in given if given[number] == mark]
             for mark in ("confirmed", "rejected", "skipped")
@@ -44,6 +63,7 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         return {
             "name": lesson.name,
             "text": text,
+            "revision": revision,
             **lists,
             "audit_left": None if audit_left is None else len(audit_left),
         }
@@ -58,11 +78,14 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
             return state(lesson) | {"changed": [n for n in before | after if before.get(n) != after.get(n)]}
 
     def listed(lesson: FeedbackSession, listing: Listing, start: int, count: int) -> list[Json]:
+        if listing == "best":
+            return [hit_json(hit) for hit in lesson.rank(start + count)[start:]]
+        with lesson.reading() as search:
+            given = marks(lesson)
+            ids = lesson.passing([int(n) for n in search.answered if given.get(int(n)) == listing])[:count]
         if listing == "skipped":
-            skipped = [number for number, mark in marks(lesson).items() if mark == "skipped"]
-            return [photo_json(photo) for photo in photos.get_many(skipped[:count])]
-        hits = lesson.rank(start + count)[start:] if listing == "best" else lesson.images(listing)[::-1]
-        return [hit_json(hit) for hit in hits[:count]]
+            return [photo_json(photo) for photo in photos.get_many(ids)]
+        return [hit_json(hit) for hit in lesson.hits(ids)]
 
     @router.get("/lessons")
     def lessons() -> Json:
@@ -85,20 +108,24 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
 
     @router.post("/lessons", status_code=201)
     def create(new: NewLesson) -> Json:
-        """Start a search, from words or from any images known to be relevant."""
+        """Start a search, from words, from any images known to be relevant, or from an upload."""
         lesson = photos.teach(new.name)
+        leads = new.like and photos.search(pictures.upload(new.like), LEADS, by="appearance")
         with lesson.changing() as search:
             if lesson.path.exists():
                 raise HTTPException(409, f"There is already a search {lesson.name!r}. Choose another name.")
             if new.text is not None:
                 photos.snapshot().require_words()
                 search.describe(new.text)
+            if leads:
+                search.start_from([hit.id for hit in leads])
             search.label(dict.fromkeys(new.relevant, True))
         return state(lesson)
 
     @router.get("/lesson")
     def lesson_round(
         name: str,
+        filters: Filters,
         listing: Annotated[Listing, Query(alias="list")] = "best",
         count: Count = 24,
         leading: Count | None = None,
@@ -110,21 +137,47 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         The best results begin with the relevant images, or with the last `leading` of them. Until one is
         relevant, the questions are the look-alikes of the upload `like`.
         """
-        lesson = saved(name)
+        lesson = saved(name).within(**filters)
         with lesson.reading():
             answer = state(lesson)
             if questions and like is not None and not (answer["confirmed"] or answer["audit_left"]):
                 asked = lesson.resembling(pictures.upload(like), questions)
             else:
                 asked = lesson.suggest(questions) if questions else []
-            start = 0 if leading is None or listing != "best" else max(0, len(answer["confirmed"]) - leading)
-            hits = listed(lesson, listing, start, count)
-            return answer | {"start": start, "hits": hits, "questions": [*map(hit_json, asked)]}
+            found = len(lesson.passing(answer["confirmed"]))
+            start = 0 if leading is None or listing != "best" else max(0, found - leading)
+            hits, key = listed(lesson, listing, start, count), "-".join(str(hit.id) for hit in asked)
+            return answer | {"start": start, "hits": hits, "questions": [*map(hit_json, asked)], "round": key}
 
     @router.delete("/lesson", status_code=204)
     def delete(name: str) -> None:
         """Delete a search with its labels."""
         saved(name).delete()
+
+    @router.post("/lesson/answers")
+    def answer(name: str, given: Answers) -> Json:
+        """Mark some images, or a round's questions, as one step: only those whose mark is still `was`.
+
+        `kept` lists the others that now differ from `mark`. Sending it twice does no harm.
+        """
+        if given.ids is None and given.round is None:
+            raise InputError("Give the ids to answer for, or their round.")
+        asked = given.ids if given.round is None else [int(part) for part in given.round.split("-")]
+        ids = (asked if given.ids is None else given.ids) or []
+        if not set(ids) <= set(asked or ()):
+            raise HTTPException(409, "Those images are not among that round's questions.")
+        kept: list[int] = []
+
+        def step(search: "FeedbackSearch") -> None:
+            present = marks(saved(name))
+            kept.extend(n for n in ids if present.get(n, "none") not in (given.was, given.mark))
+            due = [n for n in dict.fromkeys(ids) if present.get(n, "none") == given.was != given.mark]
+            if given.mark == "skipped":
+                search.skip(due, unlabel=given.was != "none")
+            else:
+                search.label(dict.fromkeys(due, LABELS[given.mark]))
+
+        return change(name, step) | {"kept": kept}
 
     @router.post("/lesson/labels")
     def label(name: str, labels: Labels) -> Json:
@@ -138,10 +191,11 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         return change(name, lambda search: search.skip(skips.ids))
 
     @router.post("/lesson/undo")
-    def undo(name: str) -> Json:
-        """Take back the last step."""
+    def undo(name: str, seen: Undo | None = None) -> Json:
+        """Take back the last step, unless the search has moved on from `revision`."""
 
         def step(search: "FeedbackSearch") -> None:
+            _require_revision(search, seen.revision if seen else None, "Nothing was undone.")
             if not search.undo():
                 raise HTTPException(409, "There is nothing to undo.")
 
@@ -152,21 +206,42 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         """Draw images at random for the estimate. They become the next questions."""
         return change(name, lambda search: search.audit(request.clicks))
 
+    @router.post("/lesson/audit/stop")
+    def stop_audit(name: str) -> Json:
+        """Go back to the ordinary questions. The answers given so far still count."""
+        return change(name, lambda search: search.stop_audit())
+
     @router.get("/lesson/estimate")
-    def estimate(name: str, recall: float = 0.9, confidence: float = 0.9) -> Json:
+    def estimate(
+        name: str, filters: Filters, recall: float = 0.9, confidence: float = 0.9, exact: bool = False
+    ) -> Json:
         """How many more images the model judges relevant and, after an audit, how many are."""
-        lesson = saved(name)
-        with lesson.reading():
+        lesson = saved(name).within(**filters)
+        with lesson.reading() as search:
             audited = lesson.estimate(recall, confidence)
-            predicted, sampled = lesson.count_predicted()
-            return {"predicted": predicted, "sampled": sampled, "estimate": audited and asdict(audited)}
+            predicted, sampled = (len(lesson.ids("predicted")), False) if exact else lesson.count_predicted()
+            counts = {kind: len(lesson.ids(kind)) for kind in ("confirmed", "rejected")}
+            counts |= {"predicted": predicted, "sampled": sampled}
+            return counts | {"estimate": audited and asdict(audited), "revision": search.revision}
 
     @router.get("/lesson/export")
-    def export(name: str, kind: str = "confirmed") -> Response:
-        """One list of images, as CSV."""
-        lesson = saved(name)
-        content, file = lesson.csv(kind), quote(f"{lesson.name}-{kind}.csv", safe="")
-        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{file}"}
-        return Response(content, media_type="text/csv", headers=headers)
+    def export(
+        name: str,
+        filters: Filters,
+        kind: str = "confirmed",
+        format: Format = "csv",
+        revision: str | None = None,
+    ) -> Response:
+        """One list of images as a file, unless the search has moved on from `revision`."""
+        lesson = saved(name).within(**filters)
+        with lesson.reading() as search:
+            _require_revision(search, revision, "Its counts may differ now.")
+            entries = lesson.images(kind).entries()
+        return download(entries, f"{lesson.name}-{kind}", format)
 
     return router
+
+
+def _require_revision(search: "FeedbackSearch", revision: str | None, outcome: str) -> None:
+    if revision not in (None, search.revision):
+        raise HTTPException(409, f"This search has just been changed elsewhere. {outcome}")

@@ -64,7 +64,7 @@ def held_by(path):
     """What a container holds, apart from its padding and bookkeeping."""
     if path.suffix == ".npz":
         with np.load(path) as arrays:
-            return {name: values.tolist() for name, values in arrays.items()}
+            return {name: values.tobytes() for name, values in arrays.items()}
     with closing(sqlite3.connect(path)) as db:
         return [
             db.execute(f"SELECT * FROM {x}").fetchall() for x in ("state", "folders", "images", "skipped")
@@ -83,7 +83,7 @@ def test_an_answer_is_right_or_names_the_file_and_the_check_fails(sound):
             path.unlink() if damaged is None else path.write_bytes(damaged)
             if problems := problems_of(sound):
                 assert any(str(path) in problem for problem in problems), problems
-            elif not (damaged is None and path.suffix == ".npz"):  # The clusters are only a cache.
+            elif not (damaged is None and path.suffix == ".npz"):  # Clusters and dates are made again.
                 assert holds is not None, f"{path} passed"
                 assert held_by(path) == holds
             for ask, answer in zip(questions(sound), expected, strict=True):

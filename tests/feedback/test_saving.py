@@ -47,7 +47,7 @@ def test_labels_follow_their_ids_and_outlive_their_items(clusters, tmp_path, ids
         (lambda text: text[:-9], "damaged"),
         (lambda text: "[]", "not a saved search"),
         (lambda text: text.replace("[1, true]", '[1, "yes"]'), "damaged"),
-        (lambda text: json.dumps(json.loads(text) | {"version": 3}), "version 3"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 4}), "version 4"),
         (lambda text: json.dumps(json.loads(text) | {"dimensions": 4, "version": 1}), "4 dimensions"),
     ],
 )

@@ -16,6 +16,8 @@ from retrieval.web.app import create_app
 TOKEN = "a-token-for-these-tests"
 CLASSES = ["<img src=x onerror=alert(1)>", "R&D #1 / 50%", "=2+3", "湖"]
 NAMES = ["50% off #2.jpg", "crème brûlée.jpg", "湖/夕方.jpg", "=2+3.jpg", "a  b&c=d.jpg"]
+BROWSER = os.environ.get("TEST_BROWSER", "chromium")  # or firefox-esr
+PATIENCE = int(os.environ.get("TEST_PATIENCE", 60_000))  # ms
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 
@@ -92,11 +94,14 @@ class Server:
 @pytest.fixture(scope="module")  # Playwright keeps an event loop running, which later tests must not meet.
 def browser():
     playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("there is no chromium on the PATH")
+    if (program := shutil.which(BROWSER)) is None:
+        pytest.skip(f"there is no {BROWSER} on the PATH")
     with playwright.sync_playwright() as driver:
-        playwright.expect.set_options(timeout=60_000)
-        yield driver.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+        playwright.expect.set_options(timeout=PATIENCE)
+        if "firefox" in BROWSER:  # An unpatched Firefox is driven through WebDriver BiDi.
+            yield driver.firefox.launch(channel="moz-firefox", executable_path=program)
+        else:
+            yield driver.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
 
 
 @pytest.fixture(scope="module")
@@ -108,15 +113,30 @@ def server(browser, indexed):
 
 
 @pytest.fixture
-def page(browser, server):
-    """Fails the test on a script error, an alert, or a request to anywhere but the server."""
-    problems = []
-    with browser.new_context(base_url=server.address, viewport={"width": 1200, "height": 700}) as context:
-        context.set_default_timeout(60_000)
-        context.request.get(f"/?token={TOKEN}")  # It leaves the cookie.
-        tab = context.new_page()
+def visit(browser, server):
+    """Opens a tab in a browser of its own.
+
+    It fails the test on a script error, an alert, or a request to anywhere but the server.
+    """
+    problems, contexts = [], []
+
+    def open_tab(**options):
+        options = {"viewport": {"width": 1200, "height": 700}} | options
+        contexts.append(context := browser.new_context(base_url=server.address, **options))
+        context.set_default_timeout(PATIENCE)
+        tab, own = context.new_page(), (server.address, "blob:", "data:")
         tab.on("pageerror", problems.append)
         tab.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        tab.on("request", lambda request: request.url.startswith(server.address) or problems.append(request))
-        yield tab
+        tab.on("request", lambda request: request.url.startswith(own) or problems.append(request))
+        tab.goto(f"/static/icon.svg?token={TOKEN}")  # It leaves the cookie.
+        return tab
+
+    yield open_tab
+    for context in contexts:
+        context.close()
     assert not problems
+
+
+@pytest.fixture
+def page(visit):
+    return visit()

@@ -200,3 +200,57 @@ def test_words_search_and_start_a_lesson(connect, client, towers, tmp_path):
         client.post("/api/lessons", json={"name": "a", "text": "red"}),
     ):
         assert (refused.status_code, "--rebuild" in refused.json()["error"]) == (400, True)
+
+
+def test_answers_touch_only_the_marks_that_were_seen(client, lesson):
+    shown = client.get("/api/lesson", params=LESSON).json()
+    first, *rest = numbers(shown["questions"])
+    lesson.label({first: True})
+    for changed in (rest, []):  # The same request again is no step.
+        state = post(client, "answers", mark="rejected", round=shown["round"]).json()
+        assert (state["changed"], state["kept"]) == (changed, [first])
+    assert post(client, "answers", mark="confirmed", ids=[1], round=shown["round"]).status_code == 409
+    assert post(client, "answers", mark="confirmed").status_code == 400
+    post(client, "answers", mark="confirmed", ids=[rest[2]], was="rejected")
+    post(client, "answers", mark="rejected", ids=[1], was="confirmed")
+    assert numbers(client.get("/api/lesson", params=LESSON | {"list": "rejected"}).json()["hits"])[0] == 1
+    assert post(client, "undo", revision=state["revision"]).status_code == 409
+    assert [lesson.undo() for _ in range(3)] == [True] * 3
+    assert lesson.labels == {1: True, first: True}
+
+
+def test_originals_need_the_token_and_an_id_in_the_collection(connect, tmp_path, new_scene):
+    (tmp_path / "notes.txt").write_text("private")
+    client = connect(Collection.from_vectors(tmp_path / "c", np.eye(2), ["new.png", "notes.txt"], tmp_path))
+    reply = client.get(address := client.get("/api/images/1").json()["original"])
+    assert (reply.content, reply.headers["content-disposition"][-7:]) == (new_scene.read_bytes(), "new.png")
+    assert client.get(address, headers={"Authorization": ""}).status_code == 401
+    assert [client.get(f"/api/images/{x}/original").status_code for x in (2, 3, "new.png")] == [404, 404, 400]
+
+
+def test_a_forgotten_image_has_no_original(client, photos, new_scene):
+    photos.add(new_scene.parent)
+    address = f"/api/images/{photos.find(new_scene)}/original"
+    served = client.get(address).status_code
+    photos.forget(new_scene.parent)
+    assert (served, client.get(address).status_code) == (200, 404)
+
+
+def test_filters_reach_lists_counts_lessons_and_files(client, photos, lesson):
+    inner, number = client.get("/api/filters").json()["folders"][1], photos.find("湖/夕方.jpg")
+    asked = {"folder": inner}
+    assert numbers(client.get("/api/images", params=asked).json()["hits"]) == [number]
+    assert numbers(client.get("/api/lesson", params=LESSON | asked).json()["questions"]) == [number]
+    assert client.get("/api/count", params=asked).json() == {"count": 1}
+    listed = client.get("/api/search/export", params=asked | {"id": 1, "format": "paths"})
+    assert listed.text == f"{photos.get(number).path}\n"
+    assert client.get("/api/images", params={"class": LESSON["name"]}).json()["hits"][0]["id"] == 1
+
+
+def test_clusters_are_headed_by_the_querys_classes(client):
+    for number in range(1, 20):
+        found = client.get("/api/search", params={"id": number, "by": "clusters"}).json()
+        own = {x["class"] for x in found["objects"]}
+        assert {
+            name for hit in found["hits"] for name in found["headings"][hit["class"]].split(" and ")
+        } <= own

@@ -1,13 +1,10 @@
-"""The page, in Chromium, against a real server process."""
+"""The page, in a browser, against a real server process."""
 
-import csv
-import io
-import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
+from tests.web.driving import button, downloaded, expect, ids, press, settle, tile
 
 HAND_OVER = """([kind, bytes]) => {
     const data = new DataTransfer();
@@ -15,25 +12,6 @@ HAND_OVER = """([kind, bytes]) => {
     dispatchEvent(kind === "drop" ? new DragEvent(kind, {dataTransfer: data})
                                   : new ClipboardEvent(kind, {clipboardData: data}));
 }"""
-
-
-def settle(page):
-    page.wait_for_selector("body:not(.busy) main[aria-busy=false]:not(:has([aria-busy=true]))")
-
-
-def ids(page, selector):
-    settle(page)
-    return page.eval_on_selector_all(f"{selector} .tile", "tiles => tiles.map(tile => +tile.dataset.id)")
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-    settle(page)
-
-
-def tile(page, grid, number):
-    return page.locator(f".{grid} .tile[data-id='{number}']")
 
 
 def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_scene):
@@ -44,6 +22,9 @@ def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_s
         page.get_by_role("button", name="Search by picture").click()
     chooser.value.set_files(new_scene)
     page.wait_for_selector(".group .tile .box")
+    assert ids(page, ".group") == [hit.id for hit in photos.search(new_scene, 60)]
+    page.get_by_label("Ranking").select_option("category")
+    page.wait_for_selector(".group h2")
     expected = photos.search(new_scene, 10, by="category")
     assert page.locator(".group h2").all_text_contents() == list(expected.groups())
     assert page.locator(".query .box").count() == len(expected.objects)
@@ -64,9 +45,12 @@ def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_s
     expect(page.locator(".found h2")).to_have_text("In this picture")
 
     name = "<b>kites</b> / 50% #2"
-    page.get_by_role("button", name="Teach a search from this").click()
+    button(page, "Teach").click()
     page.keyboard.type(name)
     page.keyboard.press("Enter")
+    expect(page.locator(".teach h1")).to_have_text(name)
+    page.get_by_role("link", name="Teach", exact=True).click()
+    page.get_by_role("link", name=name).click()  # The upload is kept with the search, not in the address.
     expect(page.locator(".teach h1")).to_have_text(name)
     assert ids(page, ".questions") == [hit.id for hit in photos.search(new_scene, 8, by="appearance")]
     labels, skipped = {}, set()
@@ -87,10 +71,11 @@ def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_s
 
     server.kill()
     press(page, "y")
-    expect(page.get_by_role("alert")).to_contain_text(re.compile("not saved|does not answer"))
+    expect(page.locator("#lost")).to_contain_text("1 answer was not saved")
     expect(tile(page, "questions", asked[-1])).to_have_attribute("data-mark", "none")
     server.start()
 
+    button(page, "Discard").click()
     page.goto(bookmark)
     assert ids(page, ".group:first-of-type")[:4] == [hit.id for hit in boxed[:4]]
     page.get_by_role("link", name="Teach", exact=True).click()
@@ -99,9 +84,7 @@ def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_s
     assert ids(page, ".results")[:20] == best
     assert photos.teach(name).labels == labels
     page.get_by_role("button", name="Export").click()
-    with page.expect_download() as download:
-        page.locator(".export").first.click()
-    rows = csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig")))
+    rows = downloaded(page)
     assert {int(row["id"]) for row in rows} == {number for number, yes in labels.items() if yes}
 
 
@@ -131,9 +114,13 @@ def test_clicking_relabelling_accepting_many_and_estimating(page, photos):
     page.get_by_role("button", name="Estimate the count").click()
     page.get_by_role("button", name="Start").click()
     expect(page.locator(".dock h2")).to_contain_text("Random check")
+    settle(page)
     press(page, "y", "Enter")
     expect(page.locator(".tally")).to_contain_text(f"About {lesson.estimate().count}")
-    expect(page.locator(".tally")).to_contain_text(f"Top {lesson.estimate().cutoff}")
+    expect(page.locator(".tally")).to_contain_text(f"Top {lesson.estimate().cutoff}safe")
+    expect(page.locator(".tally")).to_contain_text(f"Top {lesson.estimate().likely_cutoff}best estimate")
+    button(page, "Stop checking").click()
+    expect(page.locator(".dock h2")).to_have_text("Are these relevant?")
 
 
 def test_names_stay_text_and_links_work(page, photos):
@@ -147,15 +134,17 @@ def test_names_stay_text_and_links_work(page, photos):
         assert ids(page, ".rows") == [hit.id for hit in photos.browse(label)]
     page.get_by_role("link", name="All images").click()
     expect(page.locator("h1")).to_have_text("All images")
-    assert page.locator(".tile .name").all_text_contents() == [hit.name for hit in photos.browse()]
+    settle(page)
+    assert page.locator(".tile .name").all_text_contents() == [x.name.split("/")[-1] for x in photos.browse()]
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
 
     link = page.get_by_title("湖/夕方.jpg")
     link.scroll_into_view_if_needed()
     place = page.evaluate("scrollY")
     link.click()
-    expect(page.locator("h1")).to_have_text("湖/夕方.jpg")
+    expect(page.locator(".viewer h2")).to_have_text("湖/夕方.jpg")
     page.go_back()
+    expect(page.locator(".viewer")).to_have_count(0)
     expect(page.locator("h1")).to_have_text("All images")
     settle(page)
     assert page.evaluate("scrollY") == place > 0
@@ -164,14 +153,16 @@ def test_names_stay_text_and_links_work(page, photos):
 def test_dropping_pasting_and_errors(page, new_scene):
     page.goto("/search")
     for kind in ("drop", "paste"):
-        expect(page.get_by_text("Search by a picture")).to_be_visible()
+        expect(page.locator("h1")).to_have_text("All images")
         page.evaluate(HAND_OVER, [kind, list(new_scene.read_bytes())])
-        page.wait_for_selector(".group .tile")
+        expect(page.locator("h1")).to_have_text("Like your picture")
         page.go_back()
     page.evaluate(HAND_OVER, ["drop", list(b"no picture")])
     expect(page.get_by_role("alert")).to_contain_text("new.png: The picture cannot be read")
     page.goto("/search?id=9999")
     expect(page.get_by_role("alert")).to_contain_text("no image with the id 9999")
+    page.goto("/nope")
+    expect(page.locator("main")).to_contain_text("There is no such page")
 
 
 def test_the_shared_awkward_names_display_and_link(page, photos, shared):
@@ -185,11 +176,13 @@ def test_the_shared_awkward_names_display_and_link(page, photos, shared):
         settle(page)
         page.locator(".end").scroll_into_view_if_needed()
         expect(page.locator(".tile")).to_have_count(len(photos))
-        assert page.locator(".tile .name").all_text_contents()[60:] == list(added.values())
-        links = [tile(page, "rows", number).get_attribute("href") for number in added]
-        for link, name in zip(links, added.values(), strict=True):
-            page.evaluate("link => import('/static/router.js').then(({go}) => go(link))", f"{link}&by=labels")
-            assert page.text_content(".query h1") == name
-            assert page.locator(".query img").evaluate("img => img.decode().then(() => img.naturalWidth)")
+        assert page.locator(".tile .name").all_text_contents()[60:] == [
+            x.split("/")[-1] for x in added.values()
+        ]
+        tile(page, "rows", min(added)).click()
+        for name in added.values():
+            assert page.text_content(".viewer h2") == name
+            assert page.locator(".viewer img").evaluate("img => img.decode().then(() => img.naturalWidth)")
+            page.keyboard.press("ArrowRight")
     finally:
         photos.forget(folder)

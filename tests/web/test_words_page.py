@@ -25,16 +25,18 @@ def test_type_words_see_their_boxes_and_teach_from_them(browser, towers, tmp_pat
         page.on("pageerror", problems.append)
         page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}/?token=token")
         for text, verdict in (("<b>unicorn</b>", "Nothing matches well"), ("red", "Likeliest first")):
-            page.get_by_label("Search by words").fill(text)
+            page.get_by_label("Search", exact=True).fill(text)
             page.keyboard.press("Enter")
-            expect(page.locator(".heading")).to_contain_text(f"{text}{verdict}")
+            expect(page.locator(".heading")).to_contain_text(f"{text}40 images searched. {verdict}")
         best = photos.search(text="red")[0]
         expect(page.locator(".tile:has(.box)").first).to_have_attribute("data-id", str(best.id))
-        page.get_by_role("button", name="Teach a search from these words").click()
+        page.get_by_role("button", name="Teach", exact=True).click()
         page.keyboard.press("Enter")
         expect(page.locator(f".results .tile[data-id='{best.id}'] .box")).to_be_visible()
-        page.goto(f"{page.url.partition('/teach')[0]}/search?id={best.id}&box={','.join(map(str, best.box))}")
-        expect(page.locator(".tabs [aria-current]")).to_have_text("This part")
+        page.get_by_role("link", name="Browse").click()
+        expect(page.locator(".heading")).to_contain_text(f"red{photos.count('red')} images")
+        page.goto(f"{page.url.partition('/?')[0]}/search?id={best.id}&box={','.join(map(str, best.box))}")
+        expect(page.locator(".heading")).to_contain_text("a part like the one in the box")
         expect(page.locator(".group .tile .box").first).to_be_visible()
         server.should_exit = True
         thread.join()

@@ -1,33 +1,21 @@
 """A contact sheet: one HTML file that holds its pictures, with no script and nothing to fetch."""
 
-import base64
-import io
-import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
-from PIL import Image
 
 from retrieval.collection.export.paths import head, require_replaceable
 from retrieval.collection.export.spreadsheet import as_unicode
+from retrieval.collection.export.thumbnails import thumbnails_of
 from retrieval.collection.querying import checked_box
 from retrieval.collection.results import Box, Hit, Results
 from retrieval.common.files import expanded, write_whole
-from retrieval.data.images import ImageError, read_header, read_image
 from retrieval.errors import InputError
 
-SIDE = 320
 _MARK = b'<meta name="generator" content="multilabel-retrieval">'
-
-
-class Thumbnail(NamedTuple):
-    jpeg: str  # base64
-    size: tuple[int, int]  # of the full picture
-    address: str
 
 
 class Asked(NamedTuple):
@@ -59,11 +47,8 @@ def write_sheet(
     labels: Mapping[int, bool] | None = None,
 ) -> None:
     """To a path that `check_sheet_path` has passed."""
-    pictures = list(
-        {hit.path for hits in sections.values() for hit in hits} | ({asked.path} if asked else set())
-    )
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        thumbnails = dict(zip(pictures, pool.map(_thumbnail, pictures), strict=True))
+    pictures = [hit.path for hits in sections.values() for hit in hits]
+    thumbnails = thumbnails_of([*pictures, asked.path] if asked else pictures)
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -74,13 +59,3 @@ def write_sheet(
         title=title, sections=sections, asked=asked, labels=labels or {}, thumbnails=thumbnails
     )
     write_whole(expanded(path), as_unicode(page).encode())
-
-
-def _thumbnail(path: str) -> Thumbnail | None:
-    try:
-        pixels, size = read_image(path, max_side=SIDE), read_header(path)[0]
-    except ImageError:
-        return None
-    stream = io.BytesIO()
-    Image.fromarray(pixels).save(stream, "JPEG", quality=85)
-    return Thumbnail(base64.b64encode(stream.getvalue()).decode(), size, Path(path).absolute().as_uri())

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from retrieval.collection.export.paths import head
-from retrieval.common.files import write_whole
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -30,12 +29,8 @@ def csv_text(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     return as_unicode(text.getvalue())
 
 
-def write_csv(path: Path, header: Sequence[str], lines: Iterable[Sequence[object]]) -> None:
-    write_whole(path, csv_text(header, lines).encode())
-
-
 def has_header(path: Path, header: Sequence[str]) -> bool:
-    """Whether a file starts with these columns, spelled as `write_csv` spells them."""
+    """Whether a file starts with these columns, spelled as `csv_text` spells them."""
     return head(path).startswith(csv_text(header, []).rstrip().encode())
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from retrieval.collection.export.spreadsheet import as_unicode
+from retrieval.collection.filtering import Conditions, Filter
 from retrieval.collection.folders import folders_of, path_in
-from retrieval.collection.querying import class_numbers
+from retrieval.collection.reader import Reader
 from retrieval.collection.store.catalogue import Catalogue
-from retrieval.collection.view import View
 from retrieval.models.encoding import WORD_ARRAYS, Encoding
 
 FORMAT_VERSION = 1
@@ -66,9 +66,8 @@ class Export:
         )
 
 
-def gathered(
-    catalogue: Catalogue, snapshot: View, label: str | None, embeddings: bool, words: bool
-) -> Export:
+def gathered(collection: Reader, label: str | None, embeddings: bool, words: bool) -> Export:
+    catalogue, snapshot = collection.catalogue, collection.snapshot()
     state, unread = (
         snapshot.state,
         {"sketches", "regions", *([] if words else WORD_ARRAYS), *([] if embeddings else ["embeddings"])},
@@ -76,8 +75,12 @@ def gathered(
     snapshot.verify("ids", *snapshot.arrays.keys() - unread)
     arrays = {name: x[:, :0] if name in unread else x for name, x in snapshot.encoding.arrays().items()}
     encoding, ids, only = Encoding.from_arrays(arrays, state.bits, len(state.classes)), snapshot.ids, None
-    if label is not None:
-        (number,) = class_numbers(label, state.classes)
+    filters = Filter(collection, snapshot, Conditions.of(() if label is None else label)).filters
+    if filters.taught or filters.words:
+        kept = snapshot.searcher.rows_in(snapshot.searcher.allowed(filters))
+        encoding, ids = encoding[kept], ids[kept]
+    elif filters.classes:
+        (number,) = filters.classes
         column, only = snapshot.searcher.column(number), state.classes[number]
         encoding, ids = (
             replace(encoding, region_table=encoding.region_table[column.objects])[column.rows],

@@ -11,8 +11,7 @@ import numpy as np
 from retrieval.collection.export.paths import head, require_replaceable
 from retrieval.collection.export.spreadsheet import has_header
 from retrieval.collection.export.table import Export, gathered
-from retrieval.collection.store.catalogue import Catalogue
-from retrieval.collection.view import View
+from retrieval.collection.reader import Reader
 from retrieval.common.files import replacing
 from retrieval.errors import InputError
 
@@ -20,8 +19,7 @@ _FAISS_MARK = b'{"index_crc32": '
 
 
 def export(
-    catalogue: Catalogue,
-    snapshot: View,
+    collection: Reader,
     path: Path,
     label: str | None,
     embeddings: bool,
@@ -31,7 +29,8 @@ def export(
     suffix = path.suffix.lower()
     if suffix not in _WRITERS:
         raise InputError(
-            f"The name {path.name} must end in one of {', '.join(_WRITERS)}, which says its format."
+            f"The name {path.name} must end in one of {', '.join(_WRITERS)}, which says its format. "
+            "A dataset with labels ends in .json or .yaml."
         )
     require_replaceable(path, _is_export, overwrite)
     if _WRITERS[suffix] is _write_faiss:
@@ -42,7 +41,7 @@ def export(
         raise InputError(
             "Word codes and their codebook are arrays of several shapes. Export them to .npz or .mat."
         )
-    return [path, *(_WRITERS[suffix](gathered(catalogue, snapshot, label, embeddings, words), path) or ())]
+    return [path, *(_WRITERS[suffix](gathered(collection, label, embeddings, words), path) or ())]
 
 
 def _is_export(path: Path) -> bool:

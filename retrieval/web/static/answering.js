@@ -1,9 +1,9 @@
 // A grid of pictures that take answers.
 
 import { address } from "./api.js";
-import { el, icon } from "./dom.js";
-import { dialog } from "./notices.js";
-import { WORDS_HUE, frame, placeBox } from "./tiles.js";
+import { el, icon, once } from "./dom.js";
+import { MATCH_HUE, frame, placeBox } from "./tiles.js";
+import { openViewer } from "./viewer.js";
 
 const IN_SIGHT = 24; // tiles whose pictures are fetched without waiting for the layout
 const WORDS = { confirmed: "relevant", rejected: "not relevant", skipped: "skipped", none: "no answer" };
@@ -71,11 +71,11 @@ export class AnswerGrid {
   #tile(hit, place) {
     const isQuestion = !this.acceptUpTo;
     const button = (picture, title, onclick, value) =>
-      el("button", { tabindex: -1, title, "aria-label": title, value, onclick }, icon(picture));
+      el("button", { tabindex: -1, title, "aria-label": title, value, onclick: once(onclick) }, icon(picture));
     const choice = (picture, title, mark) =>
       button(picture, title, () => this.answer(this, hit, this.session.markOf(hit.id) === mark ? "none" : mark), mark);
     const loading = { size: "small", eager: place < IN_SIGHT, priority: isQuestion ? "high" : "low" };
-    const picture = frame(hit, loading, el("span.box", { "--hue": WORDS_HUE }));
+    const picture = frame(hit, loading, el("span.box", { "--hue": MATCH_HUE }));
     picture.onclick = () => enlarge(hit);
     return el(
       "div.tile",
@@ -107,10 +107,5 @@ function arrange(parent, children) {
 }
 
 export function enlarge(hit) {
-  const search = el("a", { href: address("/search", { id: hit.id }) }, "Search by this picture");
-  dialog(
-    hit.name,
-    frame(hit, { size: "large" }),
-    el("footer", {}, el("span.name", {}, hit.path), search),
-  ).classList.add("viewer");
+  openViewer({ similar: ({ id }) => address("/search", { id }) }).show(hit);
 }

@@ -23,19 +23,37 @@ export function address(path, values = {}) {
   return query.size ? `${path}?${query}` : path;
 }
 
-async function call(path, query, options) {
+/** An error has a `status` only if the server refused. Without one, the request may have been carried out. */
+async function call(path, query, options, read = (response) => response.status === 204 || response.json()) {
   count(1);
   try {
     const response = await fetch(address(`/api${path}`, query), options).catch(() => {
       throw new Error("The server does not answer. Is retrieval serve still running?");
     });
+    if (response.ok) {
+      const answer = await Promise.resolve(read(response)).catch(() => {
+        throw new Error("The server’s reply was cut short.");
+      });
+      dispatchEvent(new Event("serverup"));
+      return answer;
+    }
     const answer = await response.json().catch(() => null);
-    if (response.ok) return answer;
     const message = answer?.error ?? `The server failed (${response.status}). Its terminal may say why.`;
     throw Object.assign(new Error(message), { status: response.status });
   } finally {
     count(-1);
   }
+}
+
+/** Unlike a link, it can tell when the server refuses. */
+export function download(path, query) {
+  return call(path, query, {}, async (response) => {
+    const link = document.createElement("a");
+    link.download = decodeURIComponent(response.headers.get("Content-Disposition").split("''")[1]);
+    link.href = URL.createObjectURL(await response.blob());
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  });
 }
 
 export const get = (path, query) => call(path, query);

@@ -37,13 +37,17 @@ export function showKeys() {
 export function handleKey(event, room) {
   const key = event.key.toLowerCase();
   const open = document.querySelector("dialog[open]");
-  if (open?.matches(".viewer") && (key in MARKS || key === " ") && !event.repeat) {
+  if (open?.matches(".viewer") && key === " " && event.target === open && !event.repeat) {
     open.close();
-    if (key === " ") return event.preventDefault();
-  } else if (open || event.altKey) return;
+    return event.preventDefault();
+  }
+  const viewed = open?.matches(".viewer") && key in MARKS && !event.shiftKey && !event.repeat && open.dataset.id;
+  if (viewed) open.close();
+  else if (open || event.altKey) return;
   const { results, questions } = room;
   const grid = results.hitAt(document.activeElement) ? results : questions;
   const hit = grid.hitAt(document.activeElement) ?? questions.unanswered[0];
+  if (viewed && hit?.id !== Number(viewed)) return; // The lists have moved behind the viewer.
   const onControl = event.target.matches("a, button") && !event.target.closest(".tile");
   const actions = {
     u: () => room.undo(),

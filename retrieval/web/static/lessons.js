@@ -7,7 +7,7 @@ import { go, render } from "./router.js";
 import { frame } from "./tiles.js";
 
 /** `relevant` are ids to start from; `like` is an upload whose look-alikes are asked about first; `text` is words. */
-export function askForLesson({ relevant = [], like, text } = {}) {
+export function askForLesson({ relevant = [], like, text } = {}, filters = {}) {
   const input = el("input", {
     name: "name",
     value: text,
@@ -17,8 +17,8 @@ export function askForLesson({ relevant = [], like, text } = {}) {
     placeholder: "Such as: boats at sunset",
   });
   ask("Teach a new search", el("label", {}, "What are you looking for?", input), "Start", async (form) => {
-    const { name } = await post("/lessons", {}, { name: form.get("name"), relevant, text });
-    go(address("/teach", { name, like }));
+    const { name } = await post("/lessons", {}, { name: form.get("name"), relevant, text, like });
+    go(address("/teach", { name, ...filters }));
   });
 }
 
@@ -50,7 +50,7 @@ function card({ name, error, confirmed, rejected, examples = [] }) {
 export async function lessonsView() {
   const { lessons } = await get("/lessons");
   const begin = el("button.primary", { onclick: () => askForLesson() }, icon("teach"), "New search");
-  const about = "Find anything, even what the model has no class for, by answering yes or no to a few pictures.";
+  const about = "Answer yes or no to a few pictures, and the search becomes a class of your own.";
   const content = lessons.length
     ? [
         el("header.heading", {}, el("h1", {}, "Taught searches"), el("p", {}, about), begin),
@@ -62,7 +62,7 @@ export async function lessonsView() {
         emptyState(
           "teach",
           "Teach a search",
-          `${about} It is quickest to open an example under Browse and start from there.`,
+          `${about} It is quickest to search by words or a picture first, and choose Teach there.`,
           begin,
         ),
       );

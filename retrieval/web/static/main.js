@@ -1,10 +1,10 @@
 // The entry point: the views, the theme, and the three ways to hand over a picture.
 
 import { address, get, upload } from "./api.js";
-import { browseView } from "./browse.js";
-import { el, fill, icon, iconButton } from "./dom.js";
+import { filtersIn } from "./asking.js";
+import { fill, iconButton } from "./dom.js";
 import { lessonsView } from "./lessons.js";
-import { clearNotices, complain } from "./notices.js";
+import { complain } from "./notices.js";
 import { go, start } from "./router.js";
 import { searchView } from "./search.js";
 import { teachView } from "./teach.js";
@@ -19,13 +19,16 @@ function switchTheme() {
   localStorage.theme = root.dataset.theme = theme === system ? "" : theme;
 }
 
+let latest; // A slow upload must not replace the results of a later one.
+
 async function searchBy(file) {
+  const turn = (latest = { from: location.href });
   try {
     const limit = (await get("/collection")).upload_limit;
     if (file.size > limit) throw new Error(`It is larger than the upload limit of ${limit / 1e6} MB.`);
     const kept = await upload(file);
-    clearNotices();
-    go(address("/search", { upload: kept.upload }));
+    if (turn !== latest || turn.from !== location.href) return;
+    go(address("/search", { upload: kept.upload, ...filtersIn(new URLSearchParams(location.search)) }));
   } catch (error) {
     complain(`${file.name}: ${error.message}`);
   }
@@ -49,19 +52,17 @@ addEventListener("drop", (event) => {
   searchBy(event.dataTransfer.files[0]);
 });
 
+addEventListener("keydown", (event) => {
+  const box = document.querySelector(".asking input");
+  if (event.key !== "/" || !box || event.target.matches("input, select") || document.querySelector("dialog")) return;
+  event.preventDefault();
+  box.select();
+});
+
 root.dataset.theme = localStorage.theme ?? "";
-fill(
-  document.getElementById("tools"),
-  el(
-    "button",
-    { onclick: () => chooser.click(), "aria-label": "Search by picture" },
-    icon("upload"),
-    el("span", {}, "Search by picture"),
-  ),
-  iconButton("theme", "Switch between light and dark", switchTheme),
-);
+fill(document.getElementById("tools"), iconButton("theme", "Switch between light and dark", switchTheme));
 start({
-  "/": browseView,
+  "/": searchView,
   "/search": searchView,
   "/teach": (context) => (context.query.has("name") ? teachView(context) : lessonsView(context)),
 });

@@ -20,20 +20,21 @@ export function errorState(error, retry) {
   return node;
 }
 
-export function tell(text) {
+export function tell(text, time = 2500) {
   const node = el("p.notice", {}, text);
   notices.querySelector(".notice:not(.failed)")?.remove();
   notices.append(node);
-  setTimeout(() => node.remove(), 2500);
+  setTimeout(() => node.remove(), time);
 }
 
-/** Stays until it is dismissed, since it may say that a label was not saved. */
+/** Stays until it is dismissed or the view changes. One about the connection goes when that is back. */
 export function complain(text) {
   const dismiss = iconButton("no", "Dismiss", clearNotices);
   fill(notices, el("p.notice.failed", { role: "alert" }, icon("warning"), el("span", {}, text), dismiss));
 }
 
 export const clearNotices = () => fill(notices);
+addEventListener("serverup", () => /does not answer|cut short/.test(notices.textContent) && clearNotices());
 
 export function dialog(title, ...content) {
   const close = () => node.close();

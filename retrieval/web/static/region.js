@@ -5,8 +5,8 @@ import { frame, placeBox } from "./tiles.js";
 
 const LEAST_DRAG = 8; // screen pixels; anything less is a click
 
-/** `onbox` gets x0, y0, x1, y1 in pixels of the full image. Without it nothing can be drawn. */
-export function queryPicture(image, box, onbox) {
+/** `onbox` gets x0, y0, x1, y1 in pixels of the full image. Without it nothing can be drawn. `onpoint` gets a click. */
+export function queryPicture(image, box, onbox, onpoint) {
   const selection = el("span.selection", { hidden: true });
   const objects = el("span.objects");
   const node = frame(image, { size: "large" }, selection, objects);
@@ -18,6 +18,7 @@ export function queryPicture(image, box, onbox) {
   if (!onbox) return { node, objects };
 
   let start = null;
+  let wasDragged = false;
   function point({ clientX, clientY }) {
     const { left, top, width, height } = surface.getBoundingClientRect();
     const shares = [(clientX - left) / width, (clientY - top) / height];
@@ -33,17 +34,19 @@ export function queryPicture(image, box, onbox) {
   }
   surface.classList.add("drawable");
   surface.onpointerdown = (event) => {
-    if (event.button !== 0) return;
+    // A finger scrolls the page, unless drawing was asked for.
+    if (event.button !== 0 || (event.pointerType === "touch" && !surface.matches(".armed"))) return;
     start = event;
     surface.setPointerCapture(event.pointerId);
   };
   surface.onpointermove = (event) => start && select(dragged(event) ?? box);
   surface.onpointerup = (event) => {
     const drawn = start && dragged(event);
-    start = null;
+    [start, wasDragged] = [null, start && Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) >= LEAST_DRAG];
     if (drawn) onbox(drawn);
   };
+  surface.onclick = (event) => wasDragged || onpoint(point(event));
   surface.onpointercancel = () => ((start = null), select(box));
   select(box);
-  return { node, objects };
+  return { node, objects, arm: () => surface.classList.toggle("armed") };
 }

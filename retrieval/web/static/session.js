@@ -1,8 +1,9 @@
-// One lesson's marks as this page knows them. An answer shows at once, and is saved in its turn.
+// One lesson's marks. The server's are the truth; an answer shows at once, and is saved in its turn.
 
 import { get, post } from "./api.js";
+import { lose, reconcile } from "./lost.js";
 
-const FIELDS = { confirmed: "relevant", rejected: "irrelevant", none: "unlabel" };
+const MARKS = ["confirmed", "rejected", "skipped"];
 
 // Shared by all sessions, so that a lesson opened again waits for the answers still on their way.
 let queue = Promise.resolve();
@@ -13,9 +14,11 @@ export class Session {
   #saved = new Map();
   #pending = [];
   auditLeft = null;
+  revision = null;
 
-  constructor(name) {
-    this.name = name;
+  /** `elsewhere(count)` is called when so many marks turn out to have been changed by someone else. */
+  constructor(name, filters, elsewhere) {
+    Object.assign(this, { name, filters, elsewhere });
   }
 
   get saving() {
@@ -24,43 +27,71 @@ export class Session {
 
   /** "confirmed", "rejected", "skipped" or "none". */
   markOf(id) {
-    return this.#pending.findLast((step) => step.ids.has(id))?.mark ?? this.#saved.get(id) ?? "none";
+    return this.#pending.findLast((step) => step.ids.includes(id))?.mark ?? this.#saved.get(id) ?? "none";
   }
 
   count(mark) {
-    const ids = new Set([...this.#saved.keys(), ...this.#pending.flatMap((step) => [...step.ids])]);
+    const ids = new Set([...this.#saved.keys(), ...this.#pending.flatMap((step) => step.ids)]);
     return [...ids].filter((id) => this.markOf(id) === mark).length;
   }
 
-  read(options) {
-    return this.#inTurn(() => get("/lesson", { name: this.name, ...options }));
+  read(options = { count: 0, questions: 0 }) {
+    return this.#inTurn(() => get("/lesson", { name: this.name, ...this.filters, ...options }));
   }
 
-  /** If it cannot be saved, the mark disappears again and the promise is rejected. */
-  async mark(ids, mark) {
-    const step = { ids: new Set(ids), mark };
-    const labelled = ids.filter((id) => ["confirmed", "rejected"].includes(this.markOf(id)));
+  /** For images that all bear one mark. Gives the new state, or null if the answer was lost. */
+  async mark(ids, mark, round) {
+    const step = { ids, mark, round, was: this.markOf(ids[0]) };
     this.#pending.push(step);
     try {
-      if (mark !== "skipped") return await this.change("labels", { [FIELDS[mark]]: ids });
-      // A label would outrank the skip.
-      const unlabelling = labelled.length && this.change("labels", { unlabel: labelled });
-      await Promise.all([unlabelling, this.change("skips", { ids })]);
+      return await this.#change(() => this.#send(step));
+    } catch (error) {
+      const was = this.#saved.get(ids[0]) ?? "none";
+      lose(this.name, ids, mark, was, error.message);
+      return null;
     } finally {
       this.#pending.splice(this.#pending.indexOf(step), 1);
     }
   }
 
-  change(action, body) {
+  /** The step is the last that this page knows of. If another has come since, the server refuses. */
+  async undo() {
+    let undone;
+    const state = await this.#change(() => this.#post("undo", { revision: (undone = this.revision) }));
+    return { ...state, undone };
+  }
+
+  act(action, body) {
+    return this.#change(() => this.#post(action, body));
+  }
+
+  /** A reply can be cut after the answer was saved, and sending it again does no harm. */
+  #send(step) {
+    return this.#post("answers", step).catch(async (error) => {
+      if (error.status) throw error;
+      const state = await this.#post("answers", step);
+      return { ...state, changed: step.ids.filter((id) => !state.kept.includes(id)) };
+    });
+  }
+
+  #post(action, body) {
+    return post(`/lesson/${action}`, { name: this.name }, body);
+  }
+
+  #change(request) {
     unsaved++;
-    return this.#inTurn(() => post(`/lesson/${action}`, { name: this.name }, body)).finally(() => unsaved--);
+    return this.#inTurn(request).finally(() => unsaved--);
   }
 
   #inTurn(request) {
     const answered = queue.then(request).then((state) => {
-      const marks = ["confirmed", "rejected", "skipped"];
-      this.#saved = new Map(marks.flatMap((mark) => state[mark].map((id) => [id, mark])));
-      this.auditLeft = state.audit_left;
+      const [before, own] = [this.#saved, new Set(state.changed)];
+      this.#saved = new Map(MARKS.flatMap((mark) => state[mark].map((id) => [id, mark])));
+      const ids = [...new Set([...before.keys(), ...this.#saved.keys()])];
+      const foreign = ids.filter((id) => !own.has(id) && before.get(id) !== this.#saved.get(id));
+      if (this.revision && foreign.length) this.elsewhere(foreign.length);
+      Object.assign(this, { auditLeft: state.audit_left, revision: state.revision });
+      reconcile(state);
       return state;
     });
     queue = answered.catch(() => {});

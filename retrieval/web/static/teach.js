@@ -2,24 +2,30 @@
 
 import { AnswerGrid } from "./answering.js";
 import { address } from "./api.js";
-import { counted, el, fill, icon, iconButton, number } from "./dom.js";
+import { filterButton, filterChips, filtersIn, hasFilters } from "./asking.js";
+import { counted, el, fill, icon, iconButton, number, once } from "./dom.js";
+import { exportLesson } from "./exporting.js";
 import { handleKey, showKeys } from "./keys.js";
+import { lostIn } from "./lost.js";
 import { complain, emptyState, tell } from "./notices.js";
 import { Session } from "./session.js";
-import { Tally, askToAudit, offerExports } from "./tally.js";
+import { Tally, askToAudit } from "./tally.js";
 import { pager, sourceOf } from "./tiles.js";
 
 const PAGE = 32;
 const MOST = 10000;
+const GLANCE = 300; // ms for which new questions are on the screen before they take an answer
+const PAUSE = 400; // ms without an answer, after which the counts are brought up to date
 const LISTS = { best: "Best results", confirmed: "Relevant", rejected: "Not relevant", skipped: "Skipped" };
 
 /** As many as fit in one row, so that "the rest" never includes a picture that is out of sight. */
 const questionCount = () => Math.min(8, Math.max(3, Math.floor(innerWidth / 145)));
 
-export async function teachView({ query, signal }) {
-  const room = new Room(query, signal);
+export async function teachView({ query, collection, signal }) {
+  const room = new Room(query, collection, signal);
   await room.nextRound();
   addEventListener("keydown", (event) => handleKey(event, room), { signal });
+  for (const event of ["focus", "answerschange"]) addEventListener(event, () => room.catchUp(), { signal });
   return {
     title: room.session.name,
     content: room.node,
@@ -29,33 +35,43 @@ export async function teachView({ query, signal }) {
 }
 
 class Room {
-  #rounds = []; // the questions of earlier rounds, to which undoing goes back
+  #round = null; // the server's name for the questions shown
+  #steps = new Map(); // by revision, where each of this page's steps was taken, so that undoing can go back there
   #turning = false; // a round is on its way, and keys would answer for pictures not yet seen
-  #stale = false; // the results keep their order while the user labels them
+  #glancing = null; // it has only just come, and a second click or key was not meant for it
+  #stale = false; // the results keep their order once the user has labelled one
   #exhausted = false;
   #start = 0; // the rank of the first result shown
+  #ranked = null; // the revision that the results' order belongs to
 
-  constructor(query, signal) {
+  constructor(query, collection, signal) {
     this.like = query.get("like");
     this.list = Object.hasOwn(LISTS, query.get("list")) ? query.get("list") : "best";
-    this.session = new Session(query.get("name"));
+    const elsewhere = (count) => tell(`${counted(count, "answer")} changed outside this view, and will stay so.`, 6000);
+    this.session = new Session(query.get("name"), filtersIn(query), elsewhere);
     const answer = this.answer.bind(this);
     this.results = new AnswerGrid("div.results", this.session, answer, this.acceptUpTo.bind(this));
     this.questions = new AnswerGrid("div.questions", this.session, answer);
-    this.tally = new Tally(this.session, () => this.#placeMarkers());
+    this.tally = new Tally(this.session, (revision) => {
+      if (revision !== this.session.revision && !this.session.saving) this.catchUp();
+      this.#placeMarkers();
+      this.#paint();
+    });
     this.pager = pager(() => this.#extend(), signal, "0px");
-    this.#build();
+    this.#build(collection);
   }
 
-  #build() {
-    const { name } = this.session;
+  #build(collection) {
+    const { name, filters } = this.session;
+    const own = this.list === "best" ? null : this.list;
+    const link = (changes) => address("/teach", { name, like: this.like, list: own, ...filters, ...changes });
     const button = (picture, words, key, onclick) =>
       el("button", { onclick, "aria-label": words }, icon(picture), el("span", {}, words), key && el("kbd", {}, key));
     const tab = ([list, words]) =>
       el(
         "a",
         {
-          href: address("/teach", { name, like: this.like, list: list === "best" ? null : list }),
+          href: link({ list: list === "best" ? null : list }),
           "aria-current": list === this.list && "page",
         },
         words,
@@ -66,25 +82,29 @@ class Room {
       prompt: el("h2"),
       saved: el("span.saved"),
       empty: el("div"),
-      line: el("p.cutoff"),
+      lines: [],
     });
-    this.folded = el("a.folded", { href: address("/teach", { name, list: "confirmed" }) });
+    this.folded = el("a.folded", { href: link({ list: "confirmed" }) });
     this.again = button("again", "Rank again", "R", () => this.rerank());
-    this.estimate = button("search", "Estimate the count", null, () => askToAudit((clicks) => this.#audit(clicks)));
+    this.estimate = button("search", "Estimate the count", null, () => askToAudit((clicks) => this.#audit("audit", { clicks })));
+    this.stop = button("no", "Stop checking", null, () => this.#attempt(() => this.#audit("audit/stop")));
     this.rest = [
-      button("yes", "Rest relevant", "A", () => this.answerRest("confirmed")),
-      button("no", "Rest not relevant", "Enter", () => this.answerRest("rejected")),
-      button("skip", "Skip rest", null, () => this.answerRest("skipped")),
+      button("yes", "Rest relevant", "A", once(() => this.answerRest("confirmed"))),
+      button("no", "Rest not relevant", "Enter", once(() => this.answerRest("rejected"))),
+      button("skip", "Skip rest", null, once(() => this.answerRest("skipped"))),
     ];
-    const exporting = button("download", "Export", null, () => offerExports(name));
-    const undo = button("undo", "Undo", "U", () => this.undo());
+    const exporting = button("download", "Export", null, () => this.#attempt(() => exportLesson(this.session)));
+    const undo = button("undo", "Undo", "U", once(() => this.undo()));
+    const asClass = address("/", { ...filters, class: collection.taught.find((entry) => entry.name === name)?.class ?? name });
+    const tools = [filterButton(collection, filters, link), this.estimate, el("a.button", { href: asClass }, "Browse"), exporting];
     this.node = el(
       "div.teach",
       {},
       el(
         "section.page",
         { "aria-label": "Results" },
-        el("header.heading", {}, el("h1", {}, name), this.tally.node, el("div.field", {}, this.estimate, exporting)),
+        el("header.heading", {}, el("h1", {}, name), this.tally.node, el("div.field", {}, tools)),
+        el("div.chips", {}, filterChips(filters, link)),
         el("nav.tabs", { "aria-label": "Lists" }, Object.entries(LISTS).map(tab)),
         this.results.node,
         this.empty,
@@ -98,16 +118,21 @@ class Room {
           {},
           this.prompt,
           this.saved,
-          el("div.field", {}, this.again, undo, this.rest, iconButton("keys", "Keys (?)", showKeys)),
+          el("div.field.steps", {}, this.stop, this.again, undo),
+          el("div.field.rest", {}, this.rest, iconButton("keys", "Keys (?)", showKeys)),
         ),
         this.questions.node,
       ),
     );
   }
 
+  get #isBlind() {
+    return this.#turning || Boolean(this.#glancing);
+  }
+
   answer(grid, hit, mark, byKey = false) {
-    if (this.#turning) return;
-    this.#save([hit], mark, grid);
+    if (this.#isBlind) return;
+    if (this.session.markOf(hit.id) !== mark) this.#save([hit], mark, grid);
     const after = (other) => grid.hits.indexOf(other) > grid.hits.indexOf(hit);
     const next =
       grid === this.questions ? (grid.unanswered.find(after) ?? grid.unanswered[0]) : byKey && grid.hits.find(after);
@@ -115,84 +140,90 @@ class Room {
   }
 
   answerRest(mark) {
-    if (!this.#turning) this.#save(this.questions.unanswered, mark, this.questions);
+    if (!this.#isBlind) this.#save(this.questions.unanswered, mark, this.questions);
   }
 
   async acceptUpTo(hit) {
     const { hits, unanswered } = this.results;
     const above = new Set(hits.slice(0, hits.indexOf(hit) + 1));
     const accepted = unanswered.filter((other) => above.has(other));
-    if (!this.#turning && (await this.#save(accepted, "confirmed", this.results)))
-      tell(`Accepted ${counted(accepted.length, "image")}.`);
+    const state = !this.#isBlind && (await this.#save(accepted, "confirmed", this.results));
+    if (state && !state.kept.length) tell(`Accepted ${counted(state.changed.length, "image")}.`);
   }
 
   async #save(hits, mark, grid) {
-    if (!hits.length) return false;
-    const saving = this.session.mark(
-      hits.map((hit) => hit.id),
-      mark,
-    );
-    const endsRound = !this.questions.unanswered.length;
+    if (!hits.length) return null;
+    const [isQuestion, round, asked] = [grid === this.questions, this.#round, this.questions.hits];
+    const saving = this.session.mark(hits.map((hit) => hit.id), mark, isQuestion ? round : null);
+    const endsRound = asked.length > 0 && !this.questions.unanswered.length;
     this.#turning = endsRound;
+    this.#stale ||= !isQuestion;
     this.#paint();
-    try {
-      await saving;
-    } catch (error) {
-      complain(`That answer was not saved. ${error.message}`);
-      this.#turning &&= !endsRound;
-      this.#paint();
-      grid.focus(hits[0], true);
-      return false;
-    }
-    this.#stale = grid === this.results;
-    if (endsRound) await this.#attempt(() => this.nextRound(grid === this.results));
-    else if (!this.#stale && !this.session.saving && !this.#turning) await this.#attempt(() => this.#refresh());
-    else this.#paint();
-    return true;
+    const state = await saving;
+    if (state?.changed.length) this.#steps.set(state.revision, { grid, round, asked });
+    if (!state || (endsRound && this.questions.unanswered.length)) this.#turning &&= !endsRound;
+    if (!state) grid.focus(hits[0], true);
+    else if (endsRound && this.#turning) await this.#attempt(() => this.nextRound());
+    else if (!this.session.saving && !this.#turning) await this.#attempt(() => this.#refresh());
+    this.#paint();
+    return state;
   }
 
-  async nextRound(keepResults = false) {
+  async nextRound() {
     this.#turning = true;
     try {
       const round = await this.#read(PAGE);
-      this.#rounds.push(this.questions.hits);
-      this.questions.show(round.questions);
-      if (keepResults) return;
+      this.#showQuestions(round.questions, round.round);
+      if (this.#stale) return;
       this.#showResults(round, PAGE);
       if (this.node.isConnected) scrollTo(0, 0);
       this.questions.enter();
-      this.#count();
     } finally {
       this.#turning = false;
       this.#paint();
     }
   }
 
+  /** Answers wait until the pictures are up, and so does the count, which keeps the server busy for a moment. */
+  async #showQuestions(hits, round) {
+    const turn = (this.#glancing = {});
+    this.#round = round;
+    this.questions.show(hits);
+    await Promise.allSettled([...this.questions.node.querySelectorAll("img")].map((picture) => picture.decode()));
+    this.tally.update(100);
+    await new Promise((done) => setTimeout(done, GLANCE));
+    if (turn === this.#glancing) this.#glancing = null;
+    this.#paint();
+  }
+
+  /** Learns what was answered in another tab, or saved at a second try. */
+  catchUp() {
+    const before = this.session.revision;
+    return this.#attempt(async () => {
+      if (!this.#turning && (await this.session.read()).revision !== before) await this.#refresh();
+    });
+  }
+
   rerank() {
-    return this.#attempt(() =>
-      this.questions.unanswered.length ? this.#refresh().then(() => this.#count()) : this.nextRound(),
-    );
+    this.#stale = false;
+    return this.#attempt(() => (this.questions.unanswered.length ? this.#refresh() : this.nextRound()));
   }
 
   undo() {
     return this.#attempt(async () => {
-      const { changed } = await this.session.change("undo");
-      const undone = (hits) => hits.find((hit) => changed.includes(hit.id));
-      const earlier = this.#rounds.findLastIndex(undone);
+      const { changed, undone } = await this.session.undo();
+      const { grid, round, asked } = this.#steps.get(undone) ?? {};
+      const among = (hits) => hits.find((hit) => changed.includes(hit.id));
       tell(changed.length ? `Took back ${counted(changed.length, "answer")}.` : "Took back the last step.");
-      if (this.#stale && undone(this.results.hits)) return this.results.focus(undone(this.results.hits));
-      if (!undone(this.questions.hits)) {
-        if (earlier < 0) return this.nextRound();
-        this.questions.show(this.#rounds.splice(earlier)[0]);
-      }
-      this.questions.focus(undone(this.questions.hits));
+      if (!changed.length) return this.nextRound();
+      if (grid === this.questions && round !== this.#round) this.#showQuestions(asked, round);
+      (grid ?? this.questions).focus(among((grid ?? this.questions).hits));
       await this.#refresh();
-      this.#count();
     });
   }
 
-  async #audit(clicks) {
-    await this.session.change("audit", { clicks });
+  async #audit(action, body) {
+    await this.session.act(action, body);
     this.#attempt(() => this.nextRound());
   }
 
@@ -200,7 +231,7 @@ class Room {
     try {
       await action();
     } catch (error) {
-      if (error.status === 409) tell(error.message);
+      if (error.status === 409) tell(error.message, 5000), await this.session.read().catch(() => {});
       else complain(error.message);
     }
     this.#paint();
@@ -208,21 +239,17 @@ class Room {
 
   /** Also fetches the pictures of the questions that would come next, so that most are ready in time. */
   async #refresh() {
+    this.tally.update(PAUSE);
+    if (this.#stale) return;
     const count = Math.max(PAGE, this.results.hits.length);
     const round = await this.#read(count);
-    this.#showResults(round, count);
+    if (!this.#stale) this.#showResults(round, count);
     this.upcoming = round.questions.map((hit) => el("img", { fetchpriority: "low", src: sourceOf(hit, "small") }));
   }
 
   #read(count, questions = questionCount()) {
     const leading = questionCount() - 1; // More of the relevant images would push the new ones out of sight.
     return this.session.read({ list: this.list, leading, count, questions, like: this.like });
-  }
-
-  /** Once the pictures are up, since counting keeps the server busy for a moment. */
-  async #count() {
-    await Promise.allSettled([...this.questions.node.querySelectorAll("img")].map((picture) => picture.decode()));
-    setTimeout(() => this.tally.update(), 100);
   }
 
   async #extend() {
@@ -236,10 +263,10 @@ class Room {
     return !this.#exhausted;
   }
 
-  #showResults({ hits, start, text }, count) {
+  #showResults({ hits, start, text, revision }, count) {
     const untaught = this.list === "best" && !text && !this.session.count("confirmed");
     this.results.show(untaught ? [] : hits);
-    this.#stale = false;
+    this.#ranked = revision;
     this.#exhausted = untaught || hits.length < count;
     this.#start = start;
     const empty = untaught
@@ -255,14 +282,14 @@ class Room {
   }
 
   #placeMarkers() {
-    const { cutoff } = this.tally;
-    this.line.remove();
+    for (const line of this.lines.splice(0)) line.remove();
     if (this.#start)
       this.results.node.prepend(fill(this.folded, el("strong", {}, `+${number(this.#start)}`), "relevant"));
-    if (!cutoff || this.list !== "best") return;
-    // Answers given since the last count have moved the relevant images, but never below the cut-off.
-    const first = this.results.hits.findIndex((hit) => this.session.markOf(hit.id) !== "confirmed");
-    this.results.tiles[Math.max(first, cutoff.rank - this.#start)]?.before(fill(this.line, cutoff.text));
+    if (this.list !== "best" || this.#ranked !== this.session.revision) return;
+    for (const { rank, text } of this.tally.cutoffs) {
+      this.lines.push(el("p.cutoff", {}, text));
+      this.results.tiles[rank - this.#start]?.before(this.lines.at(-1));
+    }
   }
 
   #paint() {
@@ -270,12 +297,17 @@ class Room {
     this.results.paint();
     questions.paint();
     for (const [mark, node] of Object.entries(this.counts)) fill(node, number(session.count(mark)));
-    const checking = session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go: are these relevant?`;
+    const isFiltered = hasFilters(session.filters);
+    const checking = !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go: are these relevant?`;
     fill(this.prompt, questions.hits.length ? checking || "Are these relevant?" : "Every image has an answer");
-    fill(this.saved, session.saving ? "Saving…" : [icon("yes"), "Saved"]);
+    fill(this.saved, session.saving ? "Saving…" : !lostIn(session.name) && [icon("yes"), "Saved"]);
+    this.tally.node.classList.toggle("outdated", !this.tally.isCurrent);
+    this.stop.hidden = !checking;
+    this.estimate.hidden = isFiltered;
     for (const button of this.rest) button.disabled = !questions.unanswered.length;
     this.estimate.disabled = !session.count("confirmed") || !questions.hits.length;
     this.again.hidden = !this.#stale && (questions.unanswered.length > 0 || !questions.hits.length || this.#turning);
     this.node.ariaBusy = this.#turning;
+    questions.node.ariaBusy = this.#isBlind;
   }
 }

@@ -1,8 +1,8 @@
 // Pictures with their boxes, the grids that hold them, and moving through a grid.
 
-import { address } from "./api.js";
 import { el, icon, percent } from "./dom.js";
 import { complain } from "./notices.js";
+import { withOverlay } from "./router.js";
 
 const ratioOf = (image) => (image.size ? image.size[0] / image.size[1] : 4 / 3);
 
@@ -13,11 +13,12 @@ export function placeBox(node, [x0, y0, x1, y1], [width, height]) {
   return node;
 }
 
-export const WORDS_HUE = 95; // of the boxes that words, a drawn box or teaching have found
+export const MATCH_HUE = 95; // of the box that matched in a result
 
-/** Each class keeps one colour everywhere: hues a golden angle apart, in the order of the classes. */
-export const hueOf = (collection, name) =>
-  (85 + 137.5 * collection.classes.findIndex((entry) => entry.class === name)) % 360;
+/** The colours of a picture's objects lie a golden angle apart, so that no two are alike. */
+export const hueAt = (place) => (MATCH_HUE + 137.5 * place) % 360;
+
+export const hitBox = (hit) => hit.box && hit.size && placeBox(el("span.box", { "--hue": MATCH_HUE }), hit.box, hit.size);
 
 export const objectBox = (found, size, hue) =>
   placeBox(
@@ -47,19 +48,19 @@ export function frame(image, { size = "medium", eager = size === "large", priori
   return node;
 }
 
-/** A result that starts a search when clicked. */
-export function hitTile(hit, { score, hue } = {}) {
-  const boxed = hue != null && hit.box && hit.size;
+/** A result that opens the viewer when clicked. */
+export function hitTile(hit, score) {
   return el(
     "a.tile",
     {
-      href: address("/search", { id: hit.id }),
+      href: withOverlay(hit.key),
       title: hit.name,
       "data-id": hit.id,
+      "data-key": hit.key,
       "--frame": Math.min(2, Math.max(0.66, ratioOf(hit))),
     },
-    frame(hit, {}, boxed && placeBox(el("span.box", { "--hue": hue }), hit.box, hit.size)),
-    el("span.caption", {}, el("span.name", {}, hit.name), score && el("span.score", {}, score)),
+    frame(hit, {}, hitBox(hit)),
+    el("span.caption", {}, el("span.name", {}, hit.name.split("/").at(-1)), score && el("span.score", {}, score)),
   );
 }
 
@@ -70,7 +71,7 @@ export function pager(extend, signal, margin = "600px") {
   const watcher = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && more(), { rootMargin: margin });
   const watch = () => (watcher.disconnect(), signal.aborted || watcher.observe(end));
   const more = () =>
-    (loading ??= extend()
+    (loading ??= Promise.resolve(extend())
       .then((unfinished) => (unfinished && watch(), unfinished))
       .catch((error) => void complain(error.message))
       .finally(() => (loading = null)));

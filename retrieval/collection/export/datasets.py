@@ -1,0 +1,131 @@
+"""Labelled images as COCO, YOLO or a table. Each points at the photographs where they lie."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from retrieval.collection.export.labels import Entry, Mark, is_table, table_text
+from retrieval.collection.export.paths import head, require_replaceable
+from retrieval.common.files import absolute, write_whole
+from retrieval.errors import InputError
+
+FORMAT_VERSION = 1
+MAKER = "multilabel-retrieval"
+YOLO = (".yaml", ".yml")
+SUFFIXES = (".json", *YOLO, ".csv")
+HELD_OUT = 5  # YOLO's trainers need a val split, which gets one image in so many.
+_COCO_MARK, _YOLO_MARK = f'{{"info": {{"description": "{MAKER}"'.encode(), f"# {MAKER}, format".encode()
+_STATUSES = "labels.csv"
+
+
+def check_dataset_path(path: Path, overwrite: bool) -> None:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise InputError(f"The name {path.name} must end in .json for COCO, .yaml for YOLO, or .csv.")
+    require_replaceable(
+        path, lambda x: is_table(x) or head(x).startswith((_COCO_MARK, _YOLO_MARK)), overwrite
+    )
+    if suffix in YOLO and os.path.lexists(folder := path.with_suffix("")) and not _is_ours(folder):
+        raise InputError(f"YOLO's labels go into {folder}, which holds other files. Choose another name.")
+
+
+def write_dataset(
+    entries: Sequence[Entry], path: str | os.PathLike[str], overwrite: bool, classes: Sequence[str] = ()
+) -> list[Path]:
+    check_dataset_path(path := absolute(path), overwrite)
+    if path.suffix.lower() in YOLO:
+        return _write_yolo(entries, path, _class_names(entries, classes))
+    text = table_text(entries) if path.suffix.lower() == ".csv" else coco_text(entries, classes)
+    write_whole(path, text.encode())
+    return [path]
+
+
+def coco_text(entries: Sequence[Entry], classes: Sequence[str] = ()) -> str:
+    names, images, annotations = _class_names(entries, classes), [], list[dict]()
+    for number, entry in enumerate(entries, 1):  # Ids would clash between collections.
+        width, height = size = _size(entry)
+        images.append({"id": number, "file_name": entry.path, "width": width, "height": height})
+        for mark in entry.marks:
+            if mark.label is None:
+                images[-1]["status"] = mark.status
+                continue
+            x0, y0, x1, y1 = _box(mark, size)
+            box = [x0, y0, round(x1 - x0, 1), round(y1 - y0, 1)]
+            annotations.append(
+                {"id": len(annotations) + 1, "image_id": number, "category_id": names.index(mark.label) + 1}
+                | {"bbox": box, "area": round(box[2] * box[3], 1), "iscrowd": 0}
+                | {"score": mark.score, "status": mark.status, "located": mark.box is not None}
+            )
+    return json.dumps(
+        {
+            "info": {"description": MAKER, "version": FORMAT_VERSION},
+            "categories": [{"id": number, "name": name} for number, name in enumerate(names, 1)],
+            "images": images,
+            "annotations": annotations,
+        }
+    )
+
+
+def _write_yolo(entries: Sequence[Entry], path: Path, names: list[str]) -> list[Path]:
+    """YOLO finds labels by the pictures' paths, so a folder beside the file holds links to them."""
+    folder, splits = path.with_suffix(""), {}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
+        made, linked = Path(scratch, "new"), []
+        made.mkdir()
+        for number, entry in enumerate(entries, 1):
+            split, (width, height) = "train" if number % HELD_OUT else "val", _size(entry)
+            splits[split], lines = f"{folder.name}/images/{split}", []
+            for mark in (mark for mark in entry.marks if mark.label is not None):
+                x0, y0, x1, y1 = _box(mark, (width, height))
+                box = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
+                lines.append(f"{names.index(str(mark.label))} {' '.join(f'{x:.6f}' for x in box)}\n")
+            name = f"{split}/{number:06}"
+            write_whole(made / "labels" / f"{name}.txt", "".join(lines).encode())
+            _link(entry.path, made / "images" / (picture := name + Path(entry.path).suffix))
+            linked.append(entry._replace(name=f"images/{picture}"))
+        write_whole(made / _STATUSES, table_text(linked).encode())
+        if folder.exists():
+            folder.rename(Path(scratch, "old"))
+        made.rename(folder)
+    import yaml
+
+    config = yaml.safe_dump(splits | {"names": dict(enumerate(names))}, allow_unicode=True, sort_keys=False)
+    write_whole(path, b"%b %d\n%b" % (_YOLO_MARK, FORMAT_VERSION, config.encode()))
+    return [path, folder]
+
+
+def _is_ours(folder: Path) -> bool:
+    """Whether it holds only what an earlier export wrote, so that replacing it loses nothing."""
+    if folder.is_symlink() or not folder.is_dir():
+        return False
+    files = [path for path in folder.rglob("*") if not path.is_dir()]
+    written = (folder / _STATUSES).stat().st_mtime_ns if folder / _STATUSES in files else -1
+    return all(path.lstat().st_mtime_ns <= written or path.suffix == ".cache" for path in files)
+
+
+def _link(picture: str, link: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        link.symlink_to(picture)
+    except OSError:  # Some file systems have no links.
+        shutil.copyfile(picture, link)
+
+
+def _class_names(entries: Sequence[Entry], classes: Sequence[str]) -> list[str]:
+    used = (mark.label for entry in entries for mark in entry.marks if mark.label is not None)
+    return list(dict.fromkeys([*classes, *used]))
+
+
+def _size(entry: Entry) -> tuple[int, int]:
+    """A collection of the user's own vectors has not read its pictures."""
+    from retrieval.data.images import read_header
+
+    return entry.size or read_header(entry.path)[0]
+
+
+def _box(mark: Mark, size: tuple[int, int]) -> tuple[float, float, float, float]:
+    """Neither format has a label without a box, so the whole picture stands in."""
+    return mark.box or (0, 0, *size)

@@ -1,0 +1,115 @@
+// The one box for words, a picture and filters. What is asked lives in the address alone.
+
+import { address, get } from "./api.js";
+import { el, icon, iconButton, number } from "./dom.js";
+import { ask, complain } from "./notices.js";
+import { go } from "./router.js";
+
+const FILTERS = { class: "With", without: "Without", folder: "In", after: "From", before: "Before" };
+const TYPED = { with: "class", without: "without", in: "folder", after: "after", before: "before" };
+const TOKEN = /(?<!\S)(with|without|in|after|before):(?:"([^"]+)"|(\S+))/g;
+const NO_PICTURE = { id: null, upload: null, box: null, by: null, object: null };
+
+/** The filters in a query string, each as a list. */
+export const filtersIn = (query) => Object.fromEntries(Object.keys(FILTERS).map((key) => [key, query.getAll(key)]));
+export const hasFilters = (filters) => Object.keys(FILTERS).some((key) => filters[key].length);
+
+function added(filters, key, value) {
+  const others = key === "after" || key === "before" ? [] : filters[key].filter((other) => other !== value);
+  return { ...filters, [key]: [...others, value] };
+}
+
+/** `link(changes)` is the address with those values changed. */
+export function filterChips(filters, link) {
+  const chip = (key, value) =>
+    el(
+      "a.chip",
+      {
+        href: link({ [key]: filters[key].filter((other) => other !== value) }),
+        title: `${value}: take this filter away`,
+      },
+      el("span.count", {}, FILTERS[key]),
+      el("span.name", {}, key === "folder" ? value.split(/[/\\]/).findLast(Boolean) || value : plainName(value)),
+      icon("no"),
+    );
+  return Object.keys(FILTERS).flatMap((key) => filters[key].map((value) => chip(key, value)));
+}
+
+export const plainName = (name) => name.replace(/^taught:/, "");
+
+function nameList(collection, id) {
+  const names = [...collection.taught, ...collection.classes].map((entry) => entry.class);
+  return el("datalist", { id }, names.map((value) => el("option", { value })));
+}
+
+export function filterButton(collection, filters, link) {
+  async function onclick() {
+    const { folders, dated, span } = await get("/filters");
+    const field = (name, words, attributes) => el("label", {}, words, el("input", { name, ...attributes }));
+    const placeholder = collection.words ? "A class or any word" : "A class";
+    const named = { list: "filter-names", autocomplete: "off", placeholder };
+    const day = (key) => ({ type: "date", disabled: !dated, value: filters[key][0] });
+    const options = folders.map((value) => el("option", { value }, value));
+    const fields = [
+      el("div.pair", {}, field("class", "With", named), field("without", "Without", named)),
+      nameList(collection, named.list),
+      el("label", {}, "In the folder", el("select", { name: "folder" }, el("option", { value: "" }, "Any"), options)),
+      el("div.pair", {}, field("after", "Taken from", day("after")), field("before", "Taken before", day("before"))),
+      el("p", {}, dated ? `${number(dated)} of the images have a date, from ${span[0]} to ${span[1]}.` : "No image has a date."),
+    ];
+    ask("Filters", fields, "Apply", async (form) => {
+      const given = [...form].filter(([, value]) => value.trim());
+      const next = given.reduce((all, [key, value]) => added(all, key, value.trim()), filters);
+      await get("/images", { ...next, count: 0 }); // A wrong name is explained here, and nothing is lost.
+      go(link(next));
+    });
+  }
+  const open = () => onclick().catch((error) => complain(error.message));
+  return el(
+    "button",
+    { type: "button", onclick: open, "aria-label": "Filters", "data-key": "filters" },
+    icon("filter"),
+    el("span.wide", {}, "Filters"),
+  );
+}
+
+/** `image` is the query picture, if there is one. Words then filter its results. */
+export function searchBox(collection, asked, image) {
+  const link = (changes) => address("/search", { ...asked, ...changes });
+  const words = image ? "Narrow by a word" : "Describe a photograph, such as a red car";
+  const input = el("input", {
+    type: "search",
+    value: asked.text,
+    list: !collection.words && "box-names",
+    autocomplete: "off",
+    placeholder: collection.words ? words : "Type a class or a taught search",
+    "aria-label": "Search",
+    "data-key": "text",
+  });
+  function onsubmit(event) {
+    event.preventDefault();
+    let next = asked;
+    const take = (_, word, quoted, bare) => ((next = added(next, TYPED[word], quoted ?? bare)), "");
+    const text = input.value.replace(TOKEN, take).trim();
+    const taught = collection.taught.find(({ name }) => name.toLowerCase() === text.toLowerCase());
+    const isFilter = text && (image || taught || !collection.words);
+    go(link(isFilter ? { ...added(next, "class", taught?.class ?? text), text: null } : { ...next, text: text || null }));
+  }
+  const picture =
+    image &&
+    el(
+      "a.chip",
+      { href: link(NO_PICTURE), title: "Take the picture away" },
+      el("img", { src: image.thumbnail ?? image.picture, alt: "The query" }),
+      icon("no"),
+    );
+  const choose = iconButton("picture", "Search by picture", () => document.getElementById("file").click());
+  return el(
+    "form.asking",
+    { role: "search", onsubmit },
+    el("div.terms", {}, picture, filterChips(asked, link), input, nameList(collection, "box-names")),
+    collection.model && choose,
+    filterButton(collection, filtersIn(new URLSearchParams(location.search)), link),
+    el("button.primary", { "aria-label": "Find" }, icon("search")),
+  );
+}

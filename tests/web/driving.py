@@ -1,0 +1,38 @@
+"""What the tests of the page share."""
+
+import csv
+import io
+
+import pytest
+
+expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
+
+
+def settle(page):
+    page.wait_for_selector("body:not(.busy) main[aria-busy=false]:not(:has([aria-busy=true]))")
+
+
+def ids(page, selector):
+    settle(page)
+    return page.eval_on_selector_all(f"{selector} .tile", "tiles => tiles.map(tile => +tile.dataset.id)")
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+    settle(page)
+
+
+def tile(page, grid, number):
+    return page.locator(f".{grid} .tile[data-id='{number}']")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def downloaded(page):
+    """The rows of the table that the open dialog gives."""
+    with page.expect_download() as download:
+        button(page, "Download").click()
+    return list(csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig"))))
