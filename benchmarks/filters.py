@@ -2,8 +2,8 @@
 
     python benchmarks/filters.py [--images 1000000]
 
-The images lie in folders of 500, and are given dates spread evenly over ten years. Each search has a folder or
-dates that differ from the last one's, so no mask is reused.
+The images lie in folders of 500, and are given dates spread evenly over ten years. Each search has a folder
+or dates that differ from the last one's, so no mask is reused.
 """
 
 import argparse

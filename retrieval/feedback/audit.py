@@ -130,4 +130,5 @@ def estimate_count(
     sure, likely = cutoffs_for(
         unseen, strata[answers < 0], found, recall, (confidence, min(LIKELY, confidence)), random
     )
+    likely = min(sure, max(likely, int(np.ceil(recall * count)) - found))  # It has room for that many.
     return Estimate(int(count), int(low), int(high), found, found + sure, int(asked.sum()), found + likely)

@@ -125,7 +125,7 @@ def visit(browser, server):
         contexts.append(context := browser.new_context(base_url=server.address, **options))
         context.set_default_timeout(PATIENCE)
         tab, own = context.new_page(), (server.address, "blob:", "data:")
-        tab.on("pageerror", problems.append)
+        tab.on("pageerror", lambda error: problems.append(error))
         tab.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
         tab.on("request", lambda request: request.url.startswith(own) or problems.append(request))
         tab.goto(f"/static/icon.svg?token={TOKEN}")  # It leaves the cookie.

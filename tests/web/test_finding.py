@@ -134,7 +134,7 @@ def test_a_swipe_scrolls_unless_drawing_was_asked_for(visit):
 
     def swipe():
         area = page.locator(".drawable").bounding_box()
-        x, y = area["x"] + 60, area["y"] + area["height"] - 20
+        x, y = area["x"] + 60, area["y"] + area["height"] - 10
         for kind, step in (("touchStart", 0), *(("touchMove", n) for n in range(1, 9)), ("touchEnd", None)):
             points = [] if step is None else [{"x": x + 4 * step, "y": y - 14 * step}]
             fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
@@ -143,7 +143,7 @@ def test_a_swipe_scrolls_unless_drawing_was_asked_for(visit):
     settle(page)
     button(page, "Draw a box").tap()
     swipe()
-    expect(page.get_by_label("Box in pixels")).not_to_be_empty()
+    page.wait_for_function("() => location.search.includes('box=')")
     page.goto("/search?id=1")
     settle(page)
     swipe()

@@ -46,20 +46,20 @@ export function filterButton(collection, filters, link) {
   async function onclick() {
     const { folders, dated, span } = await get("/filters");
     const field = (name, words, attributes) => el("label", {}, words, el("input", { name, ...attributes }));
-    const placeholder = collection.words ? "A class or any word" : "A class";
+    const placeholder = collection.words ? "Any word" : "A class";
     const named = { list: "filter-names", autocomplete: "off", placeholder };
-    const day = (key) => ({ type: "date", disabled: !dated, value: filters[key][0] });
+    const day = (key) => ({ type: "date", value: filters[key][0] && `${filters[key][0]}-01-01`.slice(0, 10) });
     const options = folders.map((value) => el("option", { value }, value));
     const fields = [
       el("div.pair", {}, field("class", "With", named), field("without", "Without", named)),
       nameList(collection, named.list),
       el("label", {}, "In the folder", el("select", { name: "folder" }, el("option", { value: "" }, "Any"), options)),
-      el("div.pair", {}, field("after", "Taken from", day("after")), field("before", "Taken before", day("before"))),
-      el("p", {}, dated ? `${number(dated)} of the images have a date, from ${span[0]} to ${span[1]}.` : "No image has a date."),
+      dated > 0 && el("div.pair", {}, field("after", "Taken from", day("after")), field("before", "Taken before", day("before"))),
+      el("p", {}, dated ? `${number(dated)} of the images have a date, from ${span[0]} to ${span[1]}.` : "No image says when it was taken, so there is no filter by date."),
     ];
     ask("Filters", fields, "Apply", async (form) => {
       const given = [...form].filter(([, value]) => value.trim());
-      const next = given.reduce((all, [key, value]) => added(all, key, value.trim()), filters);
+      const next = given.reduce((all, [key, value]) => added(all, key, value.trim()), dated ? { ...filters, after: [], before: [] } : filters);
       await get("/images", { ...next, count: 0 }); // A wrong name is explained here, and nothing is lost.
       go(link(next));
     });
@@ -76,7 +76,7 @@ export function filterButton(collection, filters, link) {
 /** `image` is the query picture, if there is one. Words then filter its results. */
 export function searchBox(collection, asked, image) {
   const link = (changes) => address("/search", { ...asked, ...changes });
-  const words = image ? "Narrow by a word" : "Describe a photograph, such as a red car";
+  const words = image ? "Narrow by a word" : "Words, such as a red car";
   const input = el("input", {
     type: "search",
     value: asked.text,
@@ -107,7 +107,9 @@ export function searchBox(collection, asked, image) {
   return el(
     "form.asking",
     { role: "search", onsubmit },
-    el("div.terms", {}, picture, filterChips(asked, link), input, nameList(collection, "box-names")),
+    el("div.terms", {}, picture, filterChips(asked, link)),
+    input,
+    nameList(collection, "box-names"),
     collection.model && choose,
     filterButton(collection, filtersIn(new URLSearchParams(location.search)), link),
     el("button.primary", { "aria-label": "Find" }, icon("search")),

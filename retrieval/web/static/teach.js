@@ -231,7 +231,7 @@ class Room {
     try {
       await action();
     } catch (error) {
-      if (error.status === 409) tell(error.message, 5000), await this.session.read().catch(() => {});
+      if (error.status === 409) await this.catchUp().then(() => tell(error.message, 5000));
       else complain(error.message);
     }
     this.#paint();
@@ -298,7 +298,7 @@ class Room {
     questions.paint();
     for (const [mark, node] of Object.entries(this.counts)) fill(node, number(session.count(mark)));
     const isFiltered = hasFilters(session.filters);
-    const checking = !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go: are these relevant?`;
+    const checking = !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go: relevant?`;
     fill(this.prompt, questions.hits.length ? checking || "Are these relevant?" : "Every image has an answer");
     fill(this.saved, session.saving ? "Saving…" : !lostIn(session.name) && [icon("yes"), "Saved"]);
     this.tally.node.classList.toggle("outdated", !this.tally.isCurrent);
