@@ -3,15 +3,16 @@
     python benchmarks/filters.py [--images 1000000]
 
 The images lie in folders of 500, and are given dates spread evenly over ten years. Each search has a folder
-or dates that differ from the last one's, so no mask is reused.
+or dates that differ from the last one's, so no mask is reused. The times are the processor's, over all threads.
 """
 
 import argparse
+import time
 from dataclasses import replace
 
 import numpy as np
 from generated import collection
-from measuring import laps, print_header, print_row
+from measuring import print_header, print_row
 
 from retrieval import Collection
 from retrieval.common.files import cache_folder
@@ -39,11 +40,15 @@ def main():
         ),
     }
     print_header("Filter", "Default search, ms", "Added, ms")
-    medians = []
-    for name, filters in cases.items():
-        times = laps(lambda n, filters=filters: photos.search(id=1 + 97 * n, **filters(n)), range(REPEATS))
-        medians.append(1000 * np.median(times))
-        print_row(name, f"{medians[-1]:.1f}", f"{medians[-1] - medians[0]:.1f}")
+    times = np.zeros((REPEATS, len(cases)))
+    for n in range(REPEATS):
+        for place, filters in enumerate(cases.values()):
+            start = time.process_time()
+            photos.search(id=1 + 97 * n, **filters(n))
+            times[n, place] = 1000 * (time.process_time() - start)
+    medians = np.median(times, 0)
+    for name, median in zip(cases, medians, strict=True):
+        print_row(name, f"{median:.1f}", f"{median - medians[0]:.1f}")
 
 
 if __name__ == "__main__":

@@ -116,7 +116,7 @@ class View(Snapshot):
 
     @cached_property
     def undated(self) -> int:
-        return int(np.count_nonzero(np.isnat(self.taken) & self.live))
+        return int(np.count_nonzero(~self._dated & self.live))
 
     def holds_folder(self, folder: str) -> bool:
         return bool(self._albums_under(folder).any())
@@ -130,13 +130,28 @@ class View(Snapshot):
         albums = np.any([self._albums_under(folder) for folder in folders], 0) if folders else None
         key, latest = (None if albums is None else albums.tobytes(), after, before), self._within
         if latest is None or latest[0] != key:
-            mask = np.ones(len(self.ids), bool) if albums is None else albums.take(self.albums)
-            if after is not None or before is not None:
-                seconds = self.taken.view(np.int64)  # NaT is the least of them.
-                mask &= seconds >= (-(2**62) if after is None else after.astype(np.int64))
-                mask &= seconds < (2**62 if before is None else before.astype(np.int64))
+            if albums is None:
+                mask = np.ones(len(self.ids), bool)
+            else:
+                firsts, lengths = self._album_runs
+                mask = albums[firsts].repeat(lengths)
+            if after is not None:
+                mask &= self.taken.view(np.int64) >= after.astype(np.int64)  # NaT is the least of them.
+            if before is not None:
+                mask &= self.taken.view(np.int64) < before.astype(np.int64)
+                mask &= self._dated
             self._within = latest = key, mask
         return latest[1]
+
+    @cached_property
+    def _dated(self) -> np.ndarray:
+        return ~np.isnat(self.taken)
+
+    @cached_property
+    def _album_runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The album and the length of each run of rows. Folders are indexed whole, so there are few."""
+        starts = np.flatnonzero(np.diff(self.albums, prepend=-1))
+        return self.albums[starts], np.diff(starts, append=len(self.albums))
 
     def _albums_under(self, folder: str) -> np.ndarray:
         if (key := (folder, absolute(folder))) not in self._albums:

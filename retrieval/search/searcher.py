@@ -86,6 +86,7 @@ class Searcher:
         self.ranking_codes = PqIndex(encoding.ranking_codes, device)
         self._codebook, self.thresholds = codebook, thresholds
         self._columns: dict[int, Column] = {}
+        self._masks: dict[int, np.ndarray] = {}
 
     @cached_property
     def words(self) -> "WordIndex":
@@ -131,8 +132,12 @@ class Searcher:
         return reduce(np.logical_and, masks) if masks else None
 
     def _mask(self, label: int, floor: float | None = None) -> np.ndarray:
+        if floor is None and (kept := self._masks.get(label)) is not None:
+            return np.unpackbits(kept, count=len(self.encoding)).view(bool)
         mask = np.zeros(len(self.encoding), bool)
         mask[self.column(label, floor).rows] = True
+        if floor is None:
+            self._masks[label] = np.packbits(mask)  # There may be hundreds of classes.
         return mask
 
     def _chances(self, filters: Filters, rows: np.ndarray) -> Any:

@@ -16,7 +16,7 @@ from retrieval.web.app import create_app
 TOKEN = "a-token-for-these-tests"
 CLASSES = ["<img src=x onerror=alert(1)>", "R&D #1 / 50%", "=2+3", "湖"]
 NAMES = ["50% off #2.jpg", "crème brûlée.jpg", "湖/夕方.jpg", "=2+3.jpg", "a  b&c=d.jpg"]
-BROWSER = os.environ.get("TEST_BROWSER", "chromium")  # or firefox-esr
+BROWSER = os.environ.get("TEST_BROWSER", "chromium")  # or firefox-esr, with Playwright 1.60
 PATIENCE = int(os.environ.get("TEST_PATIENCE", 60_000))  # ms
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 

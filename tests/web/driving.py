@@ -5,7 +5,10 @@ import io
 
 import pytest
 
+from tests.web.conftest import BROWSER
+
 expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
+needs_downloads = pytest.mark.skipif("firefox" in BROWSER, reason="Playwright gets no downloads from it")
 
 
 def settle(page):

@@ -4,7 +4,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.web.driving import button, downloaded, expect, ids, press, settle, tile
+from tests.web.driving import button, downloaded, expect, ids, needs_downloads, press, settle, tile
 
 HAND_OVER = """([kind, bytes]) => {
     const data = new DataTransfer();
@@ -14,6 +14,7 @@ HAND_OVER = """([kind, bytes]) => {
 }"""
 
 
+@needs_downloads
 def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_scene):
     assert server.address.startswith("http://127.0.0.1:")
     page.goto("/")

@@ -7,13 +7,14 @@ import pytest
 
 from retrieval import Collection
 from tests.web.conftest import BROWSER, Server
-from tests.web.driving import button, downloaded, expect, ids, press, settle, tile
+from tests.web.driving import button, downloaded, expect, ids, needs_downloads, press, settle, tile
 
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True}
 OVERFLOWING = """() => [...document.querySelectorAll("main :is(button, .button, select, .tabs a), dialog *")]
     .filter((node) => node.getBoundingClientRect().right > innerWidth + 1).map((node) => node.outerHTML)"""
 
 
+@needs_downloads
 def test_the_viewer_keeps_the_list_and_gives_the_path_and_the_file(page, photos):
     page.goto("/search?id=1")
     shown = ids(page, ".rows")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.web.driving import button, downloaded, expect, ids, press, settle, tile
+from tests.web.driving import button, downloaded, expect, ids, needs_downloads, press, settle, tile
 
 
 @pytest.fixture
@@ -75,7 +75,8 @@ def test_lost_answers_stay_announced_until_they_are_saved(page, server, lesson):
     asked = ids(page, ".questions")
     server.kill()
     try:
-        press(page, "y", "n", "y")
+        for key in "yny":  # Each has failed before the next is given.
+            press(page, key)
         page.locator(".end").scroll_into_view_if_needed()
         expect(page.locator("#lost")).to_contain_text("3 answers were not saved")
         expect(page.locator(".saved")).to_be_empty()
@@ -107,6 +108,7 @@ def test_an_answer_whose_reply_is_cut_is_saved_once(page, lesson, cuts):
     assert (lesson.undo(), lesson.labels) == (True, {1: True})
 
 
+@needs_downloads
 def test_counts_and_exports_agree_in_the_middle_of_a_round(page, lesson):
     press(page, "y", "n", "y", "n", "n")
     count = len(lesson.images("shortlist"))

@@ -162,8 +162,8 @@ class Room {
     const state = await saving;
     if (state?.changed.length) this.#steps.set(state.revision, { grid, round, asked });
     if (!state || (endsRound && this.questions.unanswered.length)) this.#turning &&= !endsRound;
-    if (!state) grid.focus(hits[0], true);
-    else if (endsRound && this.#turning) await this.#attempt(() => this.nextRound());
+    if (!state) return this.#paint(); // The focus stays, as the next key is meant for the next picture.
+    if (endsRound && this.#turning) await this.#attempt(() => this.nextRound());
     else if (!this.session.saving && !this.#turning) await this.#attempt(() => this.#refresh());
     this.#paint();
     return state;
