@@ -37,11 +37,18 @@ class SketchIndex(FlatHammingIndex):
         self.codes = codes
 
     def shortlist(
-        self, query: np.ndarray, k: int, among: np.ndarray | None, factors: Factors, compiled: bool
+        self,
+        query: np.ndarray,
+        k: int,
+        among: np.ndarray | None,
+        factors: Factors,
+        compiled: bool,
+        mask: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rising rows of least estimated 1 - cosine times `factors`, k and any ties, and their factors.
 
         `compiled` gives the same rows far sooner, but loading its kernel takes longer than one plain scan.
+        `mask` is `among` as (n,) bool, which is quicker to look rows up in.
         """
 
         def gaps(sketches: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -49,6 +56,8 @@ class SketchIndex(FlatHammingIndex):
             return GAPS.take(FlatHammingIndex(sketches).distances(query)) * factors(sums)
 
         def allowed(rows: np.ndarray) -> Any:
+            if mask is not None:
+                return mask[rows]
             return slice(None) if among is None else among.take(among.searchsorted(rows), mode="clip") == rows
 
         sample = gaps(*self._sample)[allowed(np.arange(0, self.size, SAMPLED))] if compiled else ()
