@@ -30,14 +30,16 @@ def label_factors(query: Encoding, ranking: Ranking, bits: int) -> Factors:
     return Factors(ranking.tables(query)[0] * np.float32(-4 / bits), 1.0, -LABEL_WEIGHT)
 
 
-def by_fused_score(searcher: Searcher, query: Encoding, k: int, among: np.ndarray | None) -> Matches:
-    """The best k of the rising rows `among`, or of all."""
+def by_fused_score(
+    searcher: Searcher, query: Encoding, k: int, among: np.ndarray | None, mask: np.ndarray | None = None
+) -> Matches:
+    """The best k of the rising rows `among`, or of all. `mask` may give the same rows."""
     factors = label_factors(query, searcher.ranking(), searcher.bits)
     length, count = SHORTLIST + SHORTLIST_PER_HIT * k, len(searcher.encoding if among is None else among)
     is_shortlisted = searcher.device is None and count > max(EXACT_UP_TO, length)
     if is_shortlisted:
         among, weights = searcher.sketches.shortlist(
-            query.sketches[0], length, among, factors, searcher.compiled
+            query.sketches[0], length, among, factors, searcher.compiled, mask
         )
     else:
         weights = factors(searcher.ranking_codes.distances(factors.tables, among))
