@@ -3,7 +3,7 @@
     python benchmarks/filters.py [--images 1000000]
 
 The images lie in folders of 500, and are given dates spread evenly over ten years. Each search has a folder
-or dates that differ from the last one's, so no mask is reused. The times are the processor's, over all threads.
+or dates that differ from the last one's, so no mask is reused. Times are processor time.
 """
 
 import argparse

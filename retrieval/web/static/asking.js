@@ -39,7 +39,11 @@ export const plainName = (name) => name.replace(/^taught:/, "");
 
 function nameList(collection, id) {
   const names = [...collection.taught, ...collection.classes].map((entry) => entry.class);
-  return el("datalist", { id }, names.map((value) => el("option", { value })));
+  return el(
+    "datalist",
+    { id },
+    names.map((value) => el("option", { value })),
+  );
 }
 
 export function filterButton(collection, filters, link) {
@@ -54,12 +58,22 @@ export function filterButton(collection, filters, link) {
       el("div.pair", {}, field("class", "With", named), field("without", "Without", named)),
       nameList(collection, named.list),
       el("label", {}, "In the folder", el("select", { name: "folder" }, el("option", { value: "" }, "Any"), options)),
-      dated > 0 && el("div.pair", {}, field("after", "Taken from", day("after")), field("before", "Taken before", day("before"))),
-      el("p", {}, dated ? `${number(dated)} of the images have a date, from ${span[0]} to ${span[1]}.` : "No image says when it was taken, so there is no filter by date."),
+      dated > 0 &&
+        el("div.pair", {}, field("after", "Taken from", day("after")), field("before", "Taken before", day("before"))),
+      el(
+        "p",
+        {},
+        dated
+          ? `${number(dated)} of the images have a date, from ${span[0]} to ${span[1]}.`
+          : "No image says when it was taken, so there is no filter by date.",
+      ),
     ];
     ask("Filters", fields, "Apply", async (form) => {
       const given = [...form].filter(([, value]) => value.trim());
-      const next = given.reduce((all, [key, value]) => added(all, key, value.trim()), dated ? { ...filters, after: [], before: [] } : filters);
+      const next = given.reduce(
+        (all, [key, value]) => added(all, key, value.trim()),
+        dated ? { ...filters, after: [], before: [] } : filters,
+      );
       await get("/images", { ...next, count: 0 }); // A wrong name is explained here, and nothing is lost.
       go(link(next));
     });
@@ -93,7 +107,9 @@ export function searchBox(collection, asked, image) {
     const text = input.value.replace(TOKEN, take).trim();
     const taught = collection.taught.find(({ name }) => name.toLowerCase() === text.toLowerCase());
     const isFilter = text && (image || taught || !collection.words);
-    go(link(isFilter ? { ...added(next, "class", taught?.class ?? text), text: null } : { ...next, text: text || null }));
+    go(
+      link(isFilter ? { ...added(next, "class", taught?.class ?? text), text: null } : { ...next, text: text || null }),
+    );
   }
   const picture =
     image &&

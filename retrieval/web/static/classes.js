@@ -19,7 +19,8 @@ export function classList(collection, chosen, link) {
   const [taught, trained] = [collection.taught.map(item), sorted.map(item)];
   function oninput({ target }) {
     const typed = target.value.trim().toLowerCase();
-    for (const node of [...taught, ...trained]) node.hidden = !node.firstChild.textContent.toLowerCase().includes(typed);
+    for (const node of [...taught, ...trained])
+      node.hidden = !node.firstChild.textContent.toLowerCase().includes(typed);
   }
   const filter = el("input", { type: "search", placeholder: "Find a class", "aria-label": "Find a class", oninput });
   return el(

@@ -16,7 +16,10 @@ export function queryPanel(collection, image, asked, link) {
     if (under.length) go(byObject(under.toSorted((a, b) => area(a) - area(b))[0].class));
   }
   const boxable = collection.model && image.size;
-  const corners = asked.box?.trim().split(/[\s,]+/).map(Number);
+  const corners = asked.box
+    ?.trim()
+    .split(/[\s,]+/)
+    .map(Number);
   const picture = queryPicture(image, corners, boxable && ((box) => byBox(box.join())), onpoint);
   const found = el("div.found");
 
@@ -46,7 +49,12 @@ export function queryPanel(collection, image, asked, link) {
     fill(found, objects.length > 0 && [title, el("div.chips", {}, objects.map(chip))]);
   }
 
-  const input = el("input", { value: asked.box, placeholder: "x0,y0,x1,y1", "aria-label": "Box in pixels", "data-key": "box" });
+  const input = el("input", {
+    value: asked.box,
+    placeholder: "x0,y0,x1,y1",
+    "aria-label": "Box in pixels",
+    "data-key": "box",
+  });
   const onsubmit = (event) => (event.preventDefault(), byBox(input.value.trim() || null));
   const arm = ({ currentTarget }) => (currentTarget.ariaPressed = picture.arm());
   const part = [

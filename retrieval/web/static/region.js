@@ -42,7 +42,10 @@ export function queryPicture(image, box, onbox, onpoint) {
   surface.onpointermove = (event) => start && select(dragged(event) ?? box);
   surface.onpointerup = (event) => {
     const drawn = start && dragged(event);
-    [start, wasDragged] = [null, start && Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) >= LEAST_DRAG];
+    [start, wasDragged] = [
+      null,
+      start && Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) >= LEAST_DRAG,
+    ];
     if (drawn) onbox(drawn);
   };
   surface.onclick = (event) => wasDragged || onpoint(point(event));

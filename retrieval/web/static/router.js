@@ -101,7 +101,8 @@ export async function render() {
   clearTimeout(slow);
   if (signal.aborted) return;
   document.title = `${view.title} · ${collection?.name ?? "retrieval"}`;
-  const refocus = () => focus && main.querySelector(`[data-key="${CSS.escape(focus)}"]`)?.focus({ preventScroll: true });
+  const refocus = () =>
+    focus && main.querySelector(`[data-key="${CSS.escape(focus)}"]`)?.focus({ preventScroll: true });
   fill(main, view.content).focus({ preventScroll: true });
   refocus();
   scrollTo(0, 0);

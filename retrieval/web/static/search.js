@@ -57,7 +57,13 @@ export async function searchView({ query, collection, signal, length }) {
   }
 
   const actions = [image && rankingField(collection, plan.by, link), teachButton(collection, asked, image), exporting];
-  const heading = el("header.heading", {}, el("h1", { title: image?.path }, plan.title), about, el("div.field", {}, actions));
+  const heading = el(
+    "header.heading",
+    {},
+    el("h1", { title: image?.path }, plan.title),
+    about,
+    el("div.field", {}, actions),
+  );
   const content = el(
     `div.page${image ? ".search" : side ? ".browse" : ""}`,
     {},
@@ -80,7 +86,8 @@ function planOf(collection, asked, filters, image) {
       title: names.join(" and ") || (hasFilters(filters) ? "Filtered images" : "All images"),
       fetch: (start, end) => get("/images", { ...filters, start, count: Math.min(end - start, MOST_FETCHED) }),
       exported: (count) => ["/images/export", { ...filters, count }],
-      about: (total) => (isRanked ? "Likeliest first." : counted(total, "image") + (names.length ? ", surest first" : "")),
+      about: (total) =>
+        isRanked ? "Likeliest first." : counted(total, "image") + (names.length ? ", surest first" : ""),
       counted: filters,
       score: names.length ? percent : null,
       most: Infinity,
@@ -132,8 +139,18 @@ function teachButton(collection, asked, image) {
 
 function nothing(collection, answer, link) {
   if (!collection.count)
-    return emptyState("picture", "This collection is empty", "Add photographs with retrieval index, then reload the page.");
-  if (!answer.grouped || answer.objects.length) return emptyState("search", "No image matches", "Take a filter away, or try another search.");
+    return emptyState(
+      "picture",
+      "This collection is empty",
+      "Add photographs with retrieval index, then reload the page.",
+    );
+  if (!answer.grouped || answer.objects.length)
+    return emptyState("search", "No image matches", "Take a filter away, or try another search.");
   const usual = el("a.button", { href: link({ by: null }) }, "Rank by the best match");
-  return emptyState("search", "No object to search by", "This ranking needs one of the model’s classes in the picture.", usual);
+  return emptyState(
+    "search",
+    "No object to search by",
+    "This ranking needs one of the model’s classes in the picture.",
+    usual,
+  );
 }

@@ -86,17 +86,47 @@ class Room {
     });
     this.folded = el("a.folded", { href: link({ list: "confirmed" }) });
     this.again = button("again", "Rank again", "R", () => this.rerank());
-    this.estimate = button("search", "Estimate the count", null, () => askToAudit((clicks) => this.#audit("audit", { clicks })));
+    this.estimate = button("search", "Estimate the count", null, () =>
+      askToAudit((clicks) => this.#audit("audit", { clicks })),
+    );
     this.stop = button("no", "Stop checking", null, () => this.#attempt(() => this.#audit("audit/stop")));
     this.rest = [
-      button("yes", "Rest relevant", "A", once(() => this.answerRest("confirmed"))),
-      button("no", "Rest not relevant", "Enter", once(() => this.answerRest("rejected"))),
-      button("skip", "Skip rest", null, once(() => this.answerRest("skipped"))),
+      button(
+        "yes",
+        "Rest relevant",
+        "A",
+        once(() => this.answerRest("confirmed")),
+      ),
+      button(
+        "no",
+        "Rest not relevant",
+        "Enter",
+        once(() => this.answerRest("rejected")),
+      ),
+      button(
+        "skip",
+        "Skip rest",
+        null,
+        once(() => this.answerRest("skipped")),
+      ),
     ];
     const exporting = button("download", "Export", null, () => this.#attempt(() => exportLesson(this.session)));
-    const undo = button("undo", "Undo", "U", once(() => this.undo()));
-    const asClass = address("/", { ...filters, class: collection.taught.find((entry) => entry.name === name)?.class ?? name });
-    const tools = [filterButton(collection, filters, link), this.estimate, el("a.button", { href: asClass }, "Browse"), exporting];
+    const undo = button(
+      "undo",
+      "Undo",
+      "U",
+      once(() => this.undo()),
+    );
+    const asClass = address("/", {
+      ...filters,
+      class: collection.taught.find((entry) => entry.name === name)?.class ?? name,
+    });
+    const tools = [
+      filterButton(collection, filters, link),
+      this.estimate,
+      el("a.button", { href: asClass }, "Browse"),
+      exporting,
+    ];
     this.node = el(
       "div.teach",
       {},
@@ -154,7 +184,11 @@ class Room {
   async #save(hits, mark, grid) {
     if (!hits.length) return null;
     const [isQuestion, round, asked] = [grid === this.questions, this.#round, this.questions.hits];
-    const saving = this.session.mark(hits.map((hit) => hit.id), mark, isQuestion ? round : null);
+    const saving = this.session.mark(
+      hits.map((hit) => hit.id),
+      mark,
+      isQuestion ? round : null,
+    );
     const endsRound = asked.length > 0 && !this.questions.unanswered.length;
     this.#turning = endsRound;
     this.#stale ||= !isQuestion;
@@ -298,7 +332,8 @@ class Room {
     questions.paint();
     for (const [mark, node] of Object.entries(this.counts)) fill(node, number(session.count(mark)));
     const isFiltered = hasFilters(session.filters);
-    const checking = !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go: relevant?`;
+    const checking =
+      !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go: relevant?`;
     fill(this.prompt, questions.hits.length ? checking || "Are these relevant?" : "Every image has an answer");
     fill(this.saved, session.saving ? "Saving…" : !lostIn(session.name) && [icon("yes"), "Saved"]);
     this.tally.node.classList.toggle("outdated", !this.tally.isCurrent);

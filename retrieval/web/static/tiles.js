@@ -18,7 +18,8 @@ export const MATCH_HUE = 95; // of the box that matched in a result
 /** The colours of a picture's objects lie a golden angle apart, so that no two are alike. */
 export const hueAt = (place) => (MATCH_HUE + 137.5 * place) % 360;
 
-export const hitBox = (hit) => hit.box && hit.size && placeBox(el("span.box", { "--hue": MATCH_HUE }), hit.box, hit.size);
+export const hitBox = (hit) =>
+  hit.box && hit.size && placeBox(el("span.box", { "--hue": MATCH_HUE }), hit.box, hit.size);
 
 export const objectBox = (found, size, hue) =>
   placeBox(

@@ -7,14 +7,19 @@ import { frame, hitBox } from "./tiles.js";
 async function copy(input, button) {
   input.select();
   // The clipboard's own interface is missing over plain HTTP to another machine.
-  const modern = await navigator.clipboard?.writeText(input.value).then(() => true, () => false);
+  const modern = await navigator.clipboard?.writeText(input.value).then(
+    () => true,
+    () => false,
+  );
   fill(button, icon("copy"), modern || document.execCommand("copy") ? "Copied" : "Press Ctrl+C");
 }
 
 /** `step(by)` moves along the list, and `similar(hit)` is the address of a search by a picture. */
 export function openViewer({ step, similar, onclose }) {
   const [stage, footer, place] = [el("div.stage"), el("footer"), el("span.count")];
-  const arrows = step ? [iconButton("left", "Previous", () => step(-1)), iconButton("right", "Next", () => step(1))] : [];
+  const arrows = step
+    ? [iconButton("left", "Previous", () => step(-1)), iconButton("right", "Next", () => step(1))]
+    : [];
   const node = dialog("", stage, footer);
   node.classList.add("viewer");
   node.querySelector("h2").after(place, ...arrows);
