@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from retrieval.collection.photos import Collection
+from retrieval.collection.results import Results
 from retrieval.collection.sessions import LEADS, FeedbackSession, answers_from
 from retrieval.errors import InputError
 from retrieval.web.pictures import Pictures
@@ -143,7 +144,7 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
             if questions and like is not None and not (answer["confirmed"] or answer["audit_left"]):
                 asked = lesson.resembling(pictures.upload(like), questions)
             else:
-                asked = lesson.suggest(questions) if questions else []
+                asked = lesson.suggest(questions) if questions else Results()
             found = len(lesson.passing(answer["confirmed"]))
             start = 0 if leading is None or listing != "best" else max(0, found - leading)
             hits, key = listed(lesson, listing, start, count), "-".join(str(hit.id) for hit in asked)
