@@ -7,5 +7,5 @@ name: dch
 
 loss:
   _target_: retrieval.models.losses.pairwise.DCH
-  gamma: 20.0
+  gamma: 5.0
   quantisation_weight: 0.1

@@ -8,4 +8,4 @@ name: dsh
 loss:
   _target_: retrieval.models.losses.pairwise.DSH
   margin: 2.0
-  quantisation_weight: 0.01
+  quantisation_weight: 0.001

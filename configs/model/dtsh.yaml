@@ -7,5 +7,5 @@ name: dtsh
 
 loss:
   _target_: retrieval.models.losses.pairwise.DTSH
-  margin: 0.5
+  margin: 0.1
   quantisation_weight: 1.0

@@ -6,15 +6,18 @@ from retrieval.data.targets import Targets
 from retrieval.models.network.head import Features
 from retrieval.models.network.pipeline import Network
 
+LOSSES = "hyp2", "csq", "orthohash", "greedyhash", "dpsh", "hashnet", "dsh", "dtsh", "dch"
+
 
 @pytest.mark.parametrize("all_boxed", [True, False])
-@pytest.mark.parametrize("name", ["default", "classifier", "hyp2", "csq", "orthohash", "itq"])
+@pytest.mark.parametrize("name", ["default", "classifier", "itq", *LOSSES])
 def test_backbone_head_and_losses_never_leave_their_device(
     name, all_boxed, quick_config, tmp_path, monkeypatch
 ):
     """A meta tensor has no values, so any copy to the host, or branch on a value, raises."""
     settings = OmegaConf.to_container(quick_config(tmp_path, model=name).model)
-    network = Network(settings, classes=5).to("meta")
+    (network := Network(settings, classes=5)).attach_losses(4)
+    network.to("meta")
     # Meta has no autocast of its own.
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
@@ -27,7 +30,8 @@ def test_backbone_head_and_losses_never_leave_their_device(
     numbers = empty(4, 2, dtype=torch.long)
     losses = network.head.losses(
         network.head.predict(
-            features, targets := Targets(empty(4, 5), numbers, empty(4, 2, 4), numbers, all_boxed)
+            features,
+            targets := Targets(empty(4, 5), numbers, empty(4, 2, 4), numbers, all_boxed, numbers[:, 0]),
         ),
         targets,
     )
