@@ -24,7 +24,7 @@ class Encoder(nn.Module):
 
     def __init__(self, model: Model, grid: bool) -> None:
         super().__init__()
-        network = copy.deepcopy(model.network).cpu().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        network = copy.deepcopy(model.network).cpu().to(memory_format=torch.contiguous_format)
         self.backbone, self.head, self.backbone.precision = network.backbone, network.head, "float32"
         self.proposals = network.proposer.n if network.proposer else 0
         self.takes_boxes = bool(self.proposals) and not grid

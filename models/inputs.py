@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retrieval.data.exif import time_of
 from retrieval.data.images import ImageError, opened, squash
 from retrieval.errors import InputError
 
@@ -25,6 +26,7 @@ class Read(NamedTuple):
 
     frame: Frame | None  # None if its digest was known, so that it was not decoded
     digest: str = ""  # of a whole file
+    taken: str | None = None  # when, or "NaT", for a whole file that was decoded
 
     @property
     def size(self) -> tuple[int, int]:
@@ -58,8 +60,9 @@ class Reader:
         with opened(picture, whole=True) as file:
             if (digest := file.digest()) in self.known:
                 return Read(None, digest)
+            taken = str(time_of(file))
             square[:], size = file.square(self.side)
-        return Read((0, 0, *size), digest)
+        return Read((0, 0, *size), digest, taken)
 
 
 def _square_of(picture: Picture, box: np.ndarray | None, side: int) -> tuple[np.ndarray, Frame]:

@@ -102,7 +102,7 @@ def tiny_model(quick_config, tmp_path_factory):
 @pytest.fixture(scope="session")
 def stand_in(tmp_path_factory, quick_config):
     """Tiny stand-ins for both towers of SigLIP 2, and a model on them. `towers` puts them in place."""
-    return runpy.run_path(Path(__file__).with_name("stand_in.py"))["StandIn"](
+    return runpy.run_path(str(Path(__file__).with_name("stand_in.py")))["StandIn"](
         tmp_path_factory.mktemp("towers"), quick_config
     )
 

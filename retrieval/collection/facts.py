@@ -6,7 +6,7 @@ them without being encoded, and a damaged copy is only made anew.
 
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,21 +62,24 @@ def read_facts(folder: Path) -> Facts | None:
         raise DamageError(f"{folder / FILE} is damaged. The next `retrieval index` makes it again.") from None
 
 
-def facts_of(catalogue: Catalogue, again: bool = False) -> Facts:
-    """As of the latest commit. With `again`, files that were out of reach are looked for once more."""
+def facts_of(catalogue: Catalogue, again: bool = False, times: Mapping[bytes, str] | None = None) -> Facts:
+    """As of the latest commit. With `again`, files that were out of reach are looked for once more.
+
+    The files whose digests are in `times` are not opened.
+    """
     saved, revision = None, zlib.crc32(catalogue.revision().encode())
     with suppress(DamageError):
         saved = read_facts(catalogue.folder)
     is_current = saved is not None and saved.revision == revision
     if saved and is_current and not (again and (saved.digests[saved.albums > 0] == UNREAD).any()):
         return saved
-    facts = _gathered(catalogue, saved)
+    facts = _gathered(catalogue, saved, times or {})
     with suppress(OSError), replacing(catalogue.folder / FILE) as file:  # The disk may be read-only.
         np.savez(file, **vars(facts))
     return facts
 
 
-def _gathered(catalogue: Catalogue, saved: Facts | None) -> Facts:
+def _gathered(catalogue: Catalogue, saved: Facts | None, times: Mapping[bytes, str]) -> Facts:
     with catalogue.transaction():
         revision, count = zlib.crc32(catalogue.revision().encode()), catalogue.last_id() + 1
         roots = {number: root for number, root in folders_of(catalogue).items() if os.path.isdir(root)}  # noqa: PTH112
@@ -88,6 +91,8 @@ def _gathered(catalogue: Catalogue, saved: Facts | None) -> Facts:
     ids = np.array([image[0] for image in images], np.int64)
     albums[ids] = [places.setdefault((x[1], x[2][: x[2].rfind(b"/") + 1]), len(places)) for x in images]
     present = np.array([zlib.crc32(x[3]) | 2 if x[3] else NO_FILE for x in images], np.uint32)
+    given = [at for at, image in enumerate(images) if image[3] in times] if times else []
+    taken[ids[given]], digests[ids[given]] = [times[images[at][3]] for at in given], present[given]
     stale = [at for at in np.flatnonzero(digests[ids] != present).tolist() if images[at][1] in roots]
     paths = (path_in(roots[images[at][1]], os.fsdecode(images[at][2])) for at in stale)
     for at, time in zip(stale, _times(paths), strict=False):
@@ -100,6 +105,6 @@ def _gathered(catalogue: Catalogue, saved: Facts | None) -> Facts:
 def _times(paths: Iterable[str]) -> Iterable[np.datetime64 | None]:
     """NaT where a file names no time, and None where it is out of reach."""
     for path in paths:
-        from retrieval.collection.exif import time_taken
+        from retrieval.data.exif import time_taken
 
         yield time_taken(path)

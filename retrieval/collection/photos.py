@@ -109,8 +109,9 @@ class Collection(Reader):
 
         paths = photo_folders(folders)
         with self.diagnosing(), writer.writing(self.folder) as catalogue:
-            report = update(catalogue, lambda: self.model, paths, progress)
-            facts_of(catalogue, again=True)
+            times: dict[bytes, str] = {}
+            report = update(catalogue, lambda: self.model, paths, progress, times)
+            facts_of(catalogue, again=True, times=times)
             return report
 
     def add_vectors(self, vectors: Any, names: Any = None, photos: Location | None = None) -> IndexReport:

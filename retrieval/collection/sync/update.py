@@ -37,9 +37,16 @@ OUT_OF_REACH = "unreadable", "missing_image"  # causes that say nothing of a fil
 
 
 def update(
-    catalogue: Catalogue, model: Callable[[], "Model"], paths: list[Path], progress: bool
+    catalogue: Catalogue,
+    model: Callable[[], "Model"],
+    paths: list[Path],
+    progress: bool,
+    times: dict[bytes, str] | None = None,
 ) -> IndexReport:
-    """Follow these folders, or with none all that are known. The caller holds the lock."""
+    """Follow these folders, or with none all that are known. The caller holds the lock.
+
+    `times` gets the time at which each decoded picture was taken, so that no file need be opened again.
+    """
     scans = {scope: scan(catalogue, scope) for scope in enter_folders(catalogue, paths)}
     for scope, found in scans.items():
         if found.stand_in:
@@ -60,6 +67,8 @@ def update(
     scans = {scope: found for scope, found in scans.items() if os.path.isdir(scope.root)}  # noqa: PTH112
     job = Update(catalogue, scans, Snapshot(catalogue), model, progress)
     report = job.run()
+    if times is not None:
+        times |= job.times
     for number, root in folders_of(catalogue).items():
         if not os.path.isdir(root):  # noqa: PTH112
             held = catalogue.select("SELECT count(*) FROM images WHERE folder = ? AND present", number)
@@ -80,6 +89,7 @@ class Update:
         model: "Callable[[], Model] | None",
         progress: bool,
     ) -> None:
+        self.times: dict[bytes, str] = {}
         self.catalogue, self.scans, self.snapshot, self.model = catalogue, scans, snapshot, model
         self.label = "Indexing" if progress else None
         self.files = [file for x in scans.values() for file in sorted([*x.new, *x.touched])]
@@ -165,6 +175,7 @@ class Update:
         skipped, held_sizes = {row[:2] for row in self.catalogue.rows("skipped")}, {x.size for x in twins}
         familiar = {x for x in files if x.stamp[0] in held_sizes or (x.folder, x.name) in skipped}
         encoder = Encoder(self.model, self.staging.contents | known, self.label)
+        encoder.times = self.times
         return encoder, encoder.chunks(files, given, familiar)
 
     def _owners(self, plan: Plan, arrivals: list[Arrival], kept: set[int]) -> list[Image | None]:
