@@ -97,8 +97,12 @@ def rows(options: argparse.Namespace) -> dict[str, Row]:
             lambda n: ("hamming", n, 256, device),
         ),
         "search": Row(
-            "Default search", "images", (100_000, None), stages.default_search, collection,
-            reading(40, "cpu"),
+            "Default search", "images", (100_000, 100_000), stages.default_search,
+            lambda n: (*collection(n), device), reading(40),
+        ),
+        "words": Row(
+            "Search by a word", "images", (100_000, 100_000), stages.word_search, lambda n: (n, device),
+            reading(160),
         ),
         "feedback": Row(
             "A feedback round", "vectors", (100_000, 100_000), script,

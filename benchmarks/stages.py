@@ -109,12 +109,12 @@ def encoding(paths: list[Path], model: Path, device: str) -> Contenders:
     return of_script("indexing", paths, Model.load(model, device), device)
 
 
-def default_search(folder: Path) -> Contenders:
+def default_search(folder: Path, device: str) -> Contenders:
     """The best 20 by the default score. Ours also gives each hit's path, class and box."""
     from retrieval.index.flat import PqIndex
     from retrieval.search import fused
 
-    photos = Collection.open(folder)
+    photos = Collection.open(folder, device=device)
     snapshot = photos.snapshot()
     rows, asked = snapshot.encoding, np.random.default_rng(1).integers(len(photos), size=50).tolist()
 
@@ -133,6 +133,20 @@ def default_search(folder: Path) -> Contenders:
     for row in asked:  # The first to read a page of a mapped file pays for it, and the peers come second.
         photos.search(id=row + 1)
     yield "Collection.search", in_turn(lambda row: [hit.id for hit in photos.search(id=row + 1, k=HITS)])
+    if device != "cpu":
+        import torch
+
+        vectors, codes = (torch.tensor(x, device=device) for x in (rows.embeddings, rows.ranking_codes.T))
+        codes = codes.long()
+
+        def best_on_device(row: int) -> list[int]:
+            factors = fused.label_factors(rows[[row]], snapshot.ranking, snapshot.state.bits)
+            sums = torch.tensor(factors.tables, device=device).gather(1, codes).sum(0)
+            gaps = (1 - vectors @ vectors[row]) * factors(sums)
+            return snapshot.ids[gaps.topk(HITS, largest=False).indices.cpu().numpy()].tolist()
+
+        yield "torch, exact", in_turn(best_on_device)
+        return
     yield "NumPy, exact", in_turn(partial(best, among=slice(None)))
     if not find_spec("faiss"):
         yield "faiss shortlist", NO_FAISS
@@ -144,6 +158,36 @@ def default_search(folder: Path) -> Contenders:
     index.use_heap = False  # the quicker mode for so long a list
     index.add(rows.sketches)
     yield "faiss shortlist", in_turn(lambda row: best(row, index.search(rows.sketches[[row]], length)[1][0]))
+
+
+def word_search(count: int, device: str) -> Contenders:
+    """The best 20 for an encoded text. Ours scores 64 regions and finds boxes; the peer has one vector."""
+    import torch
+
+    from retrieval.models.encoding import WordCodes
+    from retrieval.models.network.pipeline import shipped_codebook
+    from retrieval.models.vectors import unit
+    from retrieval.models.words.codebook import Term
+    from retrieval.search.words import WordIndex
+
+    codebook, rng = shipped_codebook(), np.random.default_rng(0)
+
+    def drawn(*shape: int, below: int = 256, dtype: type = np.uint8) -> np.ndarray:
+        return rng.integers(below, size=(count, *shape), dtype=dtype)
+
+    codes = WordCodes(
+        drawn(len(codebook.whole.centroids)),
+        drawn(len(codebook.sketch.centroids)),
+        drawn(64, below=len(codebook.regions.cells), dtype=np.int16),
+        drawn(64, len(codebook.regions.centroids)),
+        drawn(14, 14, below=64),
+        drawn(BOXES, 4),
+    )
+    index = WordIndex(codes, codebook, None if device == "cpu" else torch.device(device))
+    text = unit(rng.normal(size=len(codebook.text_mean))).astype(np.float32)
+    yield "WordIndex", lambda: index.by_terms([Term(text, text)], [], HITS, None).rows
+    vectors, query = torch.rand(count, len(text), device=device), torch.tensor(text)
+    yield "torch, one vector a picture", lambda: (vectors @ query.to(device)).topk(HITS).indices.cpu().numpy()
 
 
 def first_search(folder: Path) -> Contenders:

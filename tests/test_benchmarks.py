@@ -69,6 +69,11 @@ def test_the_searches_find_the_same(answers):
     assert first == second
 
 
+def test_both_searches_by_a_word_give_twenty_images(answers):
+    ours, (whole,) = answers("words", 500)
+    assert len(set(ours)) == len(set(whole)) == 20
+
+
 def test_the_feedback_rounds_rank_much_the_same(answers):
     ours, peers = answers("feedback", 5000)
     assert all(np.isin(ours[:100], ranked).mean() > 0.7 for ranked in peers)

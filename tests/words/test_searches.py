@@ -16,6 +16,7 @@ from retrieval.cli.app import app
 from retrieval.collection.several import Collections
 from retrieval.evaluation.run import evaluate
 from retrieval.models.proposals.boxes import iou
+from retrieval.search.ways import SEARCHES
 from retrieval.settings import configure
 
 
@@ -70,6 +71,26 @@ def test_a_box_searches_the_regions_and_needs_no_model(squares, towers):
     assert ids(squares.search(np.array(Image.open(dataset.paths[number - 1])), box=box, k=len(red))) == red
     with pytest.raises(InputError, match="holds nothing of a 240 x 180"):
         squares.search(id=number, box=[300, 0, 400, 50])
+
+
+@pytest.mark.parametrize("device", ["cpu:0", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_collection_answers_alike_on_a_device(squares, device):
+    elsewhere = Collection.open(squares.folder, device=device)
+    assert elsewhere.snapshot().searcher.device == torch.device(device)
+    for query in (
+        *({"id": 3, "by": by} for by in SEARCHES),
+        {"id": 3, "classes": "red", "without": "blue"},
+        {"id": 3, "box": [0, 0, 120, 180]},
+        {"text": "red"},
+        {"classes": ["red", "green"], "without": "blue"},
+    ):
+        found, expected = ({x.id: x.score for x in c.search(k=40, **query)} for c in (elsewhere, squares))
+        assert found == pytest.approx(expected, abs=1e-4)
+    taught = [photos.teach(name, text="red") for name, photos in (("a", elsewhere), ("b", squares))]
+    for session in taught:
+        session.label({1: True, 2: False, 3: True, 4: False})
+    found, expected = ({hit.id: hit.score for hit in session.rank(40)} for session in taught)
+    assert found == pytest.approx(expected, abs=1e-2)
 
 
 def test_removed_images_are_not_found_and_several_collections_search_as_one(towers, tmp_path):
