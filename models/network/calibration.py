@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from retrieval.common.linalg import lbfgs
+
 # Gaussian priors, as precisions, toward leaving the logits alone. A class's few held-out positives
 # may move it only a little from the fit that all classes share.
 SHARED_PRIOR = 2.0
@@ -24,25 +26,19 @@ class Calibration(nn.Module):
     def forward(self, logits: Tensor) -> Tensor:
         return logits * self.slope + self.offsets
 
-    @torch.enable_grad()
     def fit(self, logits: Tensor, labels: Tensor) -> None:
         """(images, classes) logits of held-out images, and their labels."""
         logits, labels = logits.cpu(), labels.cpu()  # The line search would wait for a GPU at every turn.
-        shared = logits.new_zeros(2, requires_grad=True)
-        own = logits.new_zeros(len(self.offsets), requires_grad=True)
-        optimiser = torch.optim.LBFGS([shared, own], max_iter=60, line_search_fn="strong_wolfe")
 
-        def objective() -> Tensor:
-            optimiser.zero_grad()
+        def objective(values: Tensor) -> Tensor:
+            shared, own = values[:2], values[2:]
             fitted = logits * shared[0].exp() + shared[1] + own
             loss = functional.binary_cross_entropy_with_logits(fitted, labels, reduction="sum")
-            loss = loss + (SHARED_PRIOR * shared.square().sum() + CLASS_PRIOR * own.square().sum()) / 2
-            loss.backward()
-            return loss
+            return loss + (SHARED_PRIOR * shared.square().sum() + CLASS_PRIOR * own.square().sum()) / 2
 
-        optimiser.step(objective)
-        self.slope.copy_(shared[0].detach().exp())
-        self.offsets.copy_((shared[1] + own).detach())
+        found = lbfgs(objective, 2 + len(self.offsets), steps=60)
+        self.slope.copy_(found[0].exp())
+        self.offsets.copy_(found[1] + found[2:])
 
 
 def best_threshold(probabilities: Tensor, labels: Tensor) -> Tensor:

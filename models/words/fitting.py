@@ -1,6 +1,6 @@
 """Fitting a codebook. benchmarks/fit_codebook.py runs it on the data of the shipped one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from retrieval.common.linalg import k_means, principal_axes, squared_distances
+from retrieval.common.linalg import k_means, lbfgs, principal_axes, squared_distances
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import ImageError
 from retrieval.models.cache import FeatureCache, Known
@@ -79,7 +79,7 @@ def fit_codebook(
 
     labels = torch.arange(len(kinds)).repeat_interleave(torch.tensor(list(map(len, kinds))))
     features, balance = torch.from_numpy(text_features(vectors, lengths)), 1 / labels.bincount()
-    classifier = _minimise(
+    classifier = lbfgs(
         lambda x: functional.cross_entropy(features @ x, labels, balance) + 1e-4 * x[:-1].square().sum(),
         features.shape[1],
         len(kinds),
@@ -105,25 +105,12 @@ def fit_codebook(
     return {name: values.contiguous().numpy() for name, values in arrays.items()}
 
 
-def _minimise(loss: Callable[[Tensor], Tensor], *shape: int) -> Tensor:
-    values = torch.zeros(shape, requires_grad=True)
-    optimiser = torch.optim.LBFGS([values], max_iter=300, line_search_fn="strong_wolfe")
-
-    def step() -> Tensor:
-        optimiser.zero_grad()
-        (total := loss(values)).backward()
-        return total
-
-    optimiser.step(step)
-    return values.detach()
-
-
 def _calibrate(sample: Sample, texts: Tensor, truth: Tensor, weight: float) -> Tensor:
     """Platt scaling, with his softened targets, which keep the slope finite where no image is wrong."""
     targets = torch.where(truth > 0, 1 - 1 / (truth.sum() + 2), 1 / (truth.numel() - truth.sum() + 2))
     deviation, mean = torch.std_mean(cosines := sample.cosines(texts, weight))
     standard, loss = (cosines - mean) / deviation, functional.binary_cross_entropy_with_logits
-    slope, bias = _minimise(lambda x: loss(x[0].exp() * standard + x[1], targets), 2)
+    slope, bias = lbfgs(lambda x: loss(x[0].exp() * standard + x[1], targets), 2)
     slope = slope.exp() / deviation
     return torch.stack([slope, slope * weight, bias - slope * mean])
 
@@ -182,4 +169,4 @@ def _box_weights(datasets: Sequence[tuple[Dataset, Sample, Tensor]]) -> Tensor:
         chances = (given @ weights).log_softmax(1)
         return 1e-4 * weights.square().sum() - chances.masked_fill(~right, -torch.inf).logsumexp(1).mean()
 
-    return _minimise(loss, given.shape[2])
+    return lbfgs(loss, given.shape[2])

@@ -1,4 +1,6 @@
-"""PCA, ITQ and k-means, in torch."""
+"""PCA, ITQ, k-means and L-BFGS, in torch."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -63,3 +65,18 @@ def k_means(points: Tensor, centres: Tensor, rounds: int) -> Tensor:
         sums = torch.zeros_like(centres).index_add_(0, nearest, points)
         centres = torch.where(sizes > 0, sums / sizes, centres)
     return centres
+
+
+@torch.enable_grad()
+def lbfgs(loss: Callable[[Tensor], Tensor], *shape: int, steps: int = 300) -> Tensor:
+    """The values of this shape with the least loss, sought from zeros."""
+    values = torch.zeros(shape, requires_grad=True)
+    optimiser = torch.optim.LBFGS([values], max_iter=steps, line_search_fn="strong_wolfe")
+
+    def step() -> Tensor:
+        optimiser.zero_grad()
+        (total := loss(values)).backward()
+        return total
+
+    optimiser.step(step)
+    return values.detach()

@@ -9,6 +9,7 @@ from retrieval.common.threads import default_threads, even_slices, run_together
 from retrieval.index.bits import CACHE_LINE, prefetch
 from retrieval.index.flat import Resident
 
+UNROLLED = 16  # bytes
 LOOKUPS_PER_THREAD = 2**20
 DEVICE_LOOKUPS = 2**27  # at once, as torch takes 12 bytes for each
 
@@ -16,14 +17,12 @@ Tables = tuple[np.ndarray, np.ndarray]  # the score of each cell, and (bytes, 25
 
 
 class PooledCodes:
-    """(n, regions, bytes) PQ codes, in fours of bytes, and any (n, regions) cells that they refine."""
+    """(n, regions, bytes) PQ codes, in sixteens of bytes, and any (n, regions) cells that they refine."""
 
     def __init__(self, codes: np.ndarray, cells: np.ndarray | None = None, device: Any = None) -> None:
-        self.codes, self.cells, self.device = (
-            codes,
-            np.empty((len(codes), 0), np.int16) if cells is None else cells,
-            device,
-        )
+        assert codes.shape[2] % UNROLLED == 0
+        self.codes, self.device = codes, device
+        self.cells = np.empty((len(codes), 0), np.int16) if cells is None else cells
         self._resident = Resident(codes, device), Resident(self.cells, device)
 
     def best(self, tables: Tables, among: np.ndarray | None = None) -> Any:
@@ -92,18 +91,16 @@ def _best_sums(
     scores: np.ndarray,
 ) -> None:
     _, regions, size = codes.shape
-    flat = by_byte.ravel()
+    table, flat = by_byte.ravel(), codes.ravel()
     for number, row in enumerate(rows):
         best, ahead = np.float32(-np.inf), rows[min(number + 1 + 32 // regions, len(rows) - 1)] * regions
         for region in range(regions):
-            for offset in range(0, size, CACHE_LINE):
-                prefetch(codes, (ahead + region) * size + offset)
-            code = codes[row, region]
-            a = by_cell[cells[row, region]] if cells.shape[1] else by_cell[0]
-            b = np.float32(0)
-            for four in range(size // 4):
-                start = 1024 * four
-                a += flat[start + code[4 * four]] + flat[start + 256 + code[4 * four + 1]]
-                b += flat[start + 512 + code[4 * four + 2]] + flat[start + 768 + code[4 * four + 3]]
-            best = max(best, a + b)
+            total = by_cell[cells[row, region]] if cells.shape[1] else by_cell[0]
+            for first in range(0, size, UNROLLED):
+                prefetch(codes, (ahead + region) * size + first)
+                start, part = (row * regions + region) * size + first, np.float32(0)
+                for byte in range(UNROLLED):  # Unsigned places spare numba its test for negative ones.
+                    part += table[np.uint64(256 * (first + byte)) + flat[np.uint64(start + byte)]]
+                total += part
+            best = max(best, total)
         scores[number] = best
