@@ -30,6 +30,8 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = 2**28
 # A JPEG can be decoded at an eighth of its size; other formats must fit in memory whole.
 MAX_JPEG_PIXELS = 250_000_000
 MAX_PIXELS = 175_000_000
+# Pillow's own limit is for the whole process, and below the 200 megapixels that some phones take.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_JPEG_PIXELS)
 READ_WHOLE = 2**24  # A file of up to this many bytes is read in one piece.
 BYTES_A_PIXEL = 12  # that decoding may take: the picture, and two copies on its way to RGB
 
@@ -200,7 +202,6 @@ def opened(path: str | Path, whole: bool = False) -> Iterator[OpenPicture]:
         is_jpeg = start.startswith(jpeg.SIGNATURE)
         limit = MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS
         try:
-            # Opened directly, a JPEG escapes Pillow's lower limit without our lifting it for the process.
             image = JpegImagePlugin.JpegImageFile(file) if is_jpeg else _open_other(file, path, start)
             if image.width * image.height > limit:
                 raise Image.DecompressionBombError

@@ -11,7 +11,15 @@ from PIL import Image, ImageOps
 
 from retrieval.data.drawing import draw_boxes
 from retrieval.data.finding import list_pictures
-from retrieval.data.images import ImageError, content_digest, read_header, read_image, read_square, squash
+from retrieval.data.images import (
+    ImageError,
+    content_digest,
+    opened,
+    read_header,
+    read_image,
+    read_square,
+    squash,
+)
 from retrieval.data.scenes import draw_scene
 
 SCENE = draw_scene(np.random.default_rng(0))[0]
@@ -118,6 +126,14 @@ def test_the_pixel_limit_is_read_from_the_header(tmp_path):
     header = b"IHDR" + struct.pack(">II", 20_000, 20_000) + PNG[24:29]
     (tmp_path / "a.png").write_bytes(PNG[:12] + header + struct.pack(">I", zlib.crc32(header)) + PNG[33:])
     assert cause_of(tmp_path / "a.jpg") == cause_of(tmp_path / "a.png") == "too_large"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_jpeg_of_200_megapixels_opens_without_a_warning(tmp_path):
+    frame = JPEG.index(b"\xff\xc0") + 5
+    (tmp_path / "a.jpg").write_bytes(JPEG[:frame] + struct.pack(">HH", 12_240, 16_320) + JPEG[frame + 4 :])
+    with opened(tmp_path / "a.jpg") as picture:
+        assert picture.header() == ((16_320, 12_240), 1)
 
 
 def test_digest_follows_content_alone(tmp_path):
