@@ -61,6 +61,7 @@ def load_splits(
     Pictures that do not decode are skipped, and whatever is skipped is logged.
     """
     labelled = Labelled(root, format, images, separator, labels_only, encoding)
+    is_query_named = query is not None
     train, query, database = _choose(labelled, train, query, database)
     names = list(dict.fromkeys(name for name in (train, query, database) if name is not None))
     read = [labelled.read()] if train is None else labelled.read_together(names)
@@ -71,6 +72,9 @@ def load_splits(
     training = parts[train or ""]
     if not training.labels.any():
         raise InputError(f"No training image in {labelled.path} has a label.")
+    if query is not None and not is_query_named and (flaw := _flaw(parts[query], training)):
+        log.warning("Note: the split %s %s, so the queries are held out of training.", query, flaw)
+        query = None
     if query is None:
         training, queries = _divide(training, holdout, seed)
     else:
@@ -108,6 +112,13 @@ def _choose(labelled: Labelled, *given: Name) -> tuple[str | None, str | None, s
         role = tuple(word for word in QUERY_WORDS if "trainval" not in words(train) or "val" not in word)
         query = labelled.split_for(role, (train, database))
     return train, query, database
+
+
+def _flaw(queries: Dataset, training: Dataset) -> str | None:
+    """A contest withholds its test labels, and a YOLO file may give one folder as both train and val."""
+    if not queries.labels.any():
+        return "has no labels"
+    return "has only training images" if set(queries.paths) <= set(training.paths) else None
 
 
 def _usable(dataset: Dataset, title: str, labels_only: bool) -> Dataset:

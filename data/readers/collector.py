@@ -60,6 +60,9 @@ class Collector:
     def note(self, path: str | Path, cause: str, detail: str) -> None:
         self.notes.append(Problem(str(path), cause, detail))
 
+    def note_several(self, path: str) -> None:
+        self.note(path, "several_annotations", "it was labelled more than once, and has all those labels")
+
     def locate(
         self, locator: Locator, name: str, annotation: str | None = None, line: tuple[Path, int] | None = None
     ) -> str | None:
@@ -95,6 +98,8 @@ class Collector:
         except ImageError as error:
             self.skip(path, error.cause, error.detail)
             return
+        if path in self:
+            self.note_several(path)
         row = self.add(path, [label for label, _, _ in objects])
         if relative:
             frame = (1, 1)

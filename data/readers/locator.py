@@ -14,7 +14,7 @@ from retrieval.data.suffixes import UNSUPPORTED_SUFFIXES, is_picture_name, raw_p
 _PICTURE_FOLDERS = ("jpegimages", "pngimages", "images", "image", "imgs", "img", "pictures", "photos", "data")
 _ADDRESS = re.compile(r"\w\w+://[^/]*([^?#]*)|/data/local-files/\?d=(.*)|(/data/upload/.*)")
 # Paths of another machine, those that leave the dataset, and Darknet's, which call the dataset data.
-_FOREIGN = re.compile(r"/|[A-Za-z]:/|\.\./|data/")
+_FOREIGN = re.compile(r"/|[A-Za-z]:/|\.\./|(\./)?data/")
 _UPLOADED = re.compile(r"[0-9a-f]{8}-(.+)")  # Label Studio's name for a file that it was given
 
 

@@ -52,18 +52,16 @@ def read(source: Source) -> Dataset:
     locator, has_boxes = best_locator(source, picture_folders(file.parent), names), False
     for number, (name, record) in enumerate(zip(names, records, strict=True), 1):
         try:
-            regions = list(regions_in([record.get(field) for field in fields]))
+            regions = [region for field in fields for region in regions_in(_checked(record.get(field)))]
         except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{file}: the labels of record {number} are malformed ({error!r}).") from None
+            raise InputError(f"{file}: the labels of record {number} are malformed ({error}).") from None
         if not (path := found.locate(locator, name)):
             continue
         if record.get("annotations", ()) is None:
             found.skip(path, "no_annotation", "nobody has labelled it")
             continue
-        if path in found or record.get("total_annotations", 0) not in (0, 1):
-            found.note(
-                path, "several_annotations", "it was labelled more than once, and has all those labels"
-            )
+        if record.get("total_annotations", 0) not in (0, 1):
+            found.note_several(path)
         has_boxes = has_boxes or any(box for _, box, _ in regions)
         frame = next((frame for _, _, frame in regions if frame), None)
         found.add_objects(path, [(found.class_number(label), box, False) for label, box, _ in regions], frame)
@@ -80,6 +78,17 @@ def _flat(record: Record) -> Record:
         x for x in record.get("annotations") or () if not (isinstance(x, dict) and x.get("was_cancelled"))
     ]
     return record["data"] | {"annotations": done or None, "total_annotations": len(done)}
+
+
+def _checked(labels: Any) -> Any:
+    """Flags would be taken for the classes 0 and 1, and an unknown kind of object for no label."""
+    members = labels if isinstance(labels, list) else [labels]
+    if len(members) > 2 and all(x in (0, 1) for x in members):
+        raise ValueError("they look like a flag for each class. List the names of the classes")
+    for x in members:
+        if isinstance(x, dict) and x and not is_region(x) and "original_width" not in x:
+            raise ValueError(f"they have no `label`, only: {listing(x)}")
+    return labels
 
 
 def _picture_field(file: Path, records: list[Record]) -> str:

@@ -1,5 +1,6 @@
 """The labels and boxes in a JSON value, as Label Studio, Create ML and VGG's annotator write one."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,8 +42,10 @@ def _label_keys(region: dict[str, Any]) -> list[str]:
 
 
 def _names(value: Any) -> list[str]:
-    if isinstance(value, list | dict):
-        return [name for x in (value.values() if isinstance(value, dict) else value) for name in _names(x)]
+    if isinstance(value, dict):  # A ticked box is its name and true.
+        value = [key if x is True else x for key, x in value.items() if x is not False]
+    if isinstance(value, list):
+        return [name for x in value for name in _names(x)]
     return [str(value)] if value is not None and str(value).strip() else []
 
 
@@ -67,6 +70,9 @@ def _box(region: dict[str, Any]) -> Box | None:
     shape = region.get("coordinates") or region.get("shape_attributes") or {}
     if "all_points_x" in shape:
         return around(zip(map(float, shape["all_points_x"]), map(float, shape["all_points_y"]), strict=True))
+    if shape.keys() & {"r", "rx"}:
+        x, y, across, down = (float(shape[key if key in shape else "r"]) for key in ("cx", "cy", "rx", "ry"))
+        return around_ellipse(x, y, across, down, math.degrees(float(shape.get("theta", 0))))
     if "height" not in shape:
         return None
     x, y, width, height = (float(shape[key]) for key in ("x", "y", "width", "height"))

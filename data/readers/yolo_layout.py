@@ -51,10 +51,10 @@ class Layout:
     def _names(self) -> dict[int, str]:
         names, count = self.config.get("names", ""), str(self.config.get("nc", "")).removesuffix(".0")
         if not self.file or (names in _NOTHING and count.isdecimal() and int(count) <= MOST_UNNAMED_CLASSES):
-            listed = name_list(self.root)
-            names = (
-                [name for _, name in entries(listed)] if listed else list(map(str, range(int(count or 0))))
-            )
+            rows = dict(entries(listed)) if (listed := name_list(self.root)) else {}
+            names = list(rows.values()) or list(map(str, range(int(count or 0))))
+            if max(rows, default=0) > len(rows):  # Some tools would count them.
+                self.notes.append(("blank_names", "blank lines among its class names are given no number"))
         numbered = dict(enumerate(names)) if isinstance(names, list) else names
         if not isinstance(numbered, dict) or not all(
             str(number).isdecimal() and isinstance(name, str) and fold(name)

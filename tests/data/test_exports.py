@@ -369,3 +369,42 @@ def test_reported_datasets(shared, labels_of):
         )
         for split, size in case.get("splits", {}).items():
             assert len(load_dataset(path, split)) == size
+
+
+@pytest.mark.parametrize(
+    ("shape", "box"),
+    [
+        ({"cx": 32, "cy": 24, "r": 12}, [20, 12, 44, 36]),
+        ({"cx": 32, "cy": 24, "rx": 12, "ry": 16, "theta": 1.5708}, BOX),
+    ],
+)
+def test_vgg_s_ticked_boxes_and_round_shapes(tree, objects_of, shape, box):
+    region = {"shape_attributes": shape, "region_attributes": {"kind": {"kite": True, "drum": False}}}
+    root = tree("a.jpg", {"via.json": {"a.jpg9": {"filename": "a.jpg", "regions": [region]}}})
+    assert objects_of(load_dataset(root)) == [("kite", box, False)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [([1, 0, 1], "a flag for each class"), ({"kite": 1}, "only: kite"), ([{"name": "kite"}], "only: name")],
+)
+def test_records_whose_labels_would_be_misread_are_refused(tree, labels, message):
+    with pytest.raises(InputError, match=message):
+        load_dataset(tree("a.jpg", {"a.json": [{"image": "a.jpg", "labels": labels}]}) / "a.json")
+
+
+def test_a_picture_that_is_listed_twice_is_noted(tree):
+    content = coco([("kite", "")], [0])
+    content["images"].append({"id": 2, "file_name": "a.jpg"})
+    assert causes(load_dataset(tree("a.jpg", {"a.json": content}))) == ["several_annotations"]
+
+
+@pytest.mark.parametrize(("names", "notes"), [("drum\n\nkite\n", ["blank_names"]), ("drum\nkite\n\n", [])])
+def test_a_blank_line_among_class_names_is_noted(tree, labels_of, names, notes):
+    dataset = load_dataset(tree("a.jpg", {"a.txt": "1 .5 .5 .5 .5", "classes.txt": names}))
+    assert (labels_of(dataset), causes(dataset)) == ({"a.jpg": {"kite"}}, notes)
+
+
+def test_a_list_may_start_its_paths_from_its_author_s_data_folder(tree):
+    root = tree("shots/a.jpg", {"all.txt": "./data/coco/shots/a.jpg 0 1"})
+    assert load_dataset(root).names == ["shots/a.jpg"]

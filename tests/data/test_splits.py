@@ -214,3 +214,15 @@ def test_only_new_and_changed_pictures_are_decoded_again(tmp_path, put, monkeypa
         [*map(str, changed)],
         [str(changed[1])],
     )
+
+
+@pytest.mark.parametrize(
+    ("rows", "flaw"), [({"x.jpg": ""}, "has no labels"), ({"0.jpg": "kite"}, "has only training images")]
+)
+def test_a_split_that_cannot_be_scored_gives_the_queries_only_if_named(tmp_path, table, caplog, rows, flaw):
+    table("train.csv", {f"{n}.jpg": "kite" for n in range(10)})
+    table("test.csv", rows)
+    splits = load_splits(tmp_path)
+    assert (len(splits.train), len(splits.query), splits.query.labels.all()) == (8, 2, True)
+    assert f"test.csv {flaw}" in caplog.text
+    assert load_splits(tmp_path, query="test").query.names == list(rows)
