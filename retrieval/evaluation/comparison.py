@@ -1,6 +1,9 @@
 """Many evaluations as one table: methods by code length, with the mean and spread over seeds. No torch."""
 
 import json
+import os
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,10 +14,11 @@ import numpy as np
 
 from retrieval.errors import InputError
 from retrieval.evaluation.report import map_at
-from retrieval.evaluation.run import FORMAT_VERSION
+from retrieval.evaluation.run import EARLIER, FORMAT_VERSION
 
 Metrics = dict[str, Any]
 NOT_THE_METHOD = "name", "seed", "bits", "shorter_bits"
+_SWEPT = re.compile(r"[_/]?(?:seed|bits)-\d+")  # in the name that a sweep gives a folder
 
 
 class Cell(NamedTuple):
@@ -39,11 +43,8 @@ class Comparison:
         for name, run in sorted(
             zip(_names(runs), runs, strict=True), key=lambda pair: (pair[0], -pair[1]["bits"])
         ):
-            seed = run["path"] if run.get("seed") is None else run["seed"]
             for bits in map(int, run["hamming"]):
-                cell = methods.setdefault(name, {}).setdefault(bits, {})
-                is_repeat = seed in cell and cell[seed]["bits"] == run["bits"]
-                cell[run["path"] if is_repeat else seed] = run
+                methods.setdefault(name, {}).setdefault(bits, {})[_seed(run)] = run
         listed = {
             name: {n: list(cells[n].values()) for n in sorted(cells)} for name, cells in methods.items()
         }
@@ -92,11 +93,12 @@ def _at(values: Any, path: str) -> Any:
 def _read_runs(folders: Sequence[Path]) -> list[Metrics]:
     runs: dict[Any, Metrics] = {}
     for folder in folders:
-        if not (paths := sorted(folder.rglob("metrics.json"))):
+        paths = [x for x in sorted(folder.rglob("metrics.json")) if x.parent.parent.name != EARLIER]
+        if not (paths := paths or list(folder.glob("metrics.json"))):
             raise InputError(f"There is no metrics.json under {folder}. Evaluate its runs first.")
         for path in paths:
             try:
-                run: Metrics = dict(json.loads(path.read_bytes()), path=str(path.resolve()))
+                run: Metrics = dict(json.loads(path.read_bytes()), path=os.path.relpath(path))
             except (ValueError, TypeError) as error:
                 raise InputError(f"{path} is damaged ({error}). Evaluate that run again.") from None
             if run.get("format_version", 0) > FORMAT_VERSION:
@@ -136,7 +138,18 @@ def _names(runs: list[Metrics]) -> list[str]:
             f"{key}={value}" for key, value in values.items() if any(x.get(key) != value for x in alike)
         ]
         names.append(" ".join([stem, *differing]))
+    # Two runs of one seed and length differ in something that is not recorded, such as their training images.
+    folders = [str(Path(run["path"]).parent) for run in runs]
+    for places in ([_SWEPT.sub("", folder) for folder in folders], folders):
+        counts = Counter((name, _seed(run), run["bits"]) for name, run in zip(names, runs, strict=True))
+        unclear = {name for (name, _, _), count in counts.items() if count > 1}
+        names = [f"{x} in {place}" if x in unclear else x for x, place in zip(names, places, strict=True)]
     return names
+
+
+def _seed(run: Metrics) -> Any:
+    """A file of codes has no seed of its own, unless its folder is named for one."""
+    return "".join(_SWEPT.findall(run["path"])) if run.get("seed") is None else run["seed"]
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -3,6 +3,7 @@
 import copy
 import json
 import tempfile
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from retrieval.models.stored import DESCRIPTION, locate_model
 from retrieval.settings import packaged, require_known
 
 FORMAT_VERSION = 1
+EARLIER = "earlier"  # the folder for results that another evaluation has replaced
 
 
 def evaluate(cfg: DictConfig) -> dict[str, Any]:
@@ -53,18 +55,37 @@ def _evaluate(cfg: DictConfig) -> dict[str, Any]:
         raise InputError(
             "codes= scores a file on its own. Leave out trained= and task=, or leave out codes=."
         )
+    if cfg.codes is None and any(value is not None for value in cfg.code_file.values()):
+        raise InputError("code_file says how to read the file of codes=. Add that, or leave out code_file.")
     if world().world_size > 1 and task is not evaluate_model:
         raise InputError("This task times its searches, so it takes one process. Run it without torchrun.")
     from_first(lambda: _check_writable(output))
-    if cfg.codes is None:
-        figures = task(cfg, None if cfg.task.get("captions") else configured_splits(cfg))
-    else:
-        figures = evaluate_code_file(cfg, configured_splits(cfg) if cfg.data.get("labels_only") else None)
-    metrics = {"format_version": FORMAT_VERSION, **figures}
-    if not world().rank:
-        write_whole(output / "metrics.json", (json.dumps(metrics, indent=1) + "\n").encode())
-        print(f"Results are in {output}")
+    with tempfile.TemporaryDirectory() as scratch:  # A run that fails then leaves the last one's files whole.
+        cfg = copy.deepcopy(cfg)
+        cfg.output = scratch
+        if cfg.codes is None:
+            figures = task(cfg, None if cfg.task.get("captions") else configured_splits(cfg))
+        else:
+            figures = evaluate_code_file(cfg, configured_splits(cfg) if cfg.data.get("labels_only") else None)
+        metrics = {"format_version": FORMAT_VERSION, **figures}
+        if not world().rank:
+            _publish(list(Path(scratch).iterdir()), (json.dumps(metrics, indent=1) + "\n").encode(), output)
     return metrics
+
+
+def _publish(files: list[Path], metrics: bytes, output: Path) -> None:
+    """Move a run's files into `output`, and put aside those of any other run that they would replace."""
+    record = output / "metrics.json"
+    if record.exists() and record.read_bytes() != metrics:
+        aside = next(folder for n in count(1) if not (folder := output / EARLIER / str(n)).exists())
+        aside.mkdir(parents=True)
+        for old in filter(Path.exists, [*(output / file.name for file in files), record]):
+            old.rename(aside / old.name)
+        print(f"The results that were in {output} are now in {aside}")
+    for file in files:
+        write_whole(output / file.name, file.read_bytes())
+    write_whole(record, metrics)
+    print(f"Results are in {output}")
 
 
 def _check_writable(output: Path) -> None:

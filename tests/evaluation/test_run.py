@@ -14,6 +14,7 @@ from lxml import html
 from retrieval import InputError
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import scene_splits
+from retrieval.evaluation.comparison import Comparison
 from retrieval.evaluation.hashing import evaluate_model
 from retrieval.evaluation.metrics import score_hamming
 from retrieval.evaluation.run import evaluate
@@ -144,9 +145,32 @@ def test_unlabelled_queries_are_refused(model, splits):
         (["task.cutoffs=[0]"], "Cut-offs"),
         (["task.examples=many"], "task.examples"),
         (["seed=-1"], "seed"),
+        (["code_file.packed=true"], "leave out code_file"),
     ],
 )
 def test_bad_options_are_named(model, tmp_path, overrides, message):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=message):
         evaluate(config(*overrides))
+
+
+def test_another_run_s_results_are_put_aside_and_a_failed_run_changes_nothing(model, capsys, monkeypatch):
+    def files(folder):
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+    evaluate(config("output=out"))
+    evaluate(config("output=out"))
+    first = files("out")
+    assert not Path("out/earlier").exists()
+    for top in (5, 6):
+        evaluate(config("output=out", f"task.top={top}"))
+    assert "are now in out/earlier/2" in capsys.readouterr().out
+    assert files("out/earlier/1") == first
+    tops = [Comparison.read([Path(folder)]).top for folder in ("out/earlier/1", "out/earlier/2", "out")]
+    assert tops == [None, 5, 6]
+
+    last, model.category_bits = files("out"), 16
+    monkeypatch.setattr("retrieval.evaluation.hashing.example_searches", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        evaluate(config("output=out"))
+    assert files("out") == last
