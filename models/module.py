@@ -158,6 +158,7 @@ class HashingModule(LightningModule):
             self.network.load_own_state(self._best["state"])
             self.held_logits.copy_(self._best["logits"])
         self._has_held_logits, self._best = True, {}
+        self.trainer.progress_bar_metrics.clear()  # Or the held-out figures would go on being shown.
 
     def on_train_end(self) -> None:
         self._end_first_cycle()  # A callback, or a limit on steps or time, may have cut it short.

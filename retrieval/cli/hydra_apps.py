@@ -29,7 +29,7 @@ from retrieval.common.ranks import process_group, world
 from retrieval.errors import InputError
 
 TEXT_KEYS = re.compile(
-    r"\+*(output|trained|warm_start|codes|code_file\.(query|database)_\w+"
+    r"\+*(output|trained|warm_start|codes|task\.captions|model\.codebook|code_file\.(query|database)_\w+"
     r"|data\.(root|train|query|database|images|separator|mirror))"
 )
 SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}  # Hydra would keep "no" as true text.

@@ -4,6 +4,8 @@ import hashlib
 import io
 import math
 import os
+import re
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -21,6 +23,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from retrieval.common.files import replacing, write_whole
 from retrieval.common.ranks import from_first, gather, world
+from retrieval.common.targets import LIBRARIES
 from retrieval.data.dataset import Dataset
 from retrieval.data.features import FeatureSet
 from retrieval.errors import DamageError, InputError
@@ -114,7 +117,7 @@ class RunFolder:
         if (others or other_model) and self.cfg.overwrite is not True and not self._checkpoint.exists():
             held = "a model" if other_model else "an unfinished run"
             raise InputError(
-                f"{self.folder} holds {held} with other settings or labels. "
+                f"{self.folder} holds {held} with other settings, labels or code. "
                 "Choose another output=, or pass overwrite=true."
             )
         for path in others:
@@ -169,4 +172,9 @@ def _identity(cfg: DictConfig, dataset: Dataset, start: str | None) -> str:
     digest = hashlib.sha256(repr(described).encode())
     for array in (dataset.labels, *(vars(dataset.boxes).values() if dataset.boxes else ())):
         digest.update(array.tobytes())
+    # An edited loss of one's own must neither resume nor replace the run of the old one.
+    for module in re.findall(r"_target_: ([\w.]+)\.", described[0]):
+        file = getattr(sys.modules.get(module), "__file__", None)
+        if file and not f"{module}.".startswith(LIBRARIES):
+            digest.update(Path(file).read_bytes())
     return f"run-{digest.hexdigest()[:16]}"

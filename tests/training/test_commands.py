@@ -73,6 +73,11 @@ def test_mistakes_get_a_short_message(run, name, arguments, message):
     assert not list(Path().rglob("model.*"))
 
 
+@pytest.mark.parametrize("key", ["task.captions", "model.codebook", "warm_start"])
+def test_every_option_that_is_a_path_is_quoted(key):
+    assert hydra_apps.quote_paths([f"{key}=été (2).json"]) == [f"{key}='été (2).json'"]
+
+
 def test_no_means_no():
     assert hydra_apps.quote_paths(["overwrite=no", "output=no"]) == ["overwrite=false", "output='no'"]
 

@@ -21,6 +21,7 @@ from retrieval.cli.app import app
 from retrieval.common.targets import OwnCodeError
 from retrieval.data.batches import Batcher
 from retrieval.data.scenes import scene_dataset
+from retrieval.evaluation.comparison import Comparison
 from retrieval.evaluation.run import evaluate
 from retrieval.models.module import HashingModule
 from retrieval.models.network.pipeline import Network
@@ -148,6 +149,36 @@ def test_a_table_tells_settings_apart_escapes_them_and_refuses_other_data(comman
     assert scored("task.top=20", model="run0")["hamming"]["64"]["seen"]["at"]["20"]
     with pytest.raises(InputError, match="different data or cut-offs"):
         command("retrieval compare all scores")
+
+
+def test_a_table_never_takes_other_runs_for_seeds(command):
+    for steps in (2, 9):
+        for seed in (0, 1):
+            folder = f"steps-{steps}_seed-{seed}"
+            trained(f"+trainer.max_steps={steps}", f"seed={seed}", output=f"runs/{folder}")
+            evaluate(configure("evaluate", *FEATURES, trained=f"runs/{folder}", output=f"all/{folder}"))
+            evaluate(configure("evaluate", codes=f"all/{folder}/codes.npz", output=f"files/{folder}"))
+    evaluate(configure("evaluate", codes="all/steps-2_seed-0/codes.npz", output="files/other"))
+    for folder, rows in {
+        "all": {"csq in all/steps-2": 2, "csq in all/steps-9": 2},
+        "files": {f"codes.npz in files/{x}": n for x, n in (("other", 1), ("steps-2", 2), ("steps-9", 2))},
+    }.items():
+        assert {name: row[64].runs for name, row in Comparison.read([Path(folder)]).table().items()} == rows
+
+
+def test_an_edit_to_her_code_makes_another_run():
+    own = "model=hashing", "model.loss._target_=mine.Loss"
+    assert trained(*own).fingerprint == trained(*own).fingerprint
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("0.01", "0.5"))
+    with pytest.raises(InputError, match="other settings, labels or code"):
+        trained(*own)
+
+
+def test_held_out_figures_are_printed_only_while_they_are_measured(capsys):
+    trained("trainer.enable_progress_bar=true")
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Epoch")]
+    assert ["held_out/map" in line for line in lines] == [True] * 4 + [False]
+    assert ": loss " in lines[-1]
 
 
 @pytest.mark.parametrize("model", ["dpsh", "hashnet", "dsh", "dtsh", "dch", "greedyhash"])
