@@ -18,7 +18,7 @@ from retrieval.errors import InputError
 
 _EXPORT = re.compile(r'\s*\[\s*\{.*?"(annotations|annotation_id)"\s*:', re.DOTALL)
 _LIST = re.compile(r"\s*\[\s*\{")
-_BY_NAME = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{[^{}]*"filename"\s*:')
+_BY_NAME = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{[^{}]*"(filename|file_attributes|regions)"\s*:')
 
 Record = dict[str, Any]
 

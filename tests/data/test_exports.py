@@ -380,7 +380,7 @@ def test_reported_datasets(shared, labels_of):
 )
 def test_vgg_s_ticked_boxes_and_round_shapes(tree, objects_of, shape, box):
     region = {"shape_attributes": shape, "region_attributes": {"kind": {"kite": True, "drum": False}}}
-    root = tree("a.jpg", {"via.json": {"a.jpg9": {"filename": "a.jpg", "regions": [region]}}})
+    root = tree("a.jpg", {"via.json": {"a.jpg9": {"regions": [region], "filename": "a.jpg"}}})
     assert objects_of(load_dataset(root)) == [("kite", box, False)]
 
 
