@@ -88,9 +88,6 @@ def squash(pixels: np.ndarray | Image.Image, side: int) -> np.ndarray:
 
 def read_header(path: str | Path) -> tuple[tuple[int, int], int]:
     """The upright (width, height) and the EXIF orientation, without decoding where the format allows."""
-    size = jpeg.plain_size(path) if os.path.isfile(path) else None  # noqa: PTH113
-    if size and 0 < size[0] * size[1] <= MAX_JPEG_PIXELS:
-        return size, 1
     with opened(path) as picture:
         return picture.header()
 

@@ -2,10 +2,7 @@
 
 import os
 import re
-import struct
-from contextlib import suppress
 from io import BytesIO
-from pathlib import Path
 from typing import BinaryIO
 
 from PIL.JpegImagePlugin import JpegImageFile
@@ -13,25 +10,6 @@ from PIL.JpegImagePlugin import JpegImageFile
 SIGNATURE = b"\xff\xd8\xff"
 _MARKER = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")  # any that cannot stand among the pixels
 _LOOK_AHEAD = 8  # bytes that libjpeg wants to see past the last one that it uses
-
-
-def plain_size(path: str | Path) -> tuple[int, int] | None:
-    """The size of a JPEG that has no metadata to turn it, several times faster than opening it in Pillow."""
-    with suppress(OSError, struct.error), open(path, "rb") as file:  # noqa: PTH123
-        if file.read(2) != SIGNATURE[:2]:
-            return None
-        size = None
-        while True:
-            marker, length = struct.unpack(">HH", file.read(4))
-            if marker == 0xFFDA:  # The pixels start.
-                return size
-            if marker < 0xFFC0 or marker in (0xFFE1, 0xFFFF) or length < 2:  # EXIF, XMP, padding or damage.
-                return None
-            segment = file.read(length - 2)
-            if marker in (0xFFC0, 0xFFC2):
-                height, width = struct.unpack_from(">HH", segment, 1)
-                size = width, height
-    return None
 
 
 def ends_in_zeros(file: BinaryIO) -> bool:
