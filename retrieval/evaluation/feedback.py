@@ -19,14 +19,13 @@ from retrieval.errors import InputError
 from retrieval.evaluation.feedback_data import FEATURES, choose_images, chosen, compute_features
 from retrieval.evaluation.feedback_report import plot_results, print_results
 from retrieval.evaluation.feedback_simulation import Protocol, simulate
+from retrieval.evaluation.hashing import load_model
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
 
 
 def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     """Write the plots into `cfg.output`. Curves are under ["results"][features][protocol][method]."""
-    from retrieval.models.trained import Model
-
     task, kinds = cfg.task, chosen("features", cfg.task.features, FEATURES)
     if cfg.trained is not None and "model" not in kinds:
         raise InputError("trained= is read only with task.features=model. Add that, or leave out trained=.")
@@ -38,7 +37,7 @@ def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     }
     options: Any = OmegaConf.to_container(task.options, resolve=True)
     methods = {x: _described(options[x]) for x in chosen("methods", task.methods, options)}
-    model = Model.load(cfg.trained, cfg.device, cfg.trust_code) if "model" in kinds else None
+    model = load_model(cfg) if "model" in kinds else None
     start = max(x.positives for x in protocols.values()), max(x.negatives for x in protocols.values())
     images = choose_images(splits, task, model, start)
 

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from retrieval.common.files import replacing
+from retrieval.evaluation.report import print_table
 
 PANELS = {
     "ap": "mean AP (%)",
@@ -45,30 +43,25 @@ def plot_results(folder: Path, metrics: dict[str, Any]) -> None:
 
 
 def print_results(metrics: dict[str, Any]) -> None:
-    console, clicks = Console(markup=False, highlight=False, emoji=False), metrics["clicks"]
-    console.print(
-        f"{metrics['images']:,} images, {len(metrics['classes'])} classes, {len(metrics['seeds'])} seeds"
-    )
+    print(f"{metrics['images']:,} images, {len(metrics['classes'])} classes, {len(metrics['seeds'])} seeds")
     if metrics["model"] and (known := set(metrics["model"]["classes"]) & set(metrics["classes"])):
-        console.print(f"The model was trained on {len(known)} of these classes, but on none of these images.")
+        print(f"The model was trained on {len(known)} of these classes, but on none of these images.")
+    clicks = metrics["clicks"]
     shown = sorted({min(EARLY_ROUND, len(clicks) - 1), len(clicks) - 1})
+    headings = [*(f"AP at {clicks[i]}" for i in shown), "Unlabelled AP", "Clicks to paper's AP", "ms a round"]
     for kind, protocol, methods in _experiments(metrics):
-        table = Table("Method", title=f"{kind} features, {_start(metrics, protocol)}", box=box.SIMPLE_HEAD)
         papers = [x for name, x in methods.items() if metrics["methods"][name].get("strategy") == "paper"]
         goal = max((x["ap"]["mean"][-1] for x in papers), default=np.inf)
-        headings = [f"AP at {clicks[i]}" for i in shown]
-        for heading in (*headings, "Unlabelled AP", "Clicks to paper's AP", "ms a round"):
-            table.add_column(heading, justify="right")
-        for name, result in methods.items():
-            reached = [click for click, ap in zip(clicks, result["ap"]["mean"], strict=True) if ap >= goal]
-            table.add_row(
-                name,
-                *(_percent(result["ap"], i) for i in shown),
-                _percent(result["unlabelled_ap"], -1),
-                str(reached[0]) if reached else "-",
-                f"{1000 * result['seconds']['mean'][-1] / len(clicks):.1f}",
-            )
-        console.print(table)
+        rows = {
+            name: [
+                *(_percent(x["ap"], i) for i in shown),
+                _percent(x["unlabelled_ap"], -1),
+                next((str(n) for n, ap in zip(clicks, x["ap"]["mean"], strict=True) if ap >= goal), "-"),
+                f"{1000 * x['seconds']['mean'][-1] / len(clicks):.1f}",
+            ]
+            for name, x in methods.items()
+        }
+        print_table(["Method", *headings], rows, f"{kind} features, {_start(metrics, protocol)}")
 
 
 def _experiments(metrics: dict[str, Any]) -> list[tuple[str, str, dict[str, Any]]]:

@@ -28,15 +28,18 @@ if TYPE_CHECKING:
     from retrieval.models.trained import Model
 
 
-def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
-    """Encode both sides, score them, and write codes.npz and report.html."""
+def load_model(cfg: DictConfig, default: str | None = None) -> "Model":
     from retrieval.models.trained import Model
 
+    name = default if cfg.trained is None else str(cfg.trained)
+    return Model.load(name, own_device(cfg.device), cfg.trust_code)
+
+
+def evaluate_model(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
+    """Encode both sides, score them, and write codes.npz and report.html."""
     cutoffs, seed = _cutoffs(cfg), whole_number("seed", cfg.seed, least=0)
     shown = whole_number("task.examples", cfg.task.examples, least=0)
-    model = Model.load(
-        None if cfg.trained is None else str(cfg.trained), own_device(cfg.device), cfg.trust_code
-    )
+    model = load_model(cfg)
     _require_same(model.fingerprint, splits.query.labels, splits.database.labels)
     query_set, trained_on = held_out(splits.query, model.trained_on, model.name)
     query_set, copies = without_copies(query_set, database_set := splits.database)
@@ -114,10 +117,7 @@ def _encode(model: "Model", dataset: Dataset, cache: bool) -> Encoding:
 
 def _require_same(model: str, *arrays: np.ndarray) -> None:
     """Each machine reads its own copy of the inputs, and shares of different ones would add up to nothing."""
-    if (
-        world().world_size > 1
-        and len(set(gather((model, *(sha256(x.tobytes()).digest() for x in arrays))))) > 1
-    ):
+    if len(set(gather((model, *(sha256(x.tobytes()).digest() for x in arrays))))) > 1:
         raise InputError("The ranks differ in model, codes or labels. Give all the same command and data.")
 
 

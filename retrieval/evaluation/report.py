@@ -1,6 +1,6 @@
 """The figures for people: a self-contained page, and a short table for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from retrieval.common.files import write_whole
 from retrieval.evaluation.examples import Example
@@ -30,27 +30,29 @@ def write_report(path: Path, metrics: dict[str, Any], examples: Sequence[Example
 
 
 def print_summary(metrics: dict[str, Any]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.print(_headline(metrics), soft_wrap=True)
-    console.print(
-        f"{metrics['source']}: {metrics['queries']:,} queries, {metrics['database']:,} database images"
-    )
-    table = Table("Ranking", box=box.SIMPLE_HEAD)
-    columns = [(protocol, key) for key in ("map", "ndcg") for protocol in ("seen", "unseen")]
-    for protocol, key in columns:
-        table.add_column(f"{protocol} {'mAP' if key == 'map' else 'NDCG'}", justify="right")
-    rows, categories = _rankings(metrics), metrics.get("categories")
+    print(_headline(metrics))
+    print(f"{metrics['source']}: {metrics['queries']:,} queries, {metrics['database']:,} database images")
+    rankings, categories = _rankings(metrics), metrics.get("categories")
     if categories and categories["seen"]["map"] is not None:
-        rows["Category codes, by class"] = categories
-    for name, ranking in rows.items():
-        table.add_row(name, *(_figure(ranking[protocol].get(key)) for protocol, key in columns))
-    console.print(table)
+        rankings["Category codes, by class"] = categories
+    columns = [(protocol, key) for key in ("map", "ndcg") for protocol in ("seen", "unseen")]
+    rows = {name: [x[protocol].get(key) for protocol, key in columns] for name, x in rankings.items()}
+    print_table(["Ranking", "seen mAP", "unseen mAP", "seen NDCG", "unseen NDCG"], rows)
     if categories and categories["per_class"]:
         shown = ("entry_recall", "entry_precision", "box_accuracy")
         figures = [f"{key.replace('_', ' ')} {_figure(categories[key])}" for key in shown]
-        console.print(f"Category table: {', '.join(figures)}")
+        print(f"Category table: {', '.join(figures)}")
     for note in _notes(metrics):
-        console.print(note, soft_wrap=True)
+        print(note)
+
+
+def print_table(headings: Sequence[str], rows: Mapping[str, Sequence], title: str | None = None) -> None:
+    """Each row has a name, and then figures or text."""
+    columns = (Column(heading, justify="right") for heading in headings[1:])
+    table = Table(headings[0], *columns, title=title, box=box.SIMPLE_HEAD)
+    for name, cells in rows.items():
+        table.add_row(name, *(cell if isinstance(cell, str) else _figure(cell) for cell in cells))
+    Console(markup=False, highlight=False, emoji=False).print(table)
 
 
 def map_at(figures: dict[str, Any], top: int | None) -> float | None:

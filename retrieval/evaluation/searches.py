@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 from omegaconf import DictConfig
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from retrieval.common.checks import whole_number
 from retrieval.data.splits import Splits
-from retrieval.evaluation.hashing import held_out, require_shared_label
+from retrieval.evaluation.hashing import held_out, load_model, require_shared_label
 from retrieval.evaluation.metrics import score_similarity
+from retrieval.evaluation.report import print_table
 from retrieval.search.clusters import Clusters
 from retrieval.search.searcher import Matches, Searcher
 from retrieval.search.ways import offered, search
@@ -28,14 +26,12 @@ _COLUMNS = {
 
 
 def compare_searches(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
-    from retrieval.models.trained import Model
-
     k = whole_number("task.k", cfg.task.k, least=1)
     options = {
         "nearest_clusters": whole_number("task.clusters", cfg.task.clusters, 1),
         "reach": float(cfg.task.reach),
     }
-    model = Model.load(None if cfg.trained is None else str(cfg.trained), cfg.device, cfg.trust_code)
+    model = load_model(cfg)
     images, trained_on = held_out(splits.query, model.trained_on, model.name)
     require_shared_label(images.labels, images.labels.sum(0, keepdims=True) > 1)
     rows = model.encode(list(images.paths), cache=cfg.cache, progress=True, regions=True).searchable(
@@ -46,7 +42,7 @@ def compare_searches(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     clustering = time.perf_counter() - start
     searcher = Searcher(rows, model.category_bits, lambda: model.ranking, lambda: clusters)
     kinds = offered(model.category_bits)
-    metrics = {
+    metrics: dict[str, Any] = {
         "source": model.name,
         "fingerprint": model.fingerprint,
         "images": len(rows),
@@ -55,7 +51,10 @@ def compare_searches(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         "clustering_seconds": clustering,
         "searches": {by: score_search(searcher, images.labels, by, k, **options) for by in kinds},
     }
-    _print_table(metrics)
+    print(f"{model.name}: {len(rows):,} unseen images, each against the others")
+    table = {by: [figures[name] for name in _COLUMNS] for by, figures in metrics["searches"].items()}
+    print_table(["Search", *(title.format(k=k) for title in _COLUMNS.values())], table)
+    print(f"Drawing the clusters took {clustering:.2f} s.")
     return metrics
 
 
@@ -106,14 +105,3 @@ def in_turn(lists: list[Matches]) -> np.ndarray:
     turns = np.concatenate([np.arange(len(matches.rows)) for matches in lists])
     rows = np.concatenate([matches.rows for matches in lists])[np.argsort(turns, kind="stable")]
     return rows[np.sort(np.unique(rows, return_index=True)[1])]
-
-
-def _print_table(metrics: dict[str, Any]) -> None:
-    console, table = Console(markup=False, highlight=False, emoji=False), Table("Search", box=box.SIMPLE_HEAD)
-    for title in _COLUMNS.values():
-        table.add_column(title.format_map(metrics), justify="right")
-    for by, figures in metrics["searches"].items():
-        table.add_row(by, *(f"{figures[name]:.3f}" for name in _COLUMNS))
-    console.print(f"{metrics['source']}: {metrics['images']:,} unseen images, each against the others")
-    console.print(table)
-    console.print(f"Drawing the clusters took {metrics['clustering_seconds']:.2f} s.")

@@ -7,10 +7,7 @@ same centred texts. For two objects it adds their standardised cosines.
 from typing import Any
 
 import numpy as np
-from omegaconf import DictConfig, OmegaConf
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from omegaconf import DictConfig
 
 from retrieval.common.checks import whole_number
 from retrieval.data.captions import read_captions
@@ -19,7 +16,10 @@ from retrieval.data.images import read_header
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
 from retrieval.evaluation.categories import box_masks
+from retrieval.evaluation.feedback_data import chosen
+from retrieval.evaluation.hashing import load_model
 from retrieval.evaluation.metrics import score_similarity
+from retrieval.evaluation.report import print_table
 from retrieval.models.stored import WORDS_MODEL
 from retrieval.models.vectors import unit
 from retrieval.models.words.codebook import FOUND, Term
@@ -38,7 +38,6 @@ _TITLES = {
 
 def evaluate_words(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
     from retrieval.models.features import pooled_by
-    from retrieval.models.trained import Model
 
     task = cfg.task
     if splits is None:
@@ -49,7 +48,7 @@ def evaluate_words(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
         paths, texts = list(dataset.paths), dataset.classes
     if not texts:
         raise InputError("There is nothing to search for. See task.least, task.classes and task.skip.")
-    model = Model.load(WORDS_MODEL if cfg.trained is None else str(cfg.trained), cfg.device, cfg.trust_code)
+    model = load_model(cfg, WORDS_MODEL)
     if model.codebook is None:
         raise InputError(
             f"Model {model.name} cannot be searched by words. Train with model/backbone=siglip2."
@@ -69,14 +68,12 @@ def evaluate_words(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
         figures = _class_figures(
             dataset, scores, index, terms, whole_number("task.least_pair", task.least_pair, 1), task.least
         )
-    metrics = {
-        "source": model.name,
-        "fingerprint": model.fingerprint,
-        "images": len(paths),
-        "texts": len(texts),
-    }
-    _print_table(metrics | figures)
-    return metrics | figures
+    print(f"{model.name}: {len(texts):,} texts on {len(paths):,} images")
+    shown = [key for key in _TITLES if figures[METHODS[0]].get(key) is not None]
+    rows = {name.replace("_", " "): [figures[name][key] for key in shown] for name in METHODS}
+    print_table(["Search", *(_TITLES[key] for key in shown)], rows)
+    counts = {"images": len(paths), "texts": len(texts)}
+    return {"source": model.name, "fingerprint": model.fingerprint, **counts, **figures}
 
 
 def _chosen(splits: Splits, task: DictConfig) -> Dataset:
@@ -85,14 +82,9 @@ def _chosen(splits: Splits, task: DictConfig) -> Dataset:
     dataset = (
         splits.query if task.images == "query" else concatenate([splits.query, splits.train, splits.database])
     )
-    given = OmegaConf.to_object(task.classes) if OmegaConf.is_list(task.classes) else [task.classes]
-    names = dataset.classes if task.classes is None else [str(name) for name in given or ()]
-    if unknown := [name for name in names if name not in dataset.classes]:
-        raise InputError(f"The dataset has no class {unknown[0]!r}. Check task.classes.")
-    least, counts = (
-        whole_number("task.least", task.least, 1),
-        dict(zip(dataset.classes, dataset.labels.sum(0), strict=True)),
-    )
+    names = dataset.classes if task.classes is None else chosen("classes", task.classes, dataset.classes)
+    least = whole_number("task.least", task.least, 1)
+    counts = dict(zip(dataset.classes, dataset.labels.sum(0), strict=True))
     return dataset.with_classes([name for name in names if counts[name] >= least])
 
 
@@ -169,14 +161,3 @@ def _chance_figures(logits: np.ndarray, held: np.ndarray, terms: list[Term]) -> 
         "matched_when_present": float((chances.max(1) > enough).mean()),
         "unmatched_when_absent": float((np.where(held, 0, chances).max(1) <= enough).mean()),
     }
-
-
-def _print_table(metrics: dict[str, Any]) -> None:
-    console, table = Console(markup=False, highlight=False, emoji=False), Table("Search", box=box.SIMPLE_HEAD)
-    shown = [key for key in _TITLES if metrics[METHODS[0]].get(key) is not None]
-    for key in shown:
-        table.add_column(_TITLES[key], justify="right")
-    for name in METHODS:
-        table.add_row(name.replace("_", " "), *(f"{metrics[name][key]:.3f}" for key in shown))
-    console.print(f"{metrics['source']}: {metrics['texts']:,} texts on {metrics['images']:,} images")
-    console.print(table)
