@@ -3,8 +3,6 @@
 defaults:
   - plain
   - override /data: cifar10
-  - override /model/optimizer: adam
-  - override /model/schedule: steps
   - override /model/transforms: none
 
 output: runs/cifar10-${model.name}

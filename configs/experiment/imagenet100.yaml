@@ -3,8 +3,5 @@
 defaults:
   - plain
   - override /data: imagenet100
-  - override /model/optimizer: adam
-  - override /model/schedule: steps
-  - override /model/transforms: flip_crop
 
 output: runs/imagenet100-${model.name}

@@ -3,8 +3,5 @@
 defaults:
   - plain
   - override /data: mirflickr
-  - override /model/optimizer: adam
-  - override /model/schedule: steps
-  - override /model/transforms: flip_crop
 
 output: runs/mirflickr-${model.name}

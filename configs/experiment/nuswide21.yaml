@@ -3,8 +3,5 @@
 defaults:
   - plain
   - override /data: nuswide21
-  - override /model/optimizer: adam
-  - override /model/schedule: steps
-  - override /model/transforms: flip_crop
 
 output: runs/nuswide21-${model.name}

@@ -1,5 +1,10 @@
 # @package _global_
 # What the presets of the standard sets share: one cycle of fine-tuning on every training image.
+defaults:
+  - override /model/optimizer: adam
+  - override /model/schedule: steps
+  - override /model/transforms: flip_crop
+
 workers: 8
 model:
   finetune: true
