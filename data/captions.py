@@ -1,23 +1,16 @@
 """Captions, as a JSON object from each picture's name to its sentences."""
 
-import json
 from pathlib import Path
 
-import msgspec
-
 from retrieval.common.files import absolute
+from retrieval.data.readers.text import read_json
 from retrieval.errors import InputError
 
 
 def read_captions(file: str | Path) -> dict[str, list[str]]:
     """By path, in the order of the names. Pictures lie beside the file, or in `images` there."""
     path = absolute(file)
-    try:
-        named = msgspec.convert(json.loads(path.read_bytes()), dict[str, list[str] | str])
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f'{path} is not a file of captions, such as {{"a.jpg": ["A dog runs."]}}: {error}'
-        ) from None
+    named = read_json(path, dict[str, list[str] | str], 'a file of captions, like {"a.jpg": ["A dog runs."]}')
     captions = {}
     for name, texts in sorted(named.items()):
         found = [x for x in (path.parent / name, path.parent / "images" / name) if x.is_file()]

@@ -15,8 +15,8 @@ from retrieval.data.readers.source import Source, names_a_split, split_like_fold
 from retrieval.data.readers.unclaimed import unclaimed
 from retrieval.errors import InputError
 
-# Each has recognises(path), splits(source) and read(source); those with one file to a split also have
-# label_files(folder). They are asked in this order.
+# Each has recognises(path), read(source) and perhaps splits(source). Those with one file to a split have
+# label_files(folder), which stands in for recognising a folder. They are asked in this order.
 READERS: dict[str, ModuleType] = {
     "voc2006": voc2006,
     "voc": voc,
@@ -68,7 +68,7 @@ class Labelled:
         if self._has_files and len(self._files) != 1:
             for file in self._files:
                 self.splits[file.relative_to(self.path).as_posix()] = replace(self._source, path=file)
-        else:
+        elif hasattr(self._reader, "splits"):
             for name in self._reader.splits(self._source):
                 self.splits[name] = replace(self._source, split=name)
 
@@ -204,7 +204,8 @@ def _recognise(path: Path, format: str | None) -> tuple[Path, str]:
             raise InputError(f"{path} holds {listing(year.name for year in years)}. Give the path of one.")
         return _recognise(years[0], format)
     for name in ["voc2006", "voc"] if format == "voc" else names:
-        if READERS[name].recognises(path):
+        by_files = path.is_dir() and hasattr(READERS[name], "label_files")
+        if READERS[name].label_files(path) if by_files else READERS[name].recognises(path):
             return path, name
     held = children(path)
     if len(held) == 1 and held[0].is_dir() and not held[0].is_symlink():

@@ -1,7 +1,6 @@
 """What a labelled collection holds, in numbers and as a contact sheet."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from retrieval.common.files import cache_folder
-from retrieval.data.checks import first_copies, verified
+from retrieval.data.checks import first_copies
 from retrieval.data.dataset import Dataset
 from retrieval.data.drawing import draw_boxes, label_font, save_image
 from retrieval.data.formats import Labelled
@@ -19,60 +18,50 @@ from retrieval.errors import InputError
 _TILE, _CAPTION, _COLUMNS, _TILES = 256, 36, 6, 24
 
 
-@dataclass(frozen=True)
-class Inspection:
-    path: Path
-    splits: list[str]
-    dataset: Dataset
+def summarise(labelled: Labelled, dataset: Dataset) -> dict[str, Any]:
+    """Plain data, ready for JSON. Classes come commonest first."""
+    boxes = dataset.boxes
+    images = dataset.labels.sum(axis=0)
+    objects = None if boxes is None else np.bincount(boxes.label, minlength=len(images))
+    merged = sum(note.cause == "copy" for note in dataset.notes)  # The reader has left these out.
+    return {
+        "version": 1,
+        "path": str(labelled.path),
+        "format": dataset.format,
+        "splits": list(labelled.splits),
+        "images": len(dataset),
+        "unlabelled": int((~dataset.labels.any(axis=1)).sum()),
+        "copies": len(dataset) - len(set(first_copies(dataset.paths))) + merged,
+        "boxes": None if boxes is None else len(boxes),
+        "classes": [
+            {
+                "name": dataset.classes[label],
+                "images": int(images[label]),
+                "boxes": None if objects is None else int(objects[label]),
+            }
+            for label in np.argsort(-images, kind="stable")
+        ],
+        "skipped": [problem._asdict() for problem in dataset.skipped],
+        "notes": [problem._asdict() for problem in dataset.notes],
+    }
 
-    @classmethod
-    def of(cls, labelled: Labelled, split: str | None = None, decode: bool = True) -> "Inspection":
-        dataset = labelled.read(split)
-        return cls(labelled.path, list(labelled.splits), verified(dataset) if decode else dataset)
 
-    def summary(self) -> dict[str, Any]:
-        """Plain data, ready for JSON. Classes come commonest first."""
-        dataset, boxes = self.dataset, self.dataset.boxes
-        images = dataset.labels.sum(axis=0)
-        objects = None if boxes is None else np.bincount(boxes.label, minlength=len(images))
-        merged = sum(note.cause == "copy" for note in dataset.notes)  # The reader has left these out.
-        return {
-            "version": 1,
-            "path": str(self.path),
-            "format": dataset.format,
-            "splits": self.splits,
-            "images": len(dataset),
-            "unlabelled": int((~dataset.labels.any(axis=1)).sum()),
-            "copies": len(dataset) - len(set(first_copies(dataset.paths))) + merged,
-            "boxes": None if boxes is None else len(boxes),
-            "classes": [
-                {
-                    "name": dataset.classes[label],
-                    "images": int(images[label]),
-                    "boxes": None if objects is None else int(objects[label]),
-                }
-                for label in np.argsort(-images, kind="stable")
-            ],
-            "skipped": [problem._asdict() for problem in dataset.skipped],
-            "notes": [problem._asdict() for problem in dataset.notes],
-        }
-
-    def save_sheet(self, path: Path | None = None) -> Path | None:
-        """Write the contact sheet, by default into the cache folder. There is none without images."""
-        if path is None:
-            path = cache_folder("sheets") / f"{hashlib.sha256(bytes(self.path)).hexdigest()[:12]}.jpg"
-        elif path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
-            raise InputError(f"The contact sheet's name must end in .jpg or .png, unlike {path}.")
-        elif path.exists():
-            raise InputError(f"{path} exists already. Give the contact sheet another name.")
-        if not len(self.dataset):
-            return None
-        sheet = Image.fromarray(contact_sheet(self.dataset))
-        try:
-            save_image(sheet, path)
-        except OSError as error:
-            raise InputError(f"The contact sheet cannot be written to {path} ({error.strerror}).") from None
-        return path
+def save_sheet(labelled: Labelled, dataset: Dataset, path: Path | None = None) -> Path | None:
+    """Write the contact sheet, by default into the cache folder. There is none without images."""
+    if path is None:
+        path = cache_folder("sheets") / f"{hashlib.sha256(bytes(labelled.path)).hexdigest()[:12]}.jpg"
+    elif path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        raise InputError(f"The contact sheet's name must end in .jpg or .png, unlike {path}.")
+    elif path.exists():
+        raise InputError(f"{path} exists already. Give the contact sheet another name.")
+    if not len(dataset):
+        return None
+    sheet = Image.fromarray(contact_sheet(dataset))
+    try:
+        save_image(sheet, path)
+    except OSError as error:
+        raise InputError(f"The contact sheet cannot be written to {path} ({error.strerror}).") from None
+    return path
 
 
 def contact_sheet(dataset: Dataset) -> np.ndarray:

@@ -47,7 +47,7 @@ class _File(msgspec.Struct):
 
 
 def recognises(path: Path) -> bool:
-    return path.suffix.lower() == ".json" if path.is_file() else bool(label_files(path))
+    return path.suffix.lower() == ".json"
 
 
 def label_files(folder: Path) -> list[Path]:
@@ -56,10 +56,6 @@ def label_files(folder: Path) -> list[Path]:
     files = [file for file in files if _TOP_KEY.match(file_start(file))]
     # The official download keeps captions and key points beside the objects.
     return [file for file in files if file.name.startswith("instances")] or files
-
-
-def splits(source: Source) -> list[str]:
-    return []
 
 
 def read(source: Source) -> Dataset:

@@ -18,8 +18,6 @@ _MARK = re.compile(r"<annotations>\s*<(version|meta|image)\b")
 
 
 def recognises(path: Path) -> bool:
-    if path.is_dir():
-        return bool(label_files(path))
     return path.suffix.lower() == ".xml" and bool(_MARK.search(file_start(path)))
 
 

@@ -22,8 +22,6 @@ _MAX_CLASS_NUMBER = 100_000
 
 
 def recognises(path: Path) -> bool:
-    if path.is_dir():
-        return bool(label_files(path))
     if path.suffix.lower() not in _SUFFIXES:
         return False
     texts = [line.strip() for line in file_start(path).splitlines()[:20] if not line.startswith("#")]
@@ -39,10 +37,6 @@ def recognises(path: Path) -> bool:
 
 def label_files(folder: Path) -> list[Path]:
     return [file for file in files_in(folder, _SUFFIXES) if recognises(file)]
-
-
-def splits(source: Source) -> list[str]:
-    return []
 
 
 def read(source: Source) -> Dataset:

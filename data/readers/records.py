@@ -24,8 +24,6 @@ Record = dict[str, Any]
 
 
 def recognises(path: Path) -> bool:
-    if path.is_dir():
-        return bool(label_files(path))
     start = file_start(path) if path.suffix.lower() == ".json" else ""
     return bool(_LIST.match(start) or _BY_NAME.match(start))
 
@@ -34,10 +32,6 @@ def label_files(folder: Path) -> list[Path]:
     """Only a tool's exports: any other list of records may be the pictures' credits, unless it is named."""
     files = [file for place in (folder, *split_folders(folder)) for file in files_in(place, (".json",))]
     return [file for file in files if _EXPORT.match(start := file_start(file)) or _BY_NAME.match(start)]
-
-
-def splits(source: Source) -> list[str]:
-    return []
 
 
 def read(source: Source) -> Dataset:

@@ -20,7 +20,7 @@ _SPLIT_HEADING = re.compile("split|subset|set|partition")
 
 
 def recognises(path: Path) -> bool:
-    return bool(label_files(path)) if path.is_dir() else not is_picture_name(path.name)
+    return not is_picture_name(path.name)
 
 
 def label_files(folder: Path) -> list[Path]:

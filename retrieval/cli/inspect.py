@@ -1,13 +1,12 @@
 """`retrieval inspect`: what a labelled collection holds."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-_SHOWN = 50
+from retrieval.cli.showing import MOST_SHOWN, AsJson, print_json, say
 
 
 def inspect(
@@ -23,22 +22,22 @@ def inspect(
         bool, typer.Option("--labels-only", help="Do not look for the pictures of a table or list.")
     ] = False,
     sheet: Annotated[Path | None, typer.Option(help="A new .jpg or .png for the contact sheet.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show a dataset's format, classes and skipped files, and draw a contact sheet."""
+    from retrieval.data.checks import verified
     from retrieval.data.formats import Labelled
-    from retrieval.data.inspection import Inspection
+    from retrieval.data.inspection import save_sheet, summarise
 
     labelled = Labelled(path, format, images, separator, labels_only, encoding)
-    inspection = Inspection.of(labelled, split, decode=not labels_only)
-    saved = None if labels_only else inspection.save_sheet(sheet)
-    summary = inspection.summary() | {"sheet": saved and str(saved)}
+    dataset = labelled.read(split) if labels_only else verified(labelled.read(split))
+    saved = None if labels_only else save_sheet(labelled, dataset, sheet)
+    summary = summarise(labelled, dataset) | {"sheet": saved and str(saved)}
     if as_json:
-        print(json.dumps(summary, indent=2))
+        print_json(summary)
         return
     for line in _lines(summary):
-        # Names come from files, and must not be able to steer the terminal.
-        print("".join(character if character.isprintable() else "?" for character in line))
+        say(line)
 
 
 def _lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -54,9 +53,9 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"  {entry['name']:{width}} {entry['images']:9,}" + (f" {entry['boxes']:9,}" if boxed else "")
     for title, problems in (("Skipped", summary["skipped"]), ("Notes", summary["notes"])):
         yield f"{title}: {len(problems):,}"
-        for problem in problems[:_SHOWN]:
+        for problem in problems[:MOST_SHOWN]:
             yield f"  {problem['path']}: {problem['detail']}"
-        if len(problems) > _SHOWN:
-            yield f"  ... and {len(problems) - _SHOWN:,} more; --json lists them all"
+        if len(problems) > MOST_SHOWN:
+            yield f"  ... and {len(problems) - MOST_SHOWN:,} more; --json lists them all"
     if summary["sheet"]:
         yield f"Contact sheet: {summary['sheet']}"

@@ -29,7 +29,7 @@ def test_it_prints_format_counts_and_causes(run):
     output = run()
     assert "Format: voc\nImages: 2 " in output
     assert ["kite", "2", "2"] in [line.split() for line in output.splitlines()]
-    assert "bad?[2J.jpg: the file is empty" in output
+    assert r"bad\x1b[2J.jpg: the file is empty" in output
 
 
 def test_json_and_contact_sheet(run):
