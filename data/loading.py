@@ -1,6 +1,7 @@
 """Datasets and splits from a path, in any format."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,7 @@ def load_splits(
         name: _usable(part, f"{labelled.path} ({name})" if name else str(labelled.path), labels_only)
         for name, part in zip(names or [""], read, strict=True)
     }
+    _log_problems(parts.values(), labelled.path)
     training = parts[train or ""]
     if not training.labels.any():
         raise InputError(f"No training image in {labelled.path} has a label.")
@@ -129,12 +131,17 @@ def _usable(dataset: Dataset, title: str, labels_only: bool) -> Dataset:
         first = dataset.skipped[0]
         advice = " Set data.images to the pictures' folder." if first.cause == "missing_image" else ""
         raise InputError(f"{title} has no usable image; {len(dataset.skipped):,} skipped. {first}.{advice}")
-    for verb, problems in (("Skipped", dataset.skipped), ("Note:", dataset.notes)):
-        for problem in problems[:5]:
+    return dataset
+
+
+def _log_problems(parts: Collection[Dataset], path: Path) -> None:
+    """What several splits have in common is said once."""
+    skipped, notes = [x for part in parts for x in part.skipped], [x for part in parts for x in part.notes]
+    for verb, problems in (("Skipped", dict.fromkeys(skipped)), ("Note:", dict.fromkeys(notes))):
+        for problem in list(problems)[:5]:
             log.warning("%s %s.", verb, problem)
         if len(problems) > 5:
-            log.warning("... and %d more in %s; `retrieval inspect` lists them.", len(problems) - 5, title)
-    return dataset
+            log.warning("... and %d more in %s; `retrieval inspect` lists them.", len(problems) - 5, path)
 
 
 def _divide(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:

@@ -226,3 +226,10 @@ def test_a_split_that_cannot_be_scored_gives_the_queries_only_if_named(tmp_path,
     assert (len(splits.train), len(splits.query), splits.query.labels.all()) == (8, 2, True)
     assert f"test.csv {flaw}" in caplog.text
     assert load_splits(tmp_path, query="test").query.names == list(rows)
+
+
+def test_a_note_on_all_splits_is_logged_once(tmp_path, put, caplog):
+    for name in ("train", "test"):
+        put(tmp_path / f"{name}.txt", f"{name}.jpg 0 1")
+    load_splits(tmp_path, labels_only=True)
+    assert caplog.text.count("numbers and no names") == 1
