@@ -1,6 +1,6 @@
 """Losses of published whole-image hashing methods. These compare codes in pairs or triplets.
 
-Two images are similar if they share a label. Where a paper sums over pairs, images or bits, these take means.
+Two images are similar if they share a label. Where a paper sums over pairs or images, these take means.
 """
 
 import torch
@@ -72,12 +72,9 @@ class DSH(nn.Module):
 
     def forward(self, codes: Tensor, targets: Targets) -> Tensor:
         distances, (similar, dissimilar) = (codes[:, None] - codes).square().sum(2), _pairs(targets.labels)
-        pairs = mean_over(
-            torch.where(similar, distances, (self.margin - distances).relu()) / 2, similar | dissimilar
-        )
-        return (
-            pairs + self.quantisation_weight * 2 * (codes.abs() - 1).abs().sum(1).mean()
-        )  # for both of a pair
+        terms = torch.where(similar, distances, (self.margin - distances).relu()) / 2
+        to_corners = 2 * (codes.abs() - 1).abs().sum(1).mean()  # of both codes of a pair
+        return mean_over(terms, similar | dissimilar) + self.quantisation_weight * to_corners
 
 
 class DTSH(nn.Module):
@@ -91,9 +88,8 @@ class DTSH(nn.Module):
 
     def forward(self, codes: Tensor, targets: Targets) -> Tensor:
         theta, (similar, dissimilar) = codes @ codes.T / 2, _pairs(targets.labels)
-        terms = functional.softplus(
-            theta[:, None] - theta[..., None] + self.margin
-        )  # (query, positive, negative)
+        # (query, positive, negative)
+        terms = functional.softplus(theta[:, None] - theta[..., None] + self.margin)
         triplets = mean_over(terms, similar[..., None] & dissimilar[:, None])
         return triplets + self.quantisation_weight * _quantisation_error(codes)
 
