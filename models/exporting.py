@@ -103,9 +103,10 @@ def _described(model: Model, inputs: dict[str, Tensor], outputs: list[str]) -> d
         "model": model.name,
         "fingerprint": model.fingerprint,
         "preprocessing": (
-            "Turn the picture upright by its EXIF orientation, and convert it to 8-bit sRGB over white. "
-            f"Squash all of it to {side} x {side} with Pillow's bicubic filter, which is antialiased. "
-            "Give uint8 values, channels first, and do not normalise them."
+            f"With Pillow, squash all of the picture to size = ({side}, {side}). For a JPEG, first take "
+            "_, box = image.draft(None, size), and else box = None. Lay transparency over white, call "
+            "image.resize(size, Image.BICUBIC, box, reducing_gap=3.0), convert to 8-bit sRGB, and turn it "
+            "upright by its EXIF orientation. Give uint8 values, channels first, and do not normalise them."
         ),
         "inputs": {
             name: [str(x.dtype).removeprefix("torch."), "batch", *x.shape[1:]] for name, x in inputs.items()

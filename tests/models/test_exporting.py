@@ -1,17 +1,19 @@
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from typer.testing import CliRunner
 
 from retrieval import InputError, Model
 from retrieval.cli.app import app
 from retrieval.data.images import read_square
 from retrieval.data.scenes import scene_dataset
-from retrieval.models.exporting import export_encoder
+from retrieval.models.exporting import _described, export_encoder
 from retrieval.models.proposals.proposer import Proposer
 from retrieval.models.vectors import pack_codes
 from retrieval.training import train
@@ -69,3 +71,13 @@ def test_the_exported_encoder_gives_our_codes_at_any_batch_size(
 def test_an_unknown_format_is_refused(tiny_model, tmp_path):
     with pytest.raises(InputError, match=r"\.pt2"):
         export_encoder(tiny_model, tmp_path / "a.pt")
+
+
+def test_the_stated_preprocessing_gives_the_product_s_pixels(tiny_model, tmp_path):
+    side, photo = tiny_model.network.backbone.side, tmp_path / "large.jpg"
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(901, 2803, 3), dtype=np.uint8)).save(photo)
+    stated = _described(tiny_model, {}, [])["preprocessing"]
+    names = {"Image": Image, "image": Image.open(photo)}
+    for step in re.findall(r"(?:size =|_, box =|image\.resize)[^)]*\)", stated):
+        exec(step if " = " in step else f"image = {step}", names)
+    np.testing.assert_array_equal(names["image"], read_square(photo, side)[0])
