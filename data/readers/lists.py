@@ -9,7 +9,7 @@ from retrieval.data.finding import files_in
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.locator import best_locator, picture_folders
 from retrieval.data.readers.source import Source
-from retrieval.data.readers.text import entries, file_start, line_error
+from retrieval.data.readers.text import entries, file_start, line_error, require_agreement
 from retrieval.data.suffixes import PICTURE_SUFFIXES
 
 # The path runs to its extension, so spaces and digits in it are never taken for flags.
@@ -62,14 +62,12 @@ def read(source: Source) -> Dataset:
     for number in range(width if width != 1 else max(labels)[0] + 1):
         found.class_number(str(number))
     locator = best_locator(source, picture_folders(file.parent), names)
-    firsts: list[int] = []  # where each image first appears
-    for place, (name, line, present) in enumerate(zip(names, numbers, labels, strict=True)):
-        if path := found.locate(locator, name, line=(file, line)):
-            if (image := found.add(path, present)) == len(firsts):
-                firsts.append(place)
-            elif width > 1 and labels[firsts[image]] != present:
-                cause = f"{name} has other labels on line {numbers[firsts[image]]}. Keep one of the rows."
-                raise line_error(file, line, cause)
+    paths = [found.locate(locator, name, line=(file, n)) for name, n in zip(names, numbers, strict=True)]
+    for path, present in zip(paths, labels, strict=True):
+        if path:
+            found.add(path, present)
+    if width > 1 and len(found) < len(paths):
+        require_agreement(file, zip(paths, names, numbers, labels, strict=True))
     return found.dataset()
 
 

@@ -11,7 +11,7 @@ from retrieval.data.readers.headings import heading_key
 from retrieval.data.readers.locator import best_locator, picture_folders
 from retrieval.data.readers.sheet import Sheet, read_head, read_sheet
 from retrieval.data.readers.source import SPLIT_WORDS, Source, names_a_split, split_folders
-from retrieval.data.readers.text import line_error
+from retrieval.data.readers.text import require_agreement
 from retrieval.data.suffixes import is_picture_name
 from retrieval.errors import InputError
 
@@ -74,7 +74,8 @@ def read(source: Source) -> Dataset:
         if path:
             found.add(path, labels[pattern])
     if columns.flagged and len(found) < len(rows) - rows.count(None):
-        _require_agreement(sheet, rows, labels)
+        present = map(labels.get, sheet.pattern_numbers)
+        require_agreement(file, zip(rows, sheet.names, sheet.lines, present, strict=True))
     return found.dataset()
 
 
@@ -92,15 +93,3 @@ def _split_column(sheet: Sheet) -> tuple[int | None, list[str]]:
         if any(map(names_a_split, held)) if sheet.headings else len(held) > 1 and held <= set(SPLIT_WORDS):
             return column, [value or "unassigned" for value in values]
     return None, []
-
-
-def _require_agreement(sheet: Sheet, rows: list[str | None], labels: dict[int, list[int]]) -> None:
-    """With a column for each class, two rows for one picture must say the same."""
-    first: dict[str, int] = {}
-    for row, path in enumerate(rows):
-        earlier = first.setdefault(path, row) if path else row
-        if earlier != row and labels[sheet.pattern_numbers[earlier]] != labels[sheet.pattern_numbers[row]]:
-            cause = (
-                f"{sheet.names[row]} has other labels on line {sheet.lines[earlier]}. Keep one of the rows."
-            )
-            raise line_error(sheet.path, sheet.lines[row], cause)

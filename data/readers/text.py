@@ -5,7 +5,7 @@ A code page is never guessed, as a few class names are too little to tell one fr
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import TextIOWrapper
 from pathlib import Path
 from typing import TypeVar
@@ -78,3 +78,12 @@ def read_xml(path: Path) -> etree._Element:
 
 def line_error(path: Path, line: int, cause: str) -> InputError:
     return InputError(f"{path}, line {line}: {cause}")
+
+
+def require_agreement(file: Path, rows: Iterable[tuple[str | None, str, int, object]]) -> None:
+    """Two rows of flags for one picture must say the same. A row is its path, name, line and labels."""
+    first: dict[str | None, tuple[int, object]] = {}
+    for path, name, line, labels in rows:
+        earlier, said = first.setdefault(path, (line, labels))
+        if path and said != labels:
+            raise line_error(file, line, f"{name} has other labels on line {earlier}. Keep one of the rows.")

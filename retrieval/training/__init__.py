@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -175,7 +176,7 @@ def batch_source(
     transform: Transform = augment,
 ) -> Batcher | Resident:
     """Cached features stay on the device if they fit: in half of a GPU's free memory, or else in `memory`."""
-    recall: Any = _Recall(cache, [image.digest for image in known]) if cache else None
+    recall: Any = partial(_recall, cache, [image.digest for image in known]) if cache else None
     if isinstance(dataset, FeatureSet):
         recall = lambda rows: Features.of_pooled(torch.from_numpy(dataset.features[list(rows)]))  # noqa: E731
     batcher = Batcher(
@@ -193,14 +194,9 @@ def batch_source(
     return batcher
 
 
-class _Recall:
-    """Cached features by row. A class, as loader workers cannot be sent a closure."""
-
-    def __init__(self, cache: FeatureCache, digests: list[str]) -> None:
-        self.cache, self.digests = cache, digests
-
-    def __call__(self, rows: Sequence[int]) -> Features:
-        return self.cache.read([self.digests[row] for row in rows])
+def _recall(cache: FeatureCache, digests: list[str], rows: Sequence[int]) -> Features:
+    """Not a closure, which could not be sent to a loader's workers."""
+    return cache.read([digests[row] for row in rows])
 
 
 def _trainer(cfg: DictConfig, run: RunFolder, module: HashingModule) -> Trainer:
