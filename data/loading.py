@@ -1,6 +1,7 @@
 """Datasets and splits from a path, in any format."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -61,6 +62,7 @@ def load_splits(
     Pictures that do not decode are skipped, and whatever is skipped is logged.
     """
     labelled = Labelled(root, format, images, separator, labels_only, encoding)
+    is_query_named = query is not None
     train, query, database = _choose(labelled, train, query, database)
     names = list(dict.fromkeys(name for name in (train, query, database) if name is not None))
     read = [labelled.read()] if train is None else labelled.read_together(names)
@@ -68,9 +70,13 @@ def load_splits(
         name: _usable(part, f"{labelled.path} ({name})" if name else str(labelled.path), labels_only)
         for name, part in zip(names or [""], read, strict=True)
     }
+    _log_problems(parts.values(), labelled.path)
     training = parts[train or ""]
     if not training.labels.any():
         raise InputError(f"No training image in {labelled.path} has a label.")
+    if query is not None and not is_query_named and (flaw := _flaw(parts[query], training)):
+        log.warning("Note: the split %s %s, so the queries are held out of training.", query, flaw)
+        query = None
     if query is None:
         training, queries = _divide(training, holdout, seed)
     else:
@@ -110,6 +116,13 @@ def _choose(labelled: Labelled, *given: Name) -> tuple[str | None, str | None, s
     return train, query, database
 
 
+def _flaw(queries: Dataset, training: Dataset) -> str | None:
+    """A contest withholds its test labels, and a YOLO file may give one folder as both train and val."""
+    if not queries.labels.any():
+        return "has no labels"
+    return "has only training images" if set(queries.paths) <= set(training.paths) else None
+
+
 def _usable(dataset: Dataset, title: str, labels_only: bool) -> Dataset:
     dataset = dataset if labels_only else verified(dataset)
     if not len(dataset):
@@ -118,12 +131,17 @@ def _usable(dataset: Dataset, title: str, labels_only: bool) -> Dataset:
         first = dataset.skipped[0]
         advice = " Set data.images to the pictures' folder." if first.cause == "missing_image" else ""
         raise InputError(f"{title} has no usable image; {len(dataset.skipped):,} skipped. {first}.{advice}")
-    for verb, problems in (("Skipped", dataset.skipped), ("Note:", dataset.notes)):
-        for problem in problems[:5]:
+    return dataset
+
+
+def _log_problems(parts: Collection[Dataset], path: Path) -> None:
+    """What several splits have in common is said once."""
+    skipped, notes = [x for part in parts for x in part.skipped], [x for part in parts for x in part.notes]
+    for verb, problems in (("Skipped", dict.fromkeys(skipped)), ("Note:", dict.fromkeys(notes))):
+        for problem in list(problems)[:5]:
             log.warning("%s %s.", verb, problem)
         if len(problems) > 5:
-            log.warning("... and %d more in %s; `retrieval inspect` lists them.", len(problems) - 5, title)
-    return dataset
+            log.warning("... and %d more in %s; `retrieval inspect` lists them.", len(problems) - 5, path)
 
 
 def _divide(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
