@@ -160,7 +160,10 @@ class Labelled:
     def read_together(self, splits: list[str]) -> list[Dataset]:
         """Several splits, with the same classes in the same order."""
         parts = [self.read(split) for split in splits]
-        if self.format == "lists" and any(part.labels.sum(axis=1).max(initial=0) > 1 for part in parts):
+        if self.format == "lists" and any(
+            lists.has_flags(self.splits[self.split_named(split)].path) or (part.labels.sum(1) > 1).any()
+            for split, part in zip(splits, parts, strict=True)
+        ):
             widths = {split: len(part.classes) for split, part in zip(splits, parts, strict=True)}
             if len(set(widths.values())) > 1:
                 raise InputError(f"The lists in {self.path} differ in their number of flags: {widths}.")

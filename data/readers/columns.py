@@ -99,6 +99,8 @@ class Columns:
     def _is_aside(self, column: int) -> bool:
         """Whether a column's heading says that it holds row numbers, folds or remarks."""
         key = self.keys[column]
+        if key in ("unlabeled", "unlabelled") and self._holds_flags(column):  # It marks the lack of a class.
+            return True
         if _ROW_HEADING.fullmatch(key) or BOOKKEEPING.fullmatch(key):
             return bool(key) or column == 0
         if _SPLIT_HEADING.fullmatch(key):  # Beside is_car, is_train is a class.

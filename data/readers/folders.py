@@ -1,15 +1,19 @@
 """A folder for each class, perhaps inside a folder for each split."""
 
 import os
+import re
 from pathlib import Path
 
 from retrieval.data.checks import first_copies
 from retrieval.data.dataset import Dataset, concatenate
 from retrieval.data.finding import children, files_in, list_pictures, listing
 from retrieval.data.readers.collector import Collector
+from retrieval.data.readers.headings import IMAGE_HEADING, heading_key
 from retrieval.data.readers.source import Source, split_like_folders
 from retrieval.data.suffixes import PICTURE_SUFFIXES
 from retrieval.errors import InputError
+
+_MASKS = re.compile(r"(mask|label|annotation|segmentation|groundtruth)s?|gt|ann|seg")
 
 
 def recognises(path: Path) -> bool:
@@ -36,6 +40,12 @@ def read(source: Source) -> Dataset:
         raise InputError(
             f"{root} holds {listing(folder.name for folder in named)}, which name splits and not classes. "
             "Each split needs a label file, or a folder for each class directly inside it."
+        )
+    keys = {heading_key(folder.name): folder.name for folder in children(root, True)}
+    if any(map(IMAGE_HEADING.fullmatch, keys)) and (masks := [x for x in keys if _MASKS.fullmatch(x)]):
+        raise InputError(
+            f"{root / keys[masks[0]]} seems to hold masks of the pictures beside it, and masks are not read. "
+            "Export the labels as COCO or YOLO or, if these folders are classes, rename them."
         )
     for doubtful in named:
         found.note(doubtful, "split_as_class", "it is read as a class, not as a split")

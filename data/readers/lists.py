@@ -24,8 +24,7 @@ _MAX_CLASS_NUMBER = 100_000
 def recognises(path: Path) -> bool:
     if path.suffix.lower() not in _SUFFIXES:
         return False
-    texts = [line.strip() for line in file_start(path).splitlines()[:20] if not line.startswith("#")]
-    if not (texts := list(filter(None, texts))):
+    if not (texts := _first_rows(path)):
         return False
     if _SPACED.match(texts[0]):
         return True
@@ -33,6 +32,11 @@ def recognises(path: Path) -> bool:
     flags = [_fields(row[2]) for row in map(_ROW.fullmatch, texts) if row]
     is_flagged = bool(_ROW.fullmatch(texts[0])) and len(flags[0]) > 1
     return is_flagged and all(set(row) <= _FLAGS.keys() for row in flags)
+
+
+def has_flags(path: Path) -> bool:
+    """Whether its rows have several fields, unlike those of a list of class numbers."""
+    return any(len(_fields(row[2])) > 1 for row in map(_ROW.fullmatch, _first_rows(path)) if row)
 
 
 def label_files(folder: Path) -> list[Path]:
@@ -69,6 +73,11 @@ def read(source: Source) -> Dataset:
     if width > 1 and len(found) < len(paths):
         require_agreement(file, zip(paths, names, numbers, labels, strict=True))
     return found.dataset()
+
+
+def _first_rows(path: Path) -> list[str]:
+    lines = file_start(path).splitlines()[:20]
+    return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
 
 
 def _fields(text: str) -> list[str]:

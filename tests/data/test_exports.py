@@ -76,6 +76,9 @@ def test_a_label_file_in_each_split_folder(tree, labels_of, name, text):
         ("day/a.jpg night/b.jpg", {"day/a.json": {"objects": []}}, "look like labels.*day/a.json"),
         ("day/a.jpg night/b.jpg", {"all.jsonl": '"day/a.jpg"\n"night/b.jpg"'}, "look like labels.*all.jsonl"),
         ("day/a.jpg night/b.jpg", {"labels.xlsx": b"PK"}, "look like labels.*labels.xlsx"),
+        ("images/a.jpg masks/a.png", {}, "masks seems to hold masks"),
+        ("train/img/a.jpg train/GT/a.png val/img/b.jpg val/GT/b.png", {}, "GT seems to hold masks"),
+        ("a.jpg b.jpg", {"train.txt": "a.jpg 0 1 0", "test.txt": "b.jpg 1 0"}, "number of flags"),
         ("a.jpg", {"a.txt": "a kite"}, "look like labels.*a.txt"),
         ("images/a.jpg", {"a.yaml": "names: [kite]", "meta/a.json": {}}, "another format.*a.json"),
         ("a.jpg", {"a.csv": "a.jpg,1,2,30,20,4\na.jpg,5,6,70,80,3"}, "unclear which columns"),
@@ -96,6 +99,17 @@ def test_class_folders_that_only_resemble_something_else(tree):
         ["split_as_class"],
     )
     assert "unread" in causes(load_dataset(tree("", {"train/c.json": {}}), format="folders"))
+
+
+def test_masks_are_a_class_unless_they_lie_beside_the_pictures(tree):
+    assert load_dataset(tree("mask/a.jpg no_mask/b.jpg")).classes == ["mask", "no_mask"]
+
+
+def test_a_column_that_marks_unlabelled_pictures_is_no_class(tree, labels_of):
+    table = "filename, Unlabeled, drum, kite\na.jpg, 0, 1, 1\nb.jpg, 1, 0, 0\nc.jpg, 0, 0, 1"
+    dataset = load_dataset(tree("a.jpg b.jpg c.jpg", {"_classes.csv": table}))
+    assert labels_of(dataset) == {"a.jpg": {"drum", "kite"}, "b.jpg": set(), "c.jpg": {"kite"}}
+    assert (dataset.classes, causes(dataset)) == (["drum", "kite"], ["unused_columns"])
 
 
 def test_a_converted_file_counts_before_its_sources_and_other_records(tree):
