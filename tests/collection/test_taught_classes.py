@@ -115,6 +115,20 @@ def test_an_export_replaces_nothing_of_the_users(taught, tmp_path):
     assert edited.read_text() == "0 .5 .5 .1 .1"
 
 
+@pytest.mark.parametrize("table", ["the user's", "exported", "of a YOLO export"])
+def test_a_yolo_export_deletes_no_file_that_is_older_than_a_table_beside_it(taught, tmp_path, fill, table):
+    if table == "of a YOLO export":
+        taught.export_dataset(tmp_path / "set.yaml", "mine")
+    os.utime(own := fill(tmp_path / "set", [0]) / "00.jpg", (0, 0))
+    if table == "the user's":
+        (tmp_path / "set" / "labels.csv").write_text("name,label\n00.jpg,dog\n")
+    elif table == "exported":
+        taught.export_dataset(tmp_path / "set" / "labels.csv", "mine")
+    with pytest.raises(InputError, match="other files"):
+        taught.export_dataset(tmp_path / "set.yaml", "mine", overwrite=True)
+    assert own.exists()
+
+
 def test_hits_become_a_dataset_pictures_and_a_frame(taught, tmp_path, run):
     taught.teach("<b>").label({1: True})
     hits = taught.search(classes="<b>", k=3, min_score=0)

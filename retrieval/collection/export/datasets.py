@@ -1,7 +1,9 @@
 """Labelled images as COCO, YOLO or a table. Each points at the photographs where they lie."""
 
+import csv
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -18,7 +20,7 @@ YOLO = (".yaml", ".yml")
 SUFFIXES = (".json", *YOLO, ".csv")
 HELD_OUT = 5  # YOLO's trainers need a val split, which gets one image in so many.
 _COCO_MARK, _YOLO_MARK = f'{{"info": {{"description": "{MAKER}"'.encode(), f"# {MAKER}, format".encode()
-_STATUSES = "labels.csv"
+_STATUSES, _PICTURE = "labels.csv", re.compile(r"images/((?:train|val)/\d{6,})(\.\w+)?")
 
 
 def check_dataset_path(path: Path, overwrite: bool) -> None:
@@ -98,12 +100,18 @@ def _write_yolo(entries: Sequence[Entry], path: Path, names: list[str]) -> list[
 
 
 def _is_ours(folder: Path) -> bool:
-    """Whether it holds only what an earlier export wrote, so that replacing it loses nothing."""
+    """Whether it holds only what an earlier export wrote and listed, so that replacing it loses nothing."""
     if folder.is_symlink() or not folder.is_dir():
         return False
-    files = [path for path in folder.rglob("*") if not path.is_dir()]
-    written = (folder / _STATUSES).stat().st_mtime_ns if folder / _STATUSES in files else -1
-    return all(path.lstat().st_mtime_ns <= written or path.suffix == ".cache" for path in files)
+    files, table = {x for x in folder.rglob("*") if x.is_symlink() or not x.is_dir()}, folder / _STATUSES
+    if not (table.is_file() and is_table(table)):
+        return not files
+    with table.open(encoding="utf-8-sig", newline="") as file:
+        pictures = [x for row in csv.DictReader(file) if (x := _PICTURE.fullmatch(row["name"] or ""))]
+    listed = {table, *(folder / name for x in pictures for name in (x[0], f"labels/{x[1]}.txt"))}
+    written = table.stat().st_mtime_ns
+    unchanged = {x for x in files & listed if x.lstat().st_mtime_ns <= written}
+    return all(x.match("labels/*.cache") for x in files - unchanged)  # YOLO's trainers leave those.
 
 
 def _link(picture: str, link: Path) -> None:
