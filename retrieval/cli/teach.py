@@ -90,7 +90,7 @@ def teach(
     session = photos.teach(name).within(**filters)
     if audit is not None:
         session.require_whole()
-    if (undo or export) and not (changes or ask or session.path.exists()):
+    if (undo or export) and not (changes or ask or session.file.exists()):
         raise InputError(f"There is no search {name!r}. Saved: {', '.join(photos.lessons()) or 'none'}.")
     _check_outputs(export, html, overwrite)
     answers = answers_from({True: _ids(photos, yes), False: _ids(photos, no), None: _ids(photos, unlabel)})

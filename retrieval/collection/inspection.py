@@ -8,7 +8,7 @@ from typing import Any
 from retrieval.collection.facts import read_facts
 from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.reader import Reader
-from retrieval.collection.sessions import FeedbackSessions
+from retrieval.collection.saved import saved_in
 from retrieval.collection.store.checks import failures, store_problems
 from retrieval.collection.view import CLUSTERS, read_clusters
 from retrieval.errors import DamageError
@@ -16,7 +16,7 @@ from retrieval.errors import DamageError
 QUICK_TO_CHECK = 64 * 2**20  # bytes
 
 
-def describe_collection(reader: Reader, sessions: FeedbackSessions, check: bool | None) -> dict[str, Any]:
+def describe_collection(reader: Reader, check: bool | None) -> dict[str, Any]:
     catalogue, size = reader.catalogue, 0
     for path in reader.folder.rglob("*"):
         with suppress(OSError):  # A writer's temporary file may have gone.
@@ -25,9 +25,10 @@ def describe_collection(reader: Reader, sessions: FeedbackSessions, check: bool 
     state, folders, problems = catalogue.state(), folders_of(catalogue), []
     if check:
         clusters = partial(read_clusters, state.arrays_folder(reader.folder) / CLUSTERS)
+        searches = (saved.check for saved in saved_in(reader.folder))
         problems = [
             *store_problems(catalogue),
-            *failures(clusters, partial(read_facts, reader.folder), *sessions.checks()),
+            *failures(clusters, partial(read_facts, reader.folder), *searches),
         ]
     try:
         snapshot, skipped = reader.snapshot(), catalogue.rows("skipped", "1 ORDER BY folder, name")
@@ -46,7 +47,7 @@ def describe_collection(reader: Reader, sessions: FeedbackSessions, check: bool 
         "bytes": size,
         "classes": counts,
         "folders": [{"path": str(root), "found": os.path.isdir(root)} for root in folders.values()],  # noqa: PTH112
-        "searches": sessions.names(),
+        "searches": reader.lessons(),
         "skipped": [
             {
                 "path": path_in(folders.get(folder), os.fsdecode(name)),

@@ -10,10 +10,12 @@ import numpy as np
 from retrieval.collection.facts import facts_of
 from retrieval.collection.filtering import Conditions, Date, Folders, Names
 from retrieval.collection.inspection import describe_collection
+from retrieval.collection.learning import Learning
 from retrieval.collection.querying import Query, id_at, id_named
 from retrieval.collection.reader import Location, Reader
 from retrieval.collection.results import IndexReport, Photo, Results, photos_at
-from retrieval.collection.sessions import FeedbackSession, FeedbackSessions
+from retrieval.collection.saved import saved_as, saved_in, saved_like
+from retrieval.collection.sessions import FeedbackSession
 from retrieval.collection.store import writer
 from retrieval.collection.store.state import State
 from retrieval.common.files import absolute
@@ -33,7 +35,7 @@ class Collection(Reader):
 
     def __init__(self, folder: Location, device: str | None = None) -> None:
         super().__init__(folder, device)
-        self._sessions = FeedbackSessions(self)
+        self._learning = Learning(self)
 
     @classmethod
     def create(
@@ -210,18 +212,19 @@ class Collection(Reader):
 
     def teach(self, name: str, text: str | None = None) -> FeedbackSession:
         """The feedback search of this name, resumed or new. Any `text` stays in its ranking."""
-        session = self._sessions[name]
+        session = FeedbackSession(self._learning, saved_as(self.folder, name))
         if text is not None:
             session.describe(text)
         return session
 
     def lessons(self) -> list[str]:
         """The names of the saved feedback searches."""
-        return self._sessions.names()
+        return [saved.name for saved in saved_in(self.folder)]
 
     def lesson_named(self, name: str) -> FeedbackSession | None:
         """The saved search of this name, in any letter case if that leaves no doubt."""
-        return self._sessions.named(name)
+        saved = saved_like(self.folder, name)
+        return saved and FeedbackSession(self._learning, saved)
 
     def export_dataset(
         self,
@@ -264,7 +267,7 @@ class Collection(Reader):
 
     def info(self, check: bool | None = None) -> dict[str, Any]:
         """Counts, size, skipped files and problems. `check` reads every byte: by default if quick."""
-        return describe_collection(self, self._sessions, check)
+        return describe_collection(self, check)
 
 
 def _model_or_folder(model: "Model | Location") -> "Model | Path":

@@ -23,7 +23,9 @@ Location = str | os.PathLike[str]
 class Lesson(ABC):
     """What a filter needs of a taught search."""
 
-    name: str
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
 
     @abstractmethod
     def as_class(self, snapshot: View) -> Taught:

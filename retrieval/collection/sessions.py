@@ -1,13 +1,11 @@
-"""Named feedback searches on a collection, saved at every label."""
+"""A named feedback search on a collection, saved at every label."""
 
-import copy
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 import numpy as np
 
@@ -15,10 +13,11 @@ from retrieval.collection.counting import count_predicted
 from retrieval.collection.export.labels import is_table, table_text
 from retrieval.collection.export.paths import require_replaceable
 from retrieval.collection.filtering import Conditions, Date, Filter, Folders, Names
+from retrieval.collection.learning import Learning
 from retrieval.collection.querying import Query
-from retrieval.collection.reader import Lesson, Reader
+from retrieval.collection.reader import Lesson
 from retrieval.collection.results import Results, hits_of
-from retrieval.collection.saved import SavedSearch, file_stem, plain_name, saved_in
+from retrieval.collection.saved import SavedSearch
 from retrieval.collection.view import View
 from retrieval.common.files import expanded, write_whole
 from retrieval.errors import InputError
@@ -28,98 +27,26 @@ from retrieval.search.searcher import Taught
 if TYPE_CHECKING:
     from retrieval.feedback.audit import Estimate
     from retrieval.feedback.search import FeedbackSearch
-    from retrieval.feedback.space import Space
 
 KINDS = ("confirmed", "predicted", "rejected", "shortlist", "likely")
 LEADS = 200  # look-alikes of a starting picture that are kept with the search
-AT_HAND = 8  # sessions that keep their kernel values, which may take 100 MB each
 
 
-class FeedbackSessions:
-    """A collection's sessions. They share one `Space`, and so one lock."""
-
-    def __init__(self, collection: Reader) -> None:
-        self.collection, self.folder = collection, collection.folder / "searches"
-        self._lock, self._depth = threading.RLock(), 0
-        self._open: dict[str, FeedbackSession] = {}
-        self._space: tuple[View, Space] | None = None
-        self._latest: Space | None = None
-        self._learning: dict[FeedbackSession, None] = {}  # least recently used first
-
-    def names(self) -> list[str]:
-        return sorted(unquote(saved.path.stem) for saved in saved_in(self.folder))
-
-    def checks(self) -> list[Callable[[], None]]:
-        return [saved.check for saved in saved_in(self.folder)]
-
-    def __getitem__(self, name: str) -> "FeedbackSession":
-        stem = file_stem(plain := plain_name(name))
-        if not plain.isascii():  # It may have been saved under another spelling, which keeps its file.
-            spelt = [other for other in self.names() if plain_name(other) == plain]
-            plain = name.strip() if name.strip() in spelt else next(iter(spelt), plain)
-            stem = file_stem(plain)
-        return self._open.setdefault(stem, FeedbackSession(self, plain, self.folder / f"{stem}.json"))
-
-    def named(self, name: str) -> "FeedbackSession | None":
-        names, plain = self.names(), plain_name(name)
-        same = [x for x in names if x == name] or [x for x in names if plain_name(x) == plain]
-        same = same[:1] or [x for x in names if plain_name(x).casefold() == plain.casefold()]
-        return self[same[0]] if len(same) == 1 else None
-
-    @contextmanager
-    def holding(self) -> "Iterator[tuple[View, Space]]":
-        """The lock, and the images as they are now. Calls within the block see the same images."""
-        with self._lock:
-            if self._space is None or not self._depth:
-                self._space = self._refreshed()
-                self._release(self._space[1])
-            self._depth += 1
-            try:
-                yield self._space
-            finally:
-                self._depth -= 1
-
-    def note_learning(self, session: "FeedbackSession") -> None:
-        self._learning.pop(session, None)
-        self._learning[session] = None
-
-    def _release(self, space: "Space") -> None:
-        """Let go of older sessions, and of those on an earlier Space. Their files hold all that matters."""
-        for session in list(self._learning)[:-AT_HAND]:
-            del self._learning[session]
-            session.release()
-        for session in list(self._open.values()) if space is not self._latest else ():
-            session.release()
-        self._latest = space
-
-    def _refreshed(self) -> "tuple[View, Space]":
-        from retrieval.feedback.space import Space
-
-        snapshot = self.collection.snapshot()
-        if not snapshot.count:
-            raise InputError(f"{self.collection.folder} holds no images to teach with. Index some first.")
-        if self._space is not None and self._space[0].holds_the_same(snapshot):
-            return snapshot, self._space[1]
-        rows = slice(None) if snapshot.live.all() else snapshot.live
-        vectors, ids = snapshot.encoding.embeddings[rows], snapshot.ids[rows]
-        space = Space(vectors, ids, device=self.collection.device)
-        if snapshot.has_words:
-            from retrieval.search.taught import WordGuide
-
-            space.guide = WordGuide(snapshot.searcher.words, np.flatnonzero(snapshot.live))
-        return snapshot, space
-
-
+@dataclass(frozen=True)
 class FeedbackSession(Lesson):
     """One named search, by catalogue ids. Any number of threads and processes may use it at once."""
 
-    def __init__(self, sessions: FeedbackSessions, name: str, path: Path) -> None:
-        self._sessions, self.name, self.path = sessions, name, path
-        self._file = SavedSearch(path)
-        self._search: FeedbackSearch | None = None
-        self._saved: bytes | None = None  # the file as `_search` knows it
-        self._class: tuple[tuple[View, View, bytes | None], Taught] | None = None
-        self._whole, self._conditions = self, Conditions()
+    _learning: Learning = field(compare=False, repr=False)
+    file: SavedSearch
+    _conditions: Conditions = field(default=Conditions(), compare=False, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
     def within(
         self,
@@ -130,69 +57,39 @@ class FeedbackSession(Lesson):
         before: Date = None,
     ) -> "FeedbackSession":
         """The same search, whose questions, results, counts and exports keep to these filters."""
-        if not (conditions := Conditions.of(classes, without, folder, after, before)):
-            return self._whole
-        Filter(collection := self._sessions.collection, collection.snapshot(), conditions)
-        part = copy.copy(self._whole)
-        part.release()
-        part._conditions = conditions
-        return part
+        conditions = Conditions.of(classes, without, folder, after, before)
+        Filter(collection := self._learning.collection, collection.snapshot(), conditions)
+        return replace(self, _conditions=conditions)
 
     @contextmanager
     def reading(self) -> Iterator["FeedbackSearch"]:
         """The FeedbackSearch, up to date, for several questions about one moment. Do not change it."""
-        with self._loaded() as search:
-            self._sessions.note_learning(self._whole)
-            yield search
+        with self._learning.reading(self.file) as loaded:
+            yield loaded.search
 
-    def release(self) -> None:
-        self._search = self._class = None
-
-    @contextmanager
-    def _loaded(self) -> Iterator["FeedbackSearch"]:
-        from retrieval.feedback.search import FeedbackSearch
-
-        with self._sessions.holding() as (_, space):
-            saved, whole = self._file.content(), self._whole
-            if whole._search is None or saved != whole._saved:
-                self._file.require_readable()
-                whole._search = (
-                    FeedbackSearch(space) if saved is None else FeedbackSearch.load(self.path, space)
-                )
-                whole._saved = saved
-            yield whole._search
-
-    @contextmanager
-    def changing(self) -> Iterator["FeedbackSearch"]:
+    def changing(self) -> AbstractContextManager["FeedbackSearch"]:
         """The FeedbackSearch, which is saved when the block ends. If the block fails, nothing has changed."""
-        from filelock import FileLock
-
-        self.path.parent.mkdir(exist_ok=True)
-        with self._sessions.holding(), FileLock(self.path.parent / ".lock"), self.reading() as search:
-            try:
-                yield search
-                search.save(self.path)
-                self._whole._saved = self._file.make_spare()
-            except BaseException:
-                self._whole.release()
-                raise
+        return self._learning.changing(self.file)
 
     @property
     def labels(self) -> dict[int, bool]:
         """The answers for images that are in the collection, oldest first."""
-        with self._sessions.holding() as (snapshot, _), self._loaded() as search:
-            labels = search.labels
+        with (
+            self._learning.holding() as (snapshot, _),
+            self._learning.reading(self.file, learns=False) as loaded,
+        ):
+            labels = loaded.search.labels
             numbers = list(map(int, labels))
             return dict(compress(zip(numbers, labels.values(), strict=True), snapshot.rows_of(numbers) >= 0))
 
     @property
     def text(self) -> str | None:
-        with self._loaded() as search:
+        with self.reading() as search:
             return search.text
 
     def describe(self, text: str) -> None:
         """Start from these words, which stay in the ranking beside the labels."""
-        self._sessions.collection.snapshot().require_words()
+        self._learning.collection.snapshot().require_words()
         with self.changing() as search:
             search.describe(text)
 
@@ -248,7 +145,7 @@ class FeedbackSession(Lesson):
         """Questions to start from: the look-alikes of any picture, neither labelled nor skipped."""
         with self.reading() as search:
             asked = {*search.labels, *search.skipped}
-        query = Query(self._sessions.collection, "appearance", k + len(asked), self._conditions)
+        query = Query(self._learning.collection, "appearance", k + len(asked), self._conditions)
         return Results(
             [hit for hit in query.answer(image, None, None, None, 1, 1) if hit.id not in asked][:k]
         )
@@ -289,21 +186,17 @@ class FeedbackSession(Lesson):
 
     def passing(self, ids: list[int]) -> list[int]:
         """Those of these images that pass the filters."""
-        with self._sessions.holding() as (snapshot, _):
+        with self._learning.holding() as (snapshot, _):
             allowed = self._allowed()
             return ids if allowed is None else list(compress(ids, allowed[snapshot.rows_of(ids)]))
 
     def as_class(self, snapshot: View) -> Taught:
         from retrieval.collection.classing import taught_class
 
-        whole = self._whole
-        with self._sessions.holding() as (own, _), self.reading() as search:
-            if whole._class is None or whole._class[0] != (own, snapshot, whole._saved):
-                whole._class = (own, snapshot, whole._saved), taught_class(self.name, search, own, snapshot)
-            return whole._class[1]
-
-    def csv(self, kind: str) -> str:
-        return table_text(self.images(kind).entries())
+        with self._learning.holding() as (own, _), self._learning.reading(self.file) as loaded:
+            if loaded.as_class is None or loaded.as_class[0] != (own, snapshot):
+                loaded.as_class = (own, snapshot), taught_class(self.name, loaded.search, own, snapshot)
+            return loaded.as_class[1]
 
     def export(self, folder: str | Path, overwrite: bool = False) -> dict[str, int]:
         """Write a .csv file for each kind of `images`, and say how many images each lists."""
@@ -315,19 +208,19 @@ class FeedbackSession(Lesson):
         return {kind: len(hits) for kind, hits in lists.items()}
 
     def delete(self) -> None:
-        self._file.delete()
+        self.file.delete()
 
     def _allowed(self) -> np.ndarray | None:
         """The snapshot's rows that pass the filters, or None for all."""
         if not self._conditions:
             return None
-        with self._sessions.holding() as (snapshot, _):
-            filters = Filter(self._sessions.collection, snapshot, self._conditions).filters
+        with self._learning.holding() as (snapshot, _):
+            filters = Filter(self._learning.collection, snapshot, self._conditions).filters
             return snapshot.searcher.allowed(filters)
 
     def _among(self) -> np.ndarray | None:
         """The same, for the items of the Space."""
-        with self._sessions.holding() as (snapshot, space):
+        with self._learning.holding() as (snapshot, space):
             allowed = self._allowed()
             return allowed if allowed is None or len(allowed) == len(space) else allowed[snapshot.live]
 
@@ -337,13 +230,13 @@ class FeedbackSession(Lesson):
     def _hits(self, search: "FeedbackSearch", ids: Any) -> Results:
         ids, labels = np.asarray(ids, np.int64), search.labels
         scores = search.scores(ids) if len(ids) and self._has_learned(search) else np.zeros(len(ids))
-        with self._sessions.holding() as (snapshot, _):
+        with self._learning.holding() as (snapshot, _):
             rows = snapshot.rows_of(ids)
             # Only word codes can say where the thing taught is. A trained class's box would show another.
             guidance = search.concept().guidance if search.has_a_lead else None
             boxes = snapshot.searcher.words.boxes(guidance.model, rows) if guidance else None
             matches = Matches(rows, scores, boxes=boxes, text=self.name)
-            hits = Results(hits_of(self._sessions.collection.catalogue, snapshot, matches))
+            hits = Results(hits_of(self._learning.collection.catalogue, snapshot, matches))
         hits.confirmed, hits.rejected = ({int(n) for n in labels if labels[n] is x} for x in (True, False))
         return hits
 

@@ -39,7 +39,7 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
 
     def saved(name: str) -> FeedbackSession:
         lesson = photos.teach(name)
-        if not lesson.path.exists():
+        if not lesson.file.exists():
             raise HTTPException(404, f"There is no saved search {name!r}.")
         return lesson
 

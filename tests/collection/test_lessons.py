@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from retrieval import Collection, FeedbackSearch, InputError
-from retrieval.collection.sessions import AT_HAND
+from retrieval.collection.learning import AT_HAND
 from retrieval.models.encoding import Encoding
 
 

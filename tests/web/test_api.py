@@ -113,6 +113,13 @@ def test_creating_listing_exporting_and_deleting(client, photos, lesson):
     assert photos.lessons() == ["damaged"]
 
 
+def test_a_search_that_has_only_its_spare_is_explained_and_can_be_deleted(client, photos, lesson):
+    lesson.path.unlink()
+    assert "missing or damaged" in client.get("/api/lesson", params=LESSON).json()["error"]
+    assert client.delete("/api/lesson", params=LESSON).status_code == 204
+    assert photos.lessons() == []
+
+
 def test_an_audit_of_everything_counts_exactly(client, lesson):
     assert client.get("/api/lesson/estimate", params=LESSON).json()["estimate"] is None
     assert post(client, "audit", clicks=100).json()["audit_left"] == 59
