@@ -11,7 +11,7 @@ import numpy as np
 
 from retrieval.collection.filtering import Conditions, Filter
 from retrieval.collection.reader import Reader
-from retrieval.collection.results import Box, Hit, Results, found_in, hits_of, photos_at
+from retrieval.collection.results import Box, Hit, Photo, Results, found_in, hits_of, photos_at
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.view import View
 from retrieval.common.files import absolute, expanded
@@ -85,16 +85,19 @@ class Query:
         return results
 
     def page(self, start: int) -> Results:
-        start = _count("start", start)
+        start, confirmed = _count("start", start), list[Photo]()
 
         def run(part: Query) -> list[Matches]:
-            found = part.snapshot.searcher.holding(part.reaching, start + self.k)
-            return [Matches._make(x[start:] if isinstance(x, np.ndarray) else x for x in found)]
+            filters, snapshot = part.reaching, part.snapshot
+            found = snapshot.searcher.holding(filters, start + self.k)
+            found = Matches._make(x[start:] if isinstance(x, np.ndarray) else x for x in found)
+            if filters.taught and not filters.words:  # The first of them then labels the hits.
+                rows = found.rows[filters.taught[0].chances[found.rows] == 1]
+                confirmed.extend(photos_at(part.collection.catalogue, snapshot, rows))
+            return [found]
 
         hits = self._found(self.snapshot.encoding[[]], run)
-        names = [lesson.name for lesson in self.filter.wanted.lessons]
-        # A taught search gives a chance of 1 only to what the user has confirmed.
-        return Results(hits, confirmed=(hit.id for hit in hits if hit.label in names and hit.score == 1))
+        return Results(hits, answers={photo.path: True for photo in confirmed})
 
     def count(self) -> int:
         """How many images pass the filters. Words that rank shut none out."""

@@ -1,7 +1,7 @@
 """What a collection answers with. Boxes are x0, y0, x1, y1 in pixels of the upright, full-size image."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, SupportsIndex, overload
@@ -18,6 +18,7 @@ from retrieval.models.encoding import Encoding
 from retrieval.search.matches import Matches
 
 Box = tuple[float, float, float, float]
+_STATUSES = {True: "confirmed", False: "rejected", None: "predicted"}
 
 
 @dataclass
@@ -73,8 +74,8 @@ class Hit(NamedTuple):
 class Results(list[Hit]):
     """The hits, best first; where `grouped`, class by class. `objects` are those of the query.
 
-    In a search by words, `matches_well` says whether the best hit is likely to show them. `confirmed`
-    holds the ids that the user has labelled relevant, in the results of a taught search.
+    In a search by words, `matches_well` says whether the best hit is likely to show them. In the results of
+    a taught search, `answers` holds the user's labels by path, as ids clash between collections.
     """
 
     matches_well: bool | None = None
@@ -84,11 +85,10 @@ class Results(list[Hit]):
         hits: Iterable[Hit] = (),
         objects: Sequence[Found] = (),
         grouped: bool = False,
-        confirmed: Iterable[int] = (),
+        answers: Mapping[str, bool] | None = None,
     ) -> None:
         super().__init__(hits)
-        self.objects, self.grouped, self.confirmed = list(objects), grouped, set(confirmed)
-        self.rejected: set[int] = set()
+        self.objects, self.grouped, self.answers = list(objects), grouped, dict(answers or {})
         self.headings: dict[str, str] = {}  # for each cluster, the query's classes that it answers
 
     @overload
@@ -121,8 +121,7 @@ class Results(list[Hit]):
         """Each image once, with the class and box of each of its hits."""
         entries: dict[str, Entry] = {}
         for hit in self:
-            status = "confirmed" if hit.id in self.confirmed else "predicted"
-            status = "rejected" if hit.id in self.rejected else status
+            status = _STATUSES[self.answers.get(hit.path)]
             entry = entries.setdefault(hit.path, Entry(*hit[:4], []))
             shown = (None, None) if status == "rejected" else (hit.label, hit.box)
             entry.marks.append(Mark(*shown, hit.score, status))

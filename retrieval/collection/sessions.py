@@ -236,9 +236,8 @@ class FeedbackSession(Lesson):
             guidance = search.concept().guidance if search.has_a_lead else None
             boxes = snapshot.searcher.words.boxes(guidance.model, rows) if guidance else None
             matches = Matches(rows, scores, boxes=boxes, text=self.name)
-            hits = Results(hits_of(self._learning.collection.catalogue, snapshot, matches))
-        hits.confirmed, hits.rejected = ({int(n) for n in labels if labels[n] is x} for x in (True, False))
-        return hits
+            hits = hits_of(self._learning.collection.catalogue, snapshot, matches)
+        return Results(hits, answers={hit.path: labels[hit.id] for hit in hits if hit.id in labels})
 
 
 def answers_from(groups: Mapping[bool | None, Iterable[int]]) -> dict[int, bool | None]:

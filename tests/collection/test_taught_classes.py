@@ -27,16 +27,32 @@ def ids(hits):
     return [hit.id for hit in hits]
 
 
+def confirmed_in(hits):
+    return {entry.id for entry in hits.entries() if entry.marks[0].status == "confirmed"}
+
+
 def test_it_is_a_class_in_searches_and_filters(taught):
     lesson = taught.teach("mine")
     members, hits = lesson.ids("shortlist"), taught.search(classes="Mine", k=40)
-    assert set(ids(hits)) == set(members) > hits.confirmed == set(lesson.ids("confirmed"))
-    assert ids(hits)[len(hits.confirmed) :] == lesson.ids("predicted")
+    assert set(ids(hits)) == set(members) > confirmed_in(hits) == set(lesson.ids("confirmed"))
+    assert ids(hits)[len(confirmed_in(hits)) :] == lesson.ids("predicted")
     assert {hit.label for hit in hits} == {"mine"}
     assert set(ids(taught.search(id=2, k=40, without="mine"))) == set(range(1, 41)) - set(members)
     assert len(taught.search(classes="mine", k=40, min_score=0)) == 40 - len(lesson.ids("rejected"))
     lesson.label({members[-1]: False})
     assert members[-1] not in ids(taught.browse("mine"))
+
+
+def test_only_the_users_own_answers_are_marked_confirmed(taught, model, tmp_path, fill):
+    confirmed = set(taught.teach("mine").ids("confirmed"))
+    label = next(found.label for photo in taught.get_many(confirmed) for found in photo.objects)
+    hits = taught.search(classes=["mine", label], k=40)
+    assert confirmed_in(hits) == confirmed & set(ids(hits)) != set()
+    other = Collection.create(tmp_path / "other", model)
+    other.add(fill(tmp_path / "later", range(16, 40)))  # Its ids are those of other pictures.
+    both = Collections([other.folder, taught.folder]).search(classes="mine", k=99, min_score=0)
+    marked = {entry.path for entry in both.entries() if entry.marks[0].status == "confirmed"}
+    assert marked == {photo.path for photo in taught.get_many(confirmed)}
 
 
 def test_a_trained_class_keeps_its_name(taught):
@@ -59,7 +75,7 @@ def test_it_serves_another_collection_with_the_same_model(taught, model, tmp_pat
     other.add(fill(tmp_path / "later", range(16, 40)))
     hits = other.search(classes=taught.teach("mine"), k=40)
     assert [hit.name for hit in hits] == [hit.name for hit in taught.teach("mine").images("predicted")]
-    assert not hits.confirmed
+    assert not confirmed_in(hits)
     assert len(Collections([other.folder, taught.folder]).search(classes="mine", k=99)) == len(
         hits
     ) + taught.count("mine")
