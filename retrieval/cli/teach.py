@@ -121,7 +121,7 @@ def teach(
     if not as_json:  # A reader knows the confirmed images already.
         found = len(session.ids("confirmed"))
         best = session.rank(found + k)[found:]
-    _show(session, best, questions, exported, as_json)
+    _show(session, best, questions, exported, any(filters.values()), as_json)
     if exported is not None and not as_json:
         say()
         say(f"Written to {export}: " + ", ".join(f"{count:,} {kind}" for kind, count in exported.items()))
@@ -205,30 +205,36 @@ def _show(
     best: "list[Hit]",
     questions: "list[Hit]",
     exported: dict[str, int] | None,
+    is_filtered: bool,
     as_json: bool,
 ) -> None:
     labels, estimate = session.labels, session.estimate()
-    confirmed = sum(labels.values())
+    confirmed, rejected = (len(session.ids(kind)) for kind in ("confirmed", "rejected"))
     if as_json:
         return print_json(
             {
                 "name": session.name,
                 "text": session.text,
                 "confirmed": confirmed,
-                "rejected": len(labels) - confirmed,
+                "rejected": rejected,
                 "hits": [hit.summary() | {"relevant": labels.get(hit.id)} for hit in best],
                 "questions": [hit.summary() for hit in questions],
                 "estimate": estimate and asdict(estimate),
                 "exported": exported,
             }
         )
-    say(f"{session.name}: {confirmed:,} confirmed, {len(labels) - confirmed:,} rejected")
+    outside = len(labels) - confirmed - rejected
+    others = f", and {outside:,} more outside the filters" if outside else ""
+    say(f"{session.name}: {confirmed:,} confirmed, {rejected:,} rejected{others}")
     if estimate is not None:
-        say(f"About {estimate.count:,} are relevant ({estimate.low:,} to {estimate.high:,}).")
+        where = " in the whole collection" if is_filtered else ""
+        say(f"About {estimate.count:,} are relevant{where} ({estimate.low:,} to {estimate.high:,}).")
         say(
             f"90% of them lie in the top {estimate.likely_cutoff:,} at the best estimate, "
             f"and in the top {estimate.cutoff:,} with 90% confidence."
         )
+        if is_filtered:
+            say("These ranks count only images that pass the filters. Among those the share may differ.")
     lists = {
         "Best results, after those confirmed": best,
         "Next questions; answer with --yes and --no": questions,

@@ -1,7 +1,7 @@
 """A named feedback search on a collection, saved at every label."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -119,16 +119,22 @@ class FeedbackSession(Lesson):
     def estimate(self, recall: float = 0.9, confidence: float = 0.9) -> "Estimate | None":
         """How many images are relevant; None until an audit of the present images has an answer.
 
-        It is of the whole collection, and so None under any filter.
+        It is of the whole collection. Under filters, a cut-off counts the images above it that pass them.
         """
         with self.reading() as search:
             if not (0 < recall <= 1 and 0 < confidence < 1):
                 raise InputError(
                     f"recall and confidence lie between 0 and 1, unlike {recall} and {confidence}."
                 )
-            with suppress(InputError):
-                return None if self._conditions else search.estimate(recall, confidence)
-            return None
+            try:
+                whole = search.estimate(recall, confidence)
+            except InputError:
+                return None
+            if not self._conditions:
+                return whole
+            ranking = search.rank(whole.cutoff).tolist()
+            likely, safe = (len(self.passing(x)) for x in (ranking[: whole.likely_cutoff], ranking))
+            return replace(whole, likely_cutoff=likely, cutoff=safe)
 
     def count_predicted(self) -> tuple[int, bool]:
         """How many unlabelled images are judged relevant, and whether that figure comes from a sample."""
@@ -169,7 +175,8 @@ class FeedbackSession(Lesson):
             if kind in ("shortlist", "likely"):
                 if (estimate := self.estimate()) is None:
                     return self.ids("confirmed") + self.ids("predicted")
-                return search.rank(estimate.likely_cutoff if kind == "likely" else estimate.cutoff).tolist()
+                cutoff = estimate.likely_cutoff if kind == "likely" else estimate.cutoff
+                return search.rank(cutoff, among=self._among()).tolist()
             if kind == "predicted":
                 return search.predicted(self._among()).tolist()
             return self.passing([n for n, answer in self.labels.items() if answer == (kind == "confirmed")])

@@ -145,7 +145,9 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
                 asked = lesson.resembling(pictures.upload(like), questions)
             else:
                 asked = lesson.suggest(questions) if questions else Results()
-            found = len(lesson.passing(answer["confirmed"]))
+            answered = answer["confirmed"] + answer["rejected"] + answer["skipped"]
+            answer["outside"] = sorted(outside := set(answered).difference(lesson.passing(answered)))
+            found = len(set(answer["confirmed"]) - outside)
             start = 0 if leading is None or listing != "best" else max(0, found - leading)
             hits, key = listed(lesson, listing, start, count), "-".join(str(hit.id) for hit in asked)
             return answer | {"start": start, "hits": hits, "questions": [*map(hit_json, asked)], "round": key}

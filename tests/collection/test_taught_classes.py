@@ -179,6 +179,21 @@ def test_a_search_of_format_2_under_a_decomposed_name_opens(taught):
     assert taught.teach("crème").labels == taught.teach("mine").labels
 
 
+def test_under_a_filter_the_counts_cut_offs_and_files_are_parts_of_the_whole(taught, tmp_path, run):
+    lesson, label = taught.teach("mine"), taught.classes[0]
+    wanted = set(ids(taught.search(id=1, by="appearance", k=15)))
+    lesson.label({number: number in wanted for number in lesson.audit(8)})
+    part, held = lesson.within(classes=label), set(ids(taught.browse(label)))
+    shown = run("teach", "mine", "-c", taught.folder, "--class", label, "--export", tmp_path, "--json")
+    for kind, count in shown["exported"].items():
+        assert part.ids(kind) == [number for number in lesson.ids(kind) if number in held]
+        assert len((tmp_path / f"{kind}.csv").read_text("utf-8").splitlines()) == 1 + count
+    counts = {"likely": shown["estimate"]["likely_cutoff"], "shortlist": shown["estimate"]["cutoff"]}
+    counts |= {"predicted": part.count_predicted()[0]} | {x: shown[x] for x in ("confirmed", "rejected")}
+    assert counts == shown["exported"]
+    assert 0 < counts["shortlist"] < lesson.estimate().cutoff
+
+
 def test_an_estimate_stays_until_the_next_audit_is_better(taught):
     lesson = taught.teach("mine")
     lesson.label(dict.fromkeys(lesson.audit(6), False))

@@ -1,5 +1,7 @@
 """No answer is changed, given unseen or lost in silence, and the counts are those of the files."""
 
+from urllib.parse import urlencode
+
 import pytest
 
 from tests.web.driving import button, downloaded, expect, ids, needs_downloads, press, settle, tile
@@ -124,3 +126,20 @@ def test_counts_and_exports_agree_in_the_middle_of_a_round(page, lesson):
     lesson.label({lesson.suggest(1)[0].id: True})
     button(page, "Download").click()
     expect(page.locator(".problem")).to_contain_text("changed elsewhere")
+
+
+@needs_downloads
+def test_counts_and_exports_agree_under_a_filter(page, photos, lesson):
+    lesson.label({number: number % 3 == 0 for number in lesson.audit(24)})
+    part = lesson.within(without=photos.classes[1])
+    page.goto(f"/teach?{urlencode({'name': 'mine', 'without': photos.classes[1]})}")
+    settle(page)
+    press(page, "y")
+    confirmed, rejected, shortlist = (part.ids(kind) for kind in ("confirmed", "rejected", "shortlist"))
+    assert len(confirmed) + len(rejected) < len(lesson.labels)
+    expect(page.locator(".tabs .count")).to_have_text([str(len(confirmed)), str(len(rejected)), "0"])
+    expect(page.locator(".tally:not(.outdated)")).to_contain_text(f"Top {len(shortlist)}safe")
+    button(page, "Export").click()
+    (choice := page.locator(".export", has_text="safe cut-off")).click()
+    expect(choice.locator(".count")).to_have_text(str(len(shortlist)))
+    assert [int(row["id"]) for row in downloaded(page)] == shortlist

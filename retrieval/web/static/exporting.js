@@ -1,6 +1,7 @@
 // Taking a list away as a file.
 
 import { download, get } from "./api.js";
+import { hasFilters } from "./asking.js";
 import { el, number } from "./dom.js";
 import { ask } from "./notices.js";
 
@@ -47,7 +48,9 @@ export async function exportLesson(session) {
       el("small", {}, about),
     );
   const choices = Object.entries({ ...LISTS, ...(estimate ? {} : UNCHECKED) }).map(choice);
-  ask("Export", [...choices, formatField()], "Download", (form) =>
+  const share = estimate ? " The 90% is of the whole collection, and may differ among them." : "";
+  const note = hasFilters(session.filters) && el("p", {}, `Only the images that pass the filters are listed.${share}`);
+  ask("Export", [note, ...choices, formatField()], "Download", (form) =>
     download("/lesson/export", { ...asked, revision, ...Object.fromEntries(form) }),
   );
 }

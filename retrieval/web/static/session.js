@@ -13,6 +13,7 @@ addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 export class Session {
   #saved = new Map();
   #pending = [];
+  #outside = new Set(); // answered images that the filters leave out
   auditLeft = null;
   revision = null;
 
@@ -30,9 +31,18 @@ export class Session {
     return this.#pending.findLast((step) => step.ids.includes(id))?.mark ?? this.#saved.get(id) ?? "none";
   }
 
+  /** Of the images that pass the filters, as the lists and the exports are. */
   count(mark) {
+    return this.#marked(mark).filter((id) => !this.#outside.has(id)).length;
+  }
+
+  get hasRelevant() {
+    return this.#marked("confirmed").length > 0;
+  }
+
+  #marked(mark) {
     const ids = new Set([...this.#saved.keys(), ...this.#pending.flatMap((step) => step.ids)]);
-    return [...ids].filter((id) => this.markOf(id) === mark).length;
+    return [...ids].filter((id) => this.markOf(id) === mark);
   }
 
   read(options = { count: 0, questions: 0 }) {
@@ -91,6 +101,7 @@ export class Session {
       const foreign = ids.filter((id) => !own.has(id) && before.get(id) !== this.#saved.get(id));
       if (this.revision && foreign.length) this.elsewhere(foreign.length);
       Object.assign(this, { auditLeft: state.audit_left, revision: state.revision });
+      if (state.outside) this.#outside = new Set(state.outside);
       reconcile(state);
       return state;
     });

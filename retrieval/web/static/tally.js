@@ -1,6 +1,7 @@
 // What a lesson has found: its estimated count, and its cut-offs.
 
 import { get } from "./api.js";
+import { hasFilters } from "./asking.js";
 import { counted, el, fill, number } from "./dom.js";
 import { ask, complain } from "./notices.js";
 
@@ -28,9 +29,14 @@ export class Tally {
     const line = (rank, words, about = "") => ({ rank, text: `Top ${about}${number(rank)}: ${words}` });
     if (!estimate) return [line(confirmed + predicted, "the model judges the rest not relevant", sampled ? "≈" : "")];
     return [
-      line(estimate.likely_cutoff, "the best estimate of where 90% of the relevant images lie"),
-      line(estimate.cutoff, "the safe cut-off, which holds 90% of them with 90% confidence"),
+      line(estimate.likely_cutoff, `the best estimate of where 90% of the relevant images${this.#where} lie`),
+      line(estimate.cutoff, `the safe cut-off, which holds 90% of them${this.#where} with 90% confidence`),
     ];
+  }
+
+  /** An audit takes no filters, so its count and its 90% are of all the images. */
+  get #where() {
+    return hasFilters(this.session.filters) ? " in the whole collection" : "";
   }
 
   /** This may score every image, so it waits for a pause in the answers, and the round does not wait for it. */
@@ -52,11 +58,12 @@ export class Tally {
     const { confirmed, predicted, sampled, estimate } = (this.#counts = counts);
     const figure = (value, words) => el("p", {}, el("strong", {}, value), el("span", {}, words));
     const about = sampled ? "≈" : "";
+    const range = estimate && `${number(estimate.low)} to ${number(estimate.high)}`;
     const figures = estimate
       ? [
           figure(
             `About ${number(estimate.count)}`,
-            `relevant: ${number(estimate.low)} to ${number(estimate.high)}, from ${counted(estimate.audited, "check")}`,
+            `relevant${this.#where}: ${range}, from ${counted(estimate.audited, "check")}`,
           ),
           figure(`Top ${number(estimate.likely_cutoff)}`, "best estimate for 90% of them"),
           figure(`Top ${number(estimate.cutoff)}`, "safe cut-off for 90%"),

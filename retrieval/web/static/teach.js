@@ -298,7 +298,7 @@ class Room {
   }
 
   #showResults({ hits, start, text, revision }, count) {
-    const untaught = this.list === "best" && !text && !this.session.count("confirmed");
+    const untaught = this.list === "best" && !text && !this.session.hasRelevant;
     this.results.show(untaught ? [] : hits);
     this.#ranked = revision;
     this.#exhausted = untaught || hits.length < count;
@@ -334,13 +334,14 @@ class Room {
     const isFiltered = hasFilters(session.filters);
     const checking =
       !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go: relevant?`;
-    fill(this.prompt, questions.hits.length ? checking || "Are these relevant?" : "Every image has an answer");
+    const done = isFiltered ? "No image within the filters is left to ask about" : "Every image has an answer";
+    fill(this.prompt, questions.hits.length ? checking || "Are these relevant?" : done);
     fill(this.saved, session.saving ? "Saving…" : !lostIn(session.name) && [icon("yes"), "Saved"]);
     this.tally.node.classList.toggle("outdated", !this.tally.isCurrent);
     this.stop.hidden = !checking;
     this.estimate.hidden = isFiltered;
     for (const button of this.rest) button.disabled = !questions.unanswered.length;
-    this.estimate.disabled = !session.count("confirmed") || !questions.hits.length;
+    this.estimate.disabled = !session.hasRelevant || !questions.hits.length;
     this.again.hidden = !this.#stale && (questions.unanswered.length > 0 || !questions.hits.length || this.#turning);
     this.node.ariaBusy = this.#turning;
     questions.node.ariaBusy = this.#isBlind;
