@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from retrieval.cli.showing import say
+from retrieval.collection.export.paths import path_lines
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def print_paths(hits: Iterable["Hit"], null: bool) -> None:
     if sys.stdout.isatty():
         for path in paths:
             say(path)
-    elif not null and (broken := next((path for path in paths if "\n" in path), None)):
-        raise InputError(f"The name {broken!r} holds a line break, and would pass for two. Use --null.")
+    elif null:
+        typer.echo(b"".join(os.fsencode(path) + b"\0" for path in paths), nl=False)
     else:
-        typer.echo(b"".join(os.fsencode(path) + (b"\0" if null else b"\n") for path in paths), nl=False)
+        typer.echo(path_lines(paths, "Use --null."), nl=False)

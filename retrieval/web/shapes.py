@@ -1,26 +1,37 @@
 """What the API accepts, and the JSON form of what a collection answers."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from fastapi import Depends, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from retrieval.collection.export.datasets import coco_text
+from retrieval.collection.export.datasets import coco_text, zip_yolo
 from retrieval.collection.export.labels import Entry, table_text
+from retrieval.collection.export.paths import path_lines
 from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.results import Hit, Photo
 from retrieval.data.images import read_header
-from retrieval.web.pictures import stamp
+from retrieval.web.pictures import Pictures, stamp
 
 MOST_HITS = 10_000
+FILES = {
+    "csv": ("csv", "text/csv"),
+    "coco": ("json", "application/json"),
+    "yolo": ("zip", "application/zip"),
+    "paths": ("txt", "text/plain"),
+}
 
 Json = dict[str, Any]
 Id = Annotated[int, Field(ge=0, lt=2**63)]
 Count = Annotated[int, Field(ge=0, le=MOST_HITS)]
 Mark = Literal["confirmed", "rejected", "skipped", "none"]
-Format = Literal["csv", "coco", "paths"]
+Format = Literal["csv", "coco", "yolo", "paths"]
 Repeated = Annotated[list[str] | None, Query()]
 
 
@@ -87,17 +98,29 @@ def upload_json(key: str, path: Path) -> Json:
 
 
 def download(entries: list[Entry], title: str, form: Format) -> Response:
+    suffix, kind = FILES[form]
+    headers = attachment(f"{title}.{suffix}")
+    if form == "yolo":
+        return StreamingResponse(_zipped(entries), media_type=kind, headers=headers)
     if form == "paths":
-        content, kind, suffix = (
-            as_unicode("".join(f"{entry.path}\n" for entry in entries)),
-            "text/plain",
-            "txt",
-        )
-    elif form == "coco":
-        content, kind, suffix = coco_text(entries), "application/json", "json"
+        content = path_lines([entry.path for entry in entries], "Export a table instead.")
     else:
-        content, kind, suffix = table_text(entries), "text/csv", "csv"
-    return Response(content, media_type=kind, headers=attachment(f"{title}.{suffix}"))
+        content = (coco_text(entries) if form == "coco" else table_text(entries)).encode()
+    return Response(content, media_type=kind, headers=headers)
+
+
+def _zipped(entries: list[Entry]) -> Iterator[bytes]:
+    """It is made whole before the reply begins, so that a failure can still be explained."""
+    with ExitStack() as stack:
+        zip_yolo(entries, file := stack.enter_context(tempfile.TemporaryFile(dir=Pictures().root)))
+        stack.pop_all()
+
+    def parts() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            yield from iter(lambda: file.read(2**20), b"")
+
+    return parts()
 
 
 def attachment(name: str) -> dict[str, str]:

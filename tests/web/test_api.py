@@ -3,6 +3,7 @@ import io
 import os
 import re
 import sys
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from retrieval import Collection
+from retrieval import Collection, load_dataset
 from retrieval.search.ways import SEARCHES
 from retrieval.web.pictures import prune
 
@@ -175,6 +176,7 @@ def test_a_name_that_is_not_utf8(connect, tmp_path, new_scene):
     (hit,) = client.get("/api/images").json()["hits"]
     assert hit["name"] == "caf\\xe9.png"
     assert client.get(hit["thumbnail"]).headers["content-type"] == "image/jpeg"
+    assert client.get("/api/images/export?format=paths").content == os.fsencode(f"{tmp_path / name}\n")
 
 
 def test_pruning_keeps_the_newest(tmp_path):
@@ -233,6 +235,7 @@ def test_originals_need_the_token_and_an_id_in_the_collection(connect, tmp_path,
     assert (reply.content, reply.headers["content-disposition"][-7:]) == (new_scene.read_bytes(), "new.png")
     assert client.get(address, headers={"Authorization": ""}).status_code == 401
     assert [client.get(f"/api/images/{x}/original").status_code for x in (2, 3, "new.png")] == [404, 404, 400]
+    assert [client.get(f"/api/images/export?format=yolo&count={n}").status_code for n in (1, 2)] == [200, 400]
 
 
 def test_a_forgotten_image_has_no_original(client, photos, new_scene):
@@ -252,6 +255,18 @@ def test_filters_reach_lists_counts_lessons_and_files(client, photos, lesson):
     listed = client.get("/api/search/export", params=asked | {"id": 1, "format": "paths"})
     assert listed.text == f"{photos.get(number).path}\n"
     assert client.get("/api/images", params={"class": LESSON["name"]}).json()["hits"][0]["id"] == 1
+
+
+def test_a_yolo_download_is_a_dataset_with_its_photographs(client, photos, tmp_path):
+    hits = photos.browse(label := photos.classes[1], count=6)
+    reply = client.get("/api/images/export", params={"class": label, "count": 6, "format": "yolo"})
+    zipfile.ZipFile(io.BytesIO(reply.content)).extractall(tmp_path)
+    dataset = load_dataset(tmp_path / "dataset.yaml")
+    assert (dataset.classes, dataset.skipped, len(dataset)) == ([label], [], 6)
+    for row, path in enumerate(map(Path, dataset.paths)):
+        hit = hits[int(path.stem) - 1]
+        assert path.read_bytes() == Path(hit.path).read_bytes()
+        assert dataset.boxes.of(row).corners[0] == pytest.approx(hit.box, abs=0.2)
 
 
 def test_clusters_are_headed_by_the_querys_classes(client):

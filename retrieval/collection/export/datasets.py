@@ -6,8 +6,10 @@ import os
 import re
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 from retrieval.collection.export.labels import Entry, Mark, is_table, table_text
 from retrieval.collection.export.paths import head, require_replaceable
@@ -70,33 +72,57 @@ def coco_text(entries: Sequence[Entry], classes: Sequence[str] = ()) -> str:
     )
 
 
+def zip_yolo(entries: Sequence[Entry], file: IO[bytes]) -> None:
+    """With the photographs themselves, as links would lead nowhere on another machine."""
+    from retrieval.data.images import read_header
+
+    config, files = _yolo(entries, "dataset", _class_names(entries, ()))
+    with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+        archive.writestr("dataset.yaml", config)
+        for name, content in files.items():
+            if isinstance(content, bytes):
+                archive.writestr(f"dataset/{name}", content)
+            else:
+                read_header(content)  # It refuses a file that has gone, or is no longer a picture.
+                archive.write(content, f"dataset/{name}")
+
+
 def _write_yolo(entries: Sequence[Entry], path: Path, names: list[str]) -> list[Path]:
     """YOLO finds labels by the pictures' paths, so a folder beside the file holds links to them."""
-    folder, splits = path.with_suffix(""), {}
+    config, files = _yolo(entries, (folder := path.with_suffix("")).name, names)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
-        made, linked = Path(scratch, "new"), []
-        made.mkdir()
-        for number, entry in enumerate(entries, 1):
-            split, (width, height) = "train" if number % HELD_OUT else "val", _size(entry)
-            splits[split], lines = f"{folder.name}/images/{split}", []
-            for mark in (mark for mark in entry.marks if mark.label is not None):
-                x0, y0, x1, y1 = _box(mark, (width, height))
-                box = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
-                lines.append(f"{names.index(str(mark.label))} {' '.join(f'{x:.6f}' for x in box)}\n")
-            name = f"{split}/{number:06}"
-            write_whole(made / "labels" / f"{name}.txt", "".join(lines).encode())
-            _link(entry.path, made / "images" / (picture := name + Path(entry.path).suffix))
-            linked.append(entry._replace(name=f"images/{picture}"))
-        write_whole(made / _STATUSES, table_text(linked).encode())
+        made = Path(scratch, "new")
+        for name, content in files.items():
+            if isinstance(content, bytes):
+                write_whole(made / name, content)
+            else:
+                _link(content, made / name)
         if folder.exists():
             folder.rename(Path(scratch, "old"))
         made.rename(folder)
+    write_whole(path, config)
+    return [path, folder]
+
+
+def _yolo(entries: Sequence[Entry], folder: str, names: list[str]) -> tuple[bytes, dict[str, bytes | str]]:
+    """The YAML file, and its folder's files, each as bytes or a photograph's path. The table is last."""
     import yaml
 
+    splits, files, listed = {}, dict[str, bytes | str](), []
+    for number, entry in enumerate(entries, 1):
+        split, (width, height) = "train" if number % HELD_OUT else "val", _size(entry)
+        splits[split], lines = f"{folder}/images/{split}", []
+        for mark in (mark for mark in entry.marks if mark.label is not None):
+            x0, y0, x1, y1 = _box(mark, (width, height))
+            box = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
+            lines.append(f"{names.index(str(mark.label))} {' '.join(f'{x:.6f}' for x in box)}\n")
+        picture = f"images/{split}/{number:06}{Path(entry.path).suffix}"
+        files |= {f"labels/{split}/{number:06}.txt": "".join(lines).encode(), picture: entry.path}
+        listed.append(entry._replace(name=picture))
+    files[_STATUSES] = table_text(listed).encode()
     config = yaml.safe_dump(splits | {"names": dict(enumerate(names))}, allow_unicode=True, sort_keys=False)
-    write_whole(path, b"%b %d\n%b" % (_YOLO_MARK, FORMAT_VERSION, config.encode()))
-    return [path, folder]
+    return b"%b %d\n%b" % (_YOLO_MARK, FORMAT_VERSION, config.encode()), files
 
 
 def _is_ours(folder: Path) -> bool:

@@ -1,6 +1,7 @@
-"""Telling our own earlier output from a user's file."""
+"""Telling our own earlier output from a user's file, and listing paths."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from retrieval.errors import InputError
@@ -26,3 +27,10 @@ def require_replaceable(path: Path, is_ours: Callable[[Path], bool], overwrite: 
             f"{path} exists, and is not this command's earlier output. Choose another name, or pass "
             "--overwrite."
         )
+
+
+def path_lines(paths: Sequence[str], advice: str) -> bytes:
+    """Each by the very bytes of its name, so that other programs find the file."""
+    if broken := next((path for path in paths if "\n" in path), None):
+        raise InputError(f"The name {broken!r} holds a line break, and would pass for two. {advice}")
+    return b"".join(os.fsencode(path) + b"\n" for path in paths)

@@ -5,7 +5,12 @@ import { hasFilters } from "./asking.js";
 import { el, number } from "./dom.js";
 import { ask } from "./notices.js";
 
-const FORMATS = { csv: "Table (CSV)", coco: "COCO (JSON)", paths: "Paths, one on each line" };
+const FORMATS = {
+  csv: "Table (CSV)",
+  coco: "COCO (JSON)",
+  yolo: "YOLO, with the photographs (ZIP)",
+  paths: "Paths, one on each line",
+};
 const LISTS = {
   confirmed: ["Relevant", "The images that you labelled relevant."],
   likely: ["Down to the best estimate", "About 90% of the relevant images lie in these."],
