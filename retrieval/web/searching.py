@@ -4,6 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import PurePath
 from typing import Annotated
 
@@ -34,6 +35,7 @@ from retrieval.web.shapes import (
 )
 
 MOST_FOLDERS = 2000
+Finder = Callable[[int], Results]  # a search, given its k
 
 
 def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> APIRouter:
@@ -92,22 +94,22 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
         """One image, with the objects found in it."""
         return photo_json(_photo(photos, id))
 
-    def found(
+    def finder(
         filters: Filters,
         id: Id | None = None,
         upload: str | None = None,
         text: str | None = None,
         box: str | None = None,
         by: str = "default",
-        k: Count = 20,
         min_score: float | None = None,
-    ) -> Results:
+    ) -> Finder:
         path = None if upload is None else pictures.upload(upload)
-        return photos.search(path, k, text=text, by=by, id=id, box=box, min_score=min_score, **filters)
+        return partial(photos.search, path, text=text, by=by, id=id, box=box, min_score=min_score, **filters)
 
     @router.get("/search")
-    def search(hits: Annotated[Results, Depends(found)], start: Id = 0) -> Json:
+    def search(find: Annotated[Finder, Depends(finder)], k: Count = 20, start: Id = 0) -> Json:
         """Search by words, an indexed image or an upload, a box in either, or filters alone."""
+        hits = find(k)
         return {
             "objects": [found.summary() for found in hits.objects],
             "grouped": hits.grouped,
@@ -123,10 +125,15 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
 
     @router.get("/search/export")
     def export(
-        hits: Annotated[Results, Depends(found)], omit: Id | None = None, format: Format = "csv"
+        find: Annotated[Finder, Depends(finder)],
+        k: Count = 20,
+        omit: Id | None = None,
+        format: Format = "csv",
     ) -> Response:
-        """The hits of a search as a file."""
-        return download([entry for entry in hits.entries() if entry.id != omit], "results", format)
+        """The first `k` hits of a search, or of each of its classes, other than `omit`, as a file."""
+        groups = (found := find(k + 1)).groups().values()
+        hits = (hit for group in groups for hit in [x for x in group if x.id != omit][:k])
+        return download(Results(hits, answers=found.answers).entries(), "results", format)
 
     return router
 

@@ -257,6 +257,21 @@ def test_filters_reach_lists_counts_lessons_and_files(client, photos, lesson):
     assert client.get("/api/images", params={"class": LESSON["name"]}).json()["hits"][0]["id"] == 1
 
 
+@pytest.mark.parametrize("passes", [True, False])
+def test_an_export_has_k_rows_whether_or_not_the_query_passes_the_filters(client, photos, passes):
+    label = photos.classes[1]
+    held = [hit.id for hit in photos.browse(label)]
+    asked = {
+        "id": held[0],
+        "omit": held[0],
+        "k": 3,
+        "format": "paths",
+        "class" if passes else "without": label,
+    }
+    paths = client.get("/api/search/export", params=asked).text.splitlines()
+    assert (len(paths), photos.get(held[0]).path in paths) == (3, False)
+
+
 def test_a_yolo_download_is_a_dataset_with_its_photographs(client, photos, tmp_path):
     hits = photos.browse(label := photos.classes[1], count=6)
     reply = client.get("/api/images/export", params={"class": label, "count": 6, "format": "yolo"})

@@ -12,8 +12,8 @@ const GROUP_PAGE = 18; // so that the next class of the query is in sight
 export class Listing {
   node = el("div.listing", { onkeydown: moveByArrows });
   length = 0; // the hits asked for so far; where they are grouped, of each class
+  finished = false;
   #groups = new Map();
-  #finished = false;
   #viewer = null;
   #viewed = null;
 
@@ -29,23 +29,28 @@ export class Listing {
     return [...this.#groups.values()].flatMap((group) => group.hits);
   }
 
+  /** How many hits are shown; where they are grouped, in the longest group. */
+  get longest() {
+    return Math.max(...[...this.#groups.values()].map((group) => group.hits.length));
+  }
+
   get #isSplit() {
     return this.#groups.size > 1;
   }
 
   /** Says whether there may be more. What is shown stays if it fails. */
   async extend(length = this.length + (this.#isSplit ? GROUP_PAGE : PAGE)) {
-    if (this.#finished) return false;
+    if (this.finished) return false;
     const [first, start] = [!this.length, this.answer?.grouped ? 0 : this.length];
     const answer = await this.fetch(start, (length = Math.min(length, this.most)));
     const lists = Map.groupBy(answer.hits, (hit) => (answer.grouped ? hit.class : ""));
     if (first && lists.size > 1 && length === PAGE) length = GROUP_PAGE;
-    this.#finished = length === this.most || [...lists.values()].every((hits) => start + hits.length < length);
+    this.finished = length === this.most || [...lists.values()].every((hits) => start + hits.length < length);
     Object.assign(this, { answer, length });
     for (const [label, hits] of lists) this.#add(label, hits.slice(0, length));
     if (first) this.node.append(this.more, this.pager.end);
-    this.more.hidden = this.#finished || !this.#isSplit;
-    return !this.#finished;
+    this.more.hidden = this.finished || !this.#isSplit;
+    return !this.finished;
   }
 
   #add(label, hits) {

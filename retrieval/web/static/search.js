@@ -38,8 +38,8 @@ export async function searchView({ query, collection, signal, length }) {
 
   let total;
   const onexport = () => {
-    const count = plan.isRanked ? listing.length - Boolean(image?.id) : total;
-    exportList(plan.exported, Math.min(count, total), Math.min(total, plan.most), listing.answer.grouped);
+    const most = listing.finished ? listing.longest : Math.min(total, plan.most);
+    exportList(plan.exported, plan.isRanked ? listing.longest : most, most, listing.answer.grouped);
   };
   const exporting = el("button", { onclick: onexport, hidden: true }, icon("download"), "Export");
 
@@ -103,7 +103,7 @@ function planOf(collection, asked, filters, image) {
   return {
     title: image ? `Like ${image.name?.split("/").at(-1) ?? "your picture"}` : asked.text,
     fetch: (start, k) => get("/search", { ...request, start, k }),
-    exported: (count) => ["/search/export", { ...request, omit: image?.id, k: count + Boolean(image?.id) }],
+    exported: (count) => ["/search/export", { ...request, omit: image?.id, k: count }],
     about: (total, answer) => `${counted(total, "image")} searched. ${order(answer)}`,
     counted: { ...filters, class: request.class },
     score: image ? (score) => score.toFixed(2) : percent,
