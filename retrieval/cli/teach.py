@@ -97,6 +97,8 @@ def teach(
     skipped = _ids(photos, skip)
     if text is not None:
         photos.snapshot().require_words()
+    if like is not None and not session.file.exists():
+        session.start_from(like)  # So that later rounds and calls go on from it too.
     if changes or undo:
         with session.changing() as search:
             if undo and not search.undo():

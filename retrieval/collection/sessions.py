@@ -93,6 +93,12 @@ class FeedbackSession(Lesson):
         with self.changing() as search:
             search.describe(text)
 
+    def start_from(self, image: str | Path | np.ndarray) -> None:
+        """Ask about the look-alikes of any picture until one is relevant."""
+        leads = [hit.id for hit in self.resembling(image, LEADS)]
+        with self.changing() as search:
+            search.start_from(leads)
+
     def label(self, answers: Mapping[int, bool | None]) -> None:
         """True for relevant, False for not, None to take a label away. One call is one step to undo."""
         with self.changing() as search:

@@ -70,6 +70,14 @@ def test_teach(tmp_path, run, photos, album, scenes):
         run(*teach, "--yes", "1", "--no", "00.jpg")
 
 
+def test_teaching_from_a_picture_goes_on_with_its_look_alikes(tmp_path, run, forty, scenes):
+    photos = Collection.open(shutil.copytree(forty.folder, tmp_path / "copy"))
+    alike = [hit.id for hit in photos.search(scenes[43], by="appearance")]
+    run("teach", "mine", "-c", photos.folder, "--like", scenes[43], "--ask", typed="n\n" * 10 + "q\n")
+    later = run("teach", "mine", "-c", photos.folder, "--json")["questions"]
+    assert [*photos.teach("mine").labels, *(hit["id"] for hit in later)] == alike[:18]
+
+
 def test_quick_commands_never_import_torch(tmp_path, forty, python):
     commands = [
         ["info"],
