@@ -161,26 +161,28 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
     def answer(name: str, given: Answers) -> Json:
         """Mark some images, or a round's questions, as one step: only those whose mark is still `was`.
 
-        `kept` lists the others that now differ from `mark`. Sending it twice does no harm.
+        `kept` lists the others that now differ from `mark`, and `gone` those that have left the collection.
+        Sending it twice does no harm.
         """
-        if given.ids is None and given.round is None:
+        asked = None if given.round is None else [int(part) for part in given.round.split("-")]
+        if (named := asked if given.ids is None else given.ids) is None:
             raise InputError("Give the ids to answer for, or their round.")
-        asked = given.ids if given.round is None else [int(part) for part in given.round.split("-")]
-        ids = (asked if given.ids is None else given.ids) or []
-        if not set(ids) <= set(asked or ()):
+        if asked and not set(named) <= set(asked):
             raise HTTPException(409, "Those images are not among that round's questions.")
-        kept: list[int] = []
+        snapshot, kept = photos.snapshot(), list[int]()
+        gone = [number for number in named if snapshot.row_of(number) < 0]
+        ids = [number for number in dict.fromkeys(named) if number not in gone]
 
         def step(search: "FeedbackSearch") -> None:
             present = marks(saved(name))
             kept.extend(n for n in ids if present.get(n, "none") not in (given.was, given.mark))
-            due = [n for n in dict.fromkeys(ids) if present.get(n, "none") == given.was != given.mark]
+            due = [n for n in ids if present.get(n, "none") == given.was != given.mark]
             if given.mark == "skipped":
                 search.skip(due, unlabel=given.was != "none")
             else:
                 search.label(dict.fromkeys(due, LABELS[given.mark]))
 
-        return change(name, step) | {"kept": kept}
+        return change(name, step) | {"kept": kept, "gone": gone}
 
     @router.post("/lesson/labels")
     def label(name: str, labels: Labels) -> Json:

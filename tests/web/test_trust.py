@@ -143,3 +143,16 @@ def test_counts_and_exports_agree_under_a_filter(page, photos, lesson):
     (choice := page.locator(".export", has_text="safe cut-off")).click()
     expect(choice.locator(".count")).to_have_text(str(len(shortlist)))
     assert [int(row["id"]) for row in downloaded(page)] == shortlist
+
+
+def test_a_picture_that_leaves_the_collection_costs_no_other_answer(page, photos, new_scene):
+    photos.add(new_scene.parent)
+    lesson, leaving = photos.teach("mine"), photos.find(new_scene)
+    lesson.start_from(new_scene)
+    page.goto("/teach?name=mine")
+    asked = ids(page, ".questions")
+    photos.forget(new_scene.parent)
+    press(page, "Enter")
+    assert (asked[0], lesson.labels) == (leaving, dict.fromkeys(asked[1:], False))
+    expect(page.locator(".notices")).to_have_text("The collection no longer holds 1 picture of these.")
+    assert set(ids(page, ".questions")).isdisjoint(asked)

@@ -29,10 +29,11 @@ export function lose(name, ids, mark, was, message) {
   keep([...others, ...ids.map((id) => ({ name, id, mark, was }))]);
 }
 
-/** The server has answered. What it holds, or what has been answered anew, is no longer lost. */
+/** The server has answered. What it holds, what has been answered anew, and what has gone are no longer lost. */
 export function reconcile(state) {
   const markOf = (id) => ["confirmed", "rejected", "skipped"].find((mark) => state[mark].includes(id)) ?? "none";
-  const isSettled = ({ name, id, mark }) => name === state.name && (markOf(id) === mark || state.changed?.includes(id));
+  const ended = new Set([...(state.changed ?? []), ...(state.gone ?? [])]);
+  const isSettled = ({ name, id, mark }) => name === state.name && (markOf(id) === mark || ended.has(id));
   cause = "";
   if (stored().length) keep(stored().filter((answer) => !isSettled(answer)));
 }

@@ -80,7 +80,7 @@ export class Session {
     return this.#post("answers", step).catch(async (error) => {
       if (error.status) throw error;
       const state = await this.#post("answers", step);
-      return { ...state, changed: step.ids.filter((id) => !state.kept.includes(id)) };
+      return { ...state, changed: step.ids.filter((id) => ![...state.kept, ...state.gone].includes(id)) };
     });
   }
 

@@ -195,12 +195,19 @@ class Room {
     this.#paint();
     const state = await saving;
     if (state?.changed.length) this.#steps.set(state.revision, { grid, round, asked });
+    if (state?.gone.length) this.#drop(state.gone);
     if (!state || (endsRound && this.questions.unanswered.length)) this.#turning &&= !endsRound;
     if (!state) return this.#paint(); // The focus stays, as the next key is meant for the next picture.
     if (endsRound && this.#turning) await this.#attempt(() => this.nextRound());
     else if (!this.session.saving && !this.#turning) await this.#attempt(() => this.#refresh());
     this.#paint();
     return state;
+  }
+
+  /** Pictures that `retrieval index` has taken away meanwhile can take no answer. */
+  #drop(ids) {
+    for (const grid of [this.questions, this.results]) grid.show(grid.hits.filter((hit) => !ids.includes(hit.id)));
+    tell(`The collection no longer holds ${counted(ids.length, "picture")} of these.`, 6000);
   }
 
   async nextRound() {
