@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from retrieval.collection.facts import facts_of
 from retrieval.collection.filtering import Conditions, Date, Folders, Names
 from retrieval.collection.inspection import describe_collection
 from retrieval.collection.learning import Learning
@@ -111,10 +110,7 @@ class Collection(Reader):
 
         paths = photo_folders(folders)
         with self.diagnosing(), writer.writing(self.folder) as catalogue:
-            times: dict[bytes, str] = {}
-            report = update(catalogue, lambda: self.model, paths, progress, times)
-            facts_of(catalogue, again=True, times=times)
-            return report
+            return update(catalogue, lambda: self.model, paths, progress)
 
     def add_vectors(self, vectors: Any, names: Any = None, photos: Location | None = None) -> IndexReport:
         """For a collection made by `from_vectors`. A known name takes its new vector and keeps its id."""

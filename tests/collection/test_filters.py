@@ -8,6 +8,8 @@ from PIL import ExifTags, Image
 from retrieval import Collection, InputError
 from retrieval.collection.facts import FILE
 from retrieval.collection.several import Collections
+from retrieval.collection.sync.membership import enter_folders
+from retrieval.collection.sync.shares import encode_share
 from retrieval.search.ways import SEARCHES
 
 TIMES = {
@@ -83,6 +85,18 @@ def test_an_older_collection_gains_dates_unencoded_and_follows_its_files(dated, 
     dated.add()
     assert stems(dated.search(after="2025")) == {"plain"}
     assert stems(dated.search(folder="2024", before="2024")) == {"a"}
+
+
+@pytest.mark.parametrize("way", ["index", "rebuild", "ranks"])
+def test_no_decoded_file_is_opened_again_for_its_date(dated, model, tmp_path, monkeypatch, way):
+    monkeypatch.delattr("retrieval.data.exif.time_taken")
+    (dated.folder / FILE).unlink()
+    photos = dated if way == "rebuild" else Collection.create(tmp_path / "new", model)
+    if way == "ranks":
+        scopes = enter_folders(photos.catalogue, [tmp_path / "pictures"])
+        assert sum(encode_share(photos.catalogue, scopes, lambda: model, rank, 2) for rank in (0, 1)) == 6
+    (photos.rebuild if way == "rebuild" else photos.add)(tmp_path / "pictures")
+    assert stems(Collection.open(photos.folder).search(after="2023-07")) == {"b", "c", "d"}
 
 
 def test_each_of_several_collections_applies_the_filters(dated, photos):

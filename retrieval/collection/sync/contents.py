@@ -1,6 +1,6 @@
 """What is in a file, and where its encoding lies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ class Content(NamedTuple):
     height: int
     source: Callable[[], Encoding] | None = None  # None if it has no encoding that can be read
     row: int = -1
+    taken: str | None = None  # when, or "NaT", if it was decoded; no file is then opened for its date
 
 
 class Arrival(NamedTuple):
@@ -22,6 +23,10 @@ class Arrival(NamedTuple):
 
     file: File
     content: Content
+
+
+def times_of(contents: Iterable[Content]) -> dict[bytes, str]:
+    return {content.digest: content.taken for content in contents if content.taken}
 
 
 def gather(contents: Sequence[Content]) -> Encoding:

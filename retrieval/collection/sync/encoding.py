@@ -33,7 +33,6 @@ class Encoder:
     ) -> None:
         self.model, self.known, self.label = model, known, label
         self.problems: list[Problem] = []
-        self.times: dict[bytes, str] = {}  # when each decoded picture was taken, by digest
         self._digests = frozenset(digest.hex() for digest in known)
 
     def chunks(
@@ -86,8 +85,7 @@ class Encoder:
                     elif read.frame is None:
                         yield self.known[bytes.fromhex(read.digest)]
                     else:
-                        self.times |= {bytes.fromhex(read.digest): read.taken} if read.taken else {}
-                        yield Content(bytes.fromhex(read.digest), *read.size, source or None, row)
+                        yield Content(bytes.fromhex(read.digest), *read.size, source or None, row, read.taken)
                         row += 1
 
 

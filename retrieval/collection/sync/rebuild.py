@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from retrieval.collection.facts import facts_of
 from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.results import IndexReport
 from retrieval.collection.store.catalogue import Catalogue, Image
@@ -19,6 +20,7 @@ from retrieval.collection.store.models import keep_model
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.collection.store.state import State
 from retrieval.collection.store.writer import sweep
+from retrieval.collection.sync.contents import times_of
 from retrieval.collection.sync.encoding import Encoder
 from retrieval.collection.sync.membership import enter_folders
 from retrieval.collection.sync.scanning import File, scan
@@ -64,6 +66,7 @@ def rebuild(
             "The collection is as it was; run the same command again to resume."
         )
     _swap(catalogue, fresh, staging, images)
+    facts_of(catalogue, times=times_of(staging.contents.values()))
     report = update(catalogue, lambda: new, [], progress)
     return replace(report, added=report.total, changed=0, moved=0, unchanged=0)
 

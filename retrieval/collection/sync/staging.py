@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,7 @@ class Staging:
                 stamps=np.array([(file.folder, *file.stamp) for file in files]),
                 digests=np.array([content.digest.hex() for content in contents]),
                 sizes=np.array([(content.width, content.height) for content in contents]),
+                times=np.array([content.taken or "" for content in contents]),
                 **gather(contents).arrays(),
             )
         self._enter(path)
@@ -65,9 +67,10 @@ class Staging:
         arrays, source = self._read(path), partial(self._rows, path)
         source()  # It may lack an array.
         columns = (arrays[name].tolist() for name in ("names", "stamps", "digests", "sizes"))
-        for row, (name, (folder, *stamp), text, size) in enumerate(zip(*columns, strict=True)):
+        times = arrays["times"].tolist() if "times" in arrays else repeat("")  # An earlier release kept none.
+        for row, (name, (folder, *stamp), text, size, time) in enumerate(zip(*columns, times, strict=False)):
             self._digests[folder, name, *stamp] = digest = bytes.fromhex(text)
-            self.contents[digest] = Content(digest, size[0], size[1], source, row)
+            self.contents[digest] = Content(digest, size[0], size[1], source, row, time or None)
 
     def _rows(self, path: Path) -> Encoding:
         return Encoding.from_arrays(self._read(path), self._state.bits, len(self._state.classes))

@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from retrieval.collection.facts import facts_of
 from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.results import IndexReport
 from retrieval.collection.store.catalogue import Catalogue, Image
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.collection.store.state import State
 from retrieval.collection.store.writer import BLOCK, add_rows, tidy
-from retrieval.collection.sync.contents import Arrival, Content, gather
+from retrieval.collection.sync.contents import Arrival, Content, gather, times_of
 from retrieval.collection.sync.encoding import Encoder
 from retrieval.collection.sync.membership import drop_folder, enter_folders, has_read_all
 from retrieval.collection.sync.plan import Plan
@@ -37,16 +38,9 @@ OUT_OF_REACH = "unreadable", "missing_image"  # causes that say nothing of a fil
 
 
 def update(
-    catalogue: Catalogue,
-    model: Callable[[], "Model"],
-    paths: list[Path],
-    progress: bool,
-    times: dict[bytes, str] | None = None,
+    catalogue: Catalogue, model: Callable[[], "Model"], paths: list[Path], progress: bool
 ) -> IndexReport:
-    """Follow these folders, or with none all that are known. The caller holds the lock.
-
-    `times` gets the time at which each decoded picture was taken, so that no file need be opened again.
-    """
+    """Follow these folders, or with none all that are known. The caller holds the lock."""
     scans = {scope: scan(catalogue, scope) for scope in enter_folders(catalogue, paths)}
     for scope, found in scans.items():
         if found.stand_in:
@@ -67,14 +61,13 @@ def update(
     scans = {scope: found for scope, found in scans.items() if os.path.isdir(scope.root)}  # noqa: PTH112
     job = Update(catalogue, scans, Snapshot(catalogue), model, progress)
     report = job.run()
-    if times is not None:
-        times |= job.times
     for number, root in folders_of(catalogue).items():
         if not os.path.isdir(root):  # noqa: PTH112
             held = catalogue.select("SELECT count(*) FROM images WHERE folder = ? AND present", number)
             report.out_of_reach += held[0][0]
             log.warning("%s cannot be found. Its images are kept: index its new place, or --forget it.", root)
     report.total = tidy(catalogue, lambda: has_read_all(catalogue))
+    facts_of(catalogue, again=True, times=job.times)
     return report
 
 
@@ -89,7 +82,7 @@ class Update:
         model: "Callable[[], Model] | None",
         progress: bool,
     ) -> None:
-        self.times: dict[bytes, str] = {}
+        self.times: dict[bytes, str] = {}  # when each picture that it has entered was taken, by digest
         self.catalogue, self.scans, self.snapshot, self.model = catalogue, scans, snapshot, model
         self.label = "Indexing" if progress else None
         self.files = [file for x in scans.values() for file in sorted([*x.new, *x.touched])]
@@ -175,7 +168,6 @@ class Update:
         skipped, held_sizes = {row[:2] for row in self.catalogue.rows("skipped")}, {x.size for x in twins}
         familiar = {x for x in files if x.stamp[0] in held_sizes or (x.folder, x.name) in skipped}
         encoder = Encoder(self.model, self.staging.contents | known, self.label)
-        encoder.times = self.times
         return encoder, encoder.chunks(files, given, familiar)
 
     def _owners(self, plan: Plan, arrivals: list[Arrival], kept: set[int]) -> list[Image | None]:
@@ -205,6 +197,7 @@ class Update:
         last: bool = False,
     ) -> None:
         catalogue = self.catalogue
+        self.times |= times_of(content for _, content in arrivals)
         with catalogue.committing() as state:
             new_ids, images, lacking = count(catalogue.last_id() + 1), [], {}
             for (file, content), owner in zip(arrivals, owners, strict=True):
