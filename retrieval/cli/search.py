@@ -75,10 +75,8 @@ def search(
 
     if as_json and (paths or null):
         raise InputError("--json and --paths each take the whole output. Give one of them.")
-    photos = Collections(collections, device)
+    photos = Collections(collections, device, compiled=False)
     filters = filters_from(classes, without, folders, after, before, taught_in)
-    for part in photos.parts:
-        part.snapshot().searcher.compiled = False  # One plain scan ends before the kernel has loaded.
     in_one = partial(photos.parts[0].search, clusters=clusters, reach=reach)
     hits = (in_one if len(photos.parts) == 1 else photos.search)(
         image, k, text=text, by=by, id=number, box=box, min_score=min_score, **filters

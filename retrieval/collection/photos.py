@@ -32,8 +32,9 @@ class Collection(Reader):
     and teaching import torch.
     """
 
-    def __init__(self, folder: Location, device: str | None = None) -> None:
-        super().__init__(folder, device)
+    def __init__(self, folder: Location, device: str | None = None, compiled: bool = True) -> None:
+        """For one search, a plain scan ends before the `compiled` one has loaded."""
+        super().__init__(folder, device, compiled)
         self._learning = Learning(self)
 
     @classmethod

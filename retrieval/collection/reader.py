@@ -33,8 +33,8 @@ class Lesson(ABC):
 
 
 class Reader(ABC):
-    def __init__(self, folder: Location, device: str | None = None) -> None:
-        self.folder, self.device = absolute(folder), device
+    def __init__(self, folder: Location, device: str | None = None, compiled: bool = True) -> None:
+        self.folder, self.device, self._compiled = absolute(folder), device, compiled
         self.catalogue = Catalogue(self.folder)
         self._snapshot: View | None = None
         self._model: Model | None = None
@@ -44,7 +44,7 @@ class Reader(ABC):
         """The arrays as of the latest commit."""
         with self.catalogue.transaction():
             if self._snapshot is None or self._snapshot.revision != self.catalogue.revision():
-                self._snapshot = View(self.catalogue, self.device)
+                self._snapshot = View(self.catalogue, self.device, self._compiled)
             return self._snapshot
 
     @abstractmethod

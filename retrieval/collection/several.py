@@ -32,13 +32,15 @@ class PlacedHit(Hit):
 class Collections:
     """Gives the hits of one collection that had indexed all their images, in the order of `folders`."""
 
-    def __init__(self, folders: Location | Iterable[Location], device: str | None = None) -> None:
+    def __init__(
+        self, folders: Location | Iterable[Location], device: str | None = None, compiled: bool = True
+    ) -> None:
         distinct: dict[Path, Location] = {}
         for folder in [folders] if isinstance(folders, str | os.PathLike) else folders:
             distinct.setdefault(absolute(folder).resolve(), folder)
         if not distinct:
             raise InputError("There is no collection to search. Give the folder of one or more.")
-        self.parts = [Collection.open(folder, device=device) for folder in distinct.values()]
+        self.parts = [Collection(folder, device, compiled) for folder in distinct.values()]
         _require_alike([part.snapshot() for part in self.parts])
 
     def close(self) -> None:

@@ -27,8 +27,8 @@ CLUSTERS = "clusters-1.npz"
 
 
 class View(Snapshot):
-    def __init__(self, catalogue: Catalogue, device: str | None) -> None:
-        self._device, self._catalogue = device, catalogue
+    def __init__(self, catalogue: Catalogue, device: str | None, compiled: bool) -> None:
+        self._device, self._catalogue, self._compiled = device, catalogue, compiled
         with catalogue.transaction():
             super().__init__(catalogue)
             self.folders = folders_of(catalogue)
@@ -52,6 +52,7 @@ class View(Snapshot):
             self.clusters,
             live,
             device,
+            self._compiled,
             codebook=lambda: self.codebook,
             thresholds=self.state.thresholds,
         )
