@@ -277,7 +277,7 @@ def test_a_yolo_download_is_a_dataset_with_its_photographs(client, photos, tmp_p
     reply = client.get("/api/images/export", params={"class": label, "count": 6, "format": "yolo"})
     zipfile.ZipFile(io.BytesIO(reply.content)).extractall(tmp_path)
     dataset = load_dataset(tmp_path / "dataset.yaml")
-    assert (dataset.classes, dataset.skipped, len(dataset)) == ([label], [], 6)
+    assert (dataset.classes, dataset.skipped, len(dataset)) == ([label.lower()], [], 6)
     for row, path in enumerate(map(Path, dataset.paths)):
         hit = hits[int(path.stem) - 1]
         assert path.read_bytes() == Path(hit.path).read_bytes()
