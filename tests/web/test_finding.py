@@ -52,6 +52,7 @@ def test_filters_need_no_query_and_are_kept(page, photos):
     expected = [hit.id for hit in photos.search(classes=wanted, without=unwanted, k=60)]
     assert ids(page, ".rows") == expected
     expect(page.locator(".heading")).to_contain_text(f"{len(expected)} images")
+    expect(page.locator(".classes .count")).to_have_count(0)  # They would be those of the whole collection.
     tile(page, "rows", expected[0]).click()
     page.get_by_role("link", name="Find similar").click()
     expect(page.locator("h1")).to_contain_text("Like")

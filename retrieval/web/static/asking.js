@@ -54,19 +54,16 @@ export function filterButton(collection, filters, link) {
     const named = { list: "filter-names", autocomplete: "off", placeholder };
     const day = (key) => ({ type: "date", value: filters[key][0] && `${filters[key][0]}-01-01`.slice(0, 10) });
     const options = folders.map((value) => el("option", { value }, value));
+    const [first, last] = (span ?? []).map((date) => el("time", {}, date));
     const fields = [
       el("div.pair", {}, field("class", "With", named), field("without", "Without", named)),
       nameList(collection, named.list),
       el("label", {}, "In the folder", el("select", { name: "folder" }, el("option", { value: "" }, "Any"), options)),
       dated > 0 &&
         el("div.pair", {}, field("after", "Taken from", day("after")), field("before", "Taken before", day("before"))),
-      el(
-        "p",
-        {},
-        dated
-          ? `${number(dated)} of the images have a date, from ${span[0]} to ${span[1]}.`
-          : "No image says when it was taken, so there is no filter by date.",
-      ),
+      dated
+        ? el("p", {}, `${number(dated)} of the images have a date, from `, first, " to ", last, ".")
+        : el("p", {}, "No image says when it was taken, so there is no filter by date."),
     ];
     ask("Filters", fields, "Apply", async (form) => {
       const given = [...form].filter(([, value]) => value.trim());

@@ -4,8 +4,8 @@ import { el, number } from "./dom.js";
 
 const MANY_CLASSES = 24;
 
-/** `link(names)` is the address of those classes under the other filters. */
-export function classList(collection, chosen, link) {
+/** `link(names)` is the address of those classes under the other filters. Counts hold only of the whole. */
+export function classList(collection, chosen, link, isWhole) {
   const isChosen = (name) =>
     name ? chosen?.some((other) => other.toLowerCase() === name.toLowerCase()) : chosen?.length === 0;
   const item = (entry) =>
@@ -13,7 +13,7 @@ export function classList(collection, chosen, link) {
       entry.count === 0 ? "a.none" : "a",
       { href: link(entry.class), "aria-current": isChosen(entry.class) && "page", "data-key": `class ${entry.class}` },
       el("span.name", {}, entry.name ?? entry.class),
-      entry.count != null && el("span.count", {}, number(entry.count)),
+      isWhole && entry.count != null && el("span.count", {}, number(entry.count)),
     );
   const sorted = collection.classes.toSorted((a, b) => !a.count - !b.count || a.class.localeCompare(b.class));
   const [taught, trained] = [collection.taught.map(item), sorted.map(item)];

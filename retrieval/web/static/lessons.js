@@ -16,7 +16,8 @@ export function askForLesson({ relevant = [], like, text } = {}, filters = {}) {
     autocomplete: "off",
     placeholder: "Such as: boats at sunset",
   });
-  ask("Teach a new search", el("label", {}, "What are you looking for?", input), "Start", async (form) => {
+  const question = text ? `A name for the search that starts from “${text}”` : "What are you looking for?";
+  ask("Teach a new search", el("label", {}, question, input), "Start", async (form) => {
     const { name } = await post("/lessons", {}, { name: form.get("name"), relevant, text, like });
     go(address("/teach", { name, ...filters }));
   });

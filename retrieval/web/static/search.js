@@ -116,7 +116,8 @@ function planOf(collection, asked, filters, image) {
 function sideList(collection, asked, filters) {
   const link = (name) => address("/", { ...filters, class: name, without: filters.without.filter((x) => x !== name) });
   if (!collection.classes.length && !collection.taught.length) return null;
-  return classList(collection, asked.text && !filters.class.length ? null : filters.class, link);
+  const isWhole = !hasFilters({ ...filters, class: [] });
+  return classList(collection, asked.text && !filters.class.length ? null : filters.class, link, isWhole);
 }
 
 function rankingField(collection, by, link) {
@@ -130,7 +131,7 @@ function rankingField(collection, by, link) {
 
 function teachButton(collection, asked, image) {
   const taught = !image && !asked.text && collection.taught.find((entry) => asked.class.includes(entry.class));
-  if (taught) return el("a.button", { href: address("/teach", { name: taught.name }) }, icon("teach"), "Teach it more");
+  if (taught) return el("a.button", { href: address("/teach", { name: taught.name }) }, icon("teach"), "Teach more");
   const seed = image ? (image.id ? { relevant: [image.id] } : { like: asked.upload }) : { text: asked.text };
   const onclick = () => askForLesson(seed, filtersIn(new URLSearchParams(location.search)));
   const title = "Improve these results by answering yes or no, and keep them as a class";

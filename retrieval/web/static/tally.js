@@ -63,13 +63,13 @@ export class Tally {
       ? [
           figure(
             `About ${number(estimate.count)}`,
-            `relevant${this.#where}: ${range}, from ${counted(estimate.audited, "check")}`,
+            `${this.#where ? "in the collection" : "relevant"}: ${range}, from ${counted(estimate.audited, "check")}`,
           ),
           figure(`Top ${number(estimate.likely_cutoff)}`, "best estimate for 90% of them"),
           figure(`Top ${number(estimate.cutoff)}`, "safe cut-off for 90%"),
         ]
       : [
-          figure(`${about}${number(predicted)} more`, "look relevant to the model"),
+          figure(`${about}${number(predicted)} more`, "judged relevant"),
           figure(`Top ${about}${number(confirmed + predicted)}`, "the model’s cut-off"),
         ];
     fill(this.node, confirmed + predicted > 0 && figures);

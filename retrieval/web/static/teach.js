@@ -340,13 +340,13 @@ class Room {
     for (const [mark, node] of Object.entries(this.counts)) fill(node, number(session.count(mark)));
     const isFiltered = hasFilters(session.filters);
     const checking =
-      !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go: relevant?`;
+      !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go`;
     const done = isFiltered ? "No image within the filters is left to ask about" : "Every image has an answer";
     fill(this.prompt, questions.hits.length ? checking || "Are these relevant?" : done);
     fill(this.saved, session.saving ? "Saving…" : !lostIn(session.name) && [icon("yes"), "Saved"]);
     this.tally.node.classList.toggle("outdated", !this.tally.isCurrent);
     this.stop.hidden = !checking;
-    this.estimate.hidden = isFiltered;
+    this.estimate.hidden = isFiltered || Boolean(checking);
     for (const button of this.rest) button.disabled = !questions.unanswered.length;
     this.estimate.disabled = !session.hasRelevant || !questions.hits.length;
     this.again.hidden = !this.#stale && (questions.unanswered.length > 0 || !questions.hits.length || this.#turning);
