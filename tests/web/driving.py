@@ -8,7 +8,8 @@ import pytest
 from tests.web.conftest import BROWSER
 
 expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
-needs_downloads = pytest.mark.skipif("firefox" in BROWSER, reason="Playwright gets no downloads from it")
+CATCH_FILE = """() => { const make = URL.createObjectURL;
+    window.caught = new Promise((give) => URL.createObjectURL = (file) => (give(file), make(file))); }"""
 
 
 def settle(page):
@@ -36,6 +37,17 @@ def button(page, name):
 
 def downloaded(page):
     """The rows of the table that the open dialog gives."""
-    with page.expect_download() as download:
+    if "firefox" in BROWSER:  # Playwright hears of no download there, so take what the page hands over.
+        page.evaluate(CATCH_FILE)
         button(page, "Download").click()
-    return list(csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig"))))
+        text = page.evaluate("caught.then((file) => file.text())")
+    else:
+        with page.expect_download() as download:
+            button(page, "Download").click()
+        text = download.value.path().read_text("utf-8-sig")
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def tap(target):
+    """In Firefox, Playwright's `tap` sends no event at all."""
+    (target.click if "firefox" in BROWSER else target.tap)()

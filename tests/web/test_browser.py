@@ -4,17 +4,16 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.web.driving import button, downloaded, expect, ids, needs_downloads, press, settle, tile
+from tests.web.driving import button, downloaded, expect, ids, press, settle, tile
 
 HAND_OVER = """([kind, bytes]) => {
     const data = new DataTransfer();
     data.items.add(new File([new Uint8Array(bytes)], "new.png", {type: "image/png"}));
-    dispatchEvent(kind === "drop" ? new DragEvent(kind, {dataTransfer: data})
-                                  : new ClipboardEvent(kind, {clipboardData: data}));
+    // Firefox drops the files of a ClipboardEvent that a script has made.
+    dispatchEvent(Object.assign(new Event(kind), {dataTransfer: data, clipboardData: data}));
 }"""
 
 
-@needs_downloads
 def test_search_teach_undo_restart_resume_and_export(page, server, photos, new_scene):
     assert server.address.startswith("http://127.0.0.1:")
     page.goto("/")

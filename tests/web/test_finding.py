@@ -7,14 +7,14 @@ import pytest
 
 from retrieval import Collection
 from tests.web.conftest import BROWSER, Server
-from tests.web.driving import button, downloaded, expect, ids, needs_downloads, press, settle, tile
+from tests.web.driving import button, downloaded, expect, ids, press, settle, tap, tile
 
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True}
 OVERFLOWING = """() => [...document.querySelectorAll("main :is(button, .button, select, .tabs a), dialog *")]
     .filter((node) => node.getBoundingClientRect().right > innerWidth + 1).map((node) => node.outerHTML)"""
 
 
-@needs_downloads
+@pytest.mark.skipif("firefox" in BROWSER, reason="Playwright gets no downloads from it")
 def test_the_viewer_keeps_the_list_and_gives_the_path_and_the_file(page, photos):
     page.goto("/search?id=1")
     shown = ids(page, ".rows")
@@ -107,23 +107,23 @@ def test_back_and_reload_keep_the_place_after_several_pages(page, server, photos
 def test_a_phone_reaches_everything_by_touch(visit, photos):
     page = visit(**PHONE)
     page.goto("/")
-    tile(page, "rows", 2).tap()
+    tap(tile(page, "rows", 2))
     expect(page.locator(".viewer")).to_be_visible()
     assert page.evaluate(OVERFLOWING) == []
-    page.get_by_role("link", name="Find similar").tap()
+    tap(page.get_by_role("link", name="Find similar"))
     expect(page.locator("h1")).to_contain_text("Like")
     settle(page)
     assert page.evaluate(OVERFLOWING) == []
-    button(page, "Teach").tap()
+    tap(button(page, "Teach"))
     page.get_by_label("What are you looking for?").fill("by touch")
-    button(page, "Start").tap()
+    tap(button(page, "Start"))
     expect(page.locator(".teach h1")).to_have_text("by touch")
     asked = ids(page, ".questions")
     assert page.evaluate(OVERFLOWING) == []
-    tile(page, "questions", asked[0]).get_by_title("Relevant (Y)", exact=True).tap()
-    button(page, "Skip rest").tap()
+    tap(tile(page, "questions", asked[0]).get_by_title("Relevant (Y)", exact=True))
+    tap(button(page, "Skip rest"))
     settle(page)
-    page.get_by_role("link", name="Skipped").tap()
+    tap(page.get_by_role("link", name="Skipped"))
     expect(page.locator(".tabs [aria-current]")).to_contain_text("Skipped")
     assert set(ids(page, ".results")) == set(asked[1:])
     assert photos.teach("by touch").labels == {2: True, asked[0]: True}
@@ -143,7 +143,7 @@ def test_a_swipe_scrolls_unless_drawing_was_asked_for(visit):
 
     page.goto("/search?id=1")
     settle(page)
-    button(page, "Draw a box").tap()
+    tap(button(page, "Draw a box"))
     swipe()
     page.wait_for_function("() => location.search.includes('box=')")
     page.goto("/search?id=1")

@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from tests.web.driving import button, downloaded, expect, ids, needs_downloads, press, settle, tile
+from tests.web.driving import button, downloaded, expect, ids, press, settle, tile
 
 
 @pytest.fixture
@@ -110,7 +110,6 @@ def test_an_answer_whose_reply_is_cut_is_saved_once(page, lesson, cuts):
     assert (lesson.undo(), lesson.labels) == (True, {1: True})
 
 
-@needs_downloads
 def test_counts_and_exports_agree_in_the_middle_of_a_round(page, lesson):
     press(page, "y", "n", "y", "n", "n")
     count = len(lesson.images("shortlist"))
@@ -128,7 +127,6 @@ def test_counts_and_exports_agree_in_the_middle_of_a_round(page, lesson):
     expect(page.locator(".problem")).to_contain_text("changed elsewhere")
 
 
-@needs_downloads
 def test_counts_and_exports_agree_under_a_filter(page, photos, lesson):
     lesson.label({number: number % 3 == 0 for number in lesson.audit(24)})
     part = lesson.within(without=photos.classes[1])

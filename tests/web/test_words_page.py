@@ -22,7 +22,7 @@ def test_type_words_see_their_boxes_and_teach_from_them(browser, towers, tmp_pat
     with listen("127.0.0.1", 0) as listener, browser.new_context() as context:
         (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
         page = context.new_page()
-        page.on("pageerror", problems.append)
+        page.on("pageerror", lambda error: problems.append(error))
         page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}/?token=token")
         for text, verdict in (("<b>unicorn</b>", "Nothing matches well"), ("red", "Likeliest first")):
             page.get_by_label("Search", exact=True).fill(text)
