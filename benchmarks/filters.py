@@ -32,7 +32,8 @@ def main():
         "None": lambda n: {},
         "One folder of 500": lambda n: {"folder": f"album {n % 10:04}"},
         "Half of the dates": lambda n: {"after": day(n)},
-        "One year": lambda n: {"after": day(n), "before": "2021"},
+        "A tenth of the dates": lambda n: {"after": day(n), "before": "2021"},
+        "A twenty-fifth of the dates": lambda n: {"after": day(n), "before": "2020-06-10"},
         "The commonest class": lambda n: {"classes": "class0"},
         "Without it": lambda n: {"without": "class0"},
         "The top folder, half of the dates, and that class": lambda n: (
