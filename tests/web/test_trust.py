@@ -56,6 +56,16 @@ def test_a_double_click_or_key_answers_once(page, lesson):
     assert (len(lesson.labels), sum(lesson.labels.values())) == (17, 2)
 
 
+def test_enter_means_not_relevant_after_a_slow_double_click_on_rest_relevant(page, lesson):
+    area = button(page, "Rest relevant").bounding_box()
+    page.mouse.click(area["x"] + 5, area["y"] + 5)
+    asked = ids(page, ".questions")
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    press(page, "Enter")
+    assert [lesson.labels[number] for number in asked] == [False] * 8
+
+
 def test_one_key_is_one_step_and_results_keep_their_order(page, lesson):
     asked, best = ids(page, ".questions"), ids(page, ".results")
     tile(page, "results", 1).focus()

@@ -145,7 +145,7 @@ class Room {
         { "aria-label": "Questions" },
         el(
           "header",
-          {},
+          { onmousedown: (event) => event.preventDefault() }, // or Enter would press the button last clicked
           this.prompt,
           this.saved,
           el("div.field.steps", {}, this.stop, this.again, undo),
