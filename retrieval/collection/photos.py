@@ -221,7 +221,7 @@ class Collection(Reader):
     def lesson_named(self, name: str) -> FeedbackSession | None:
         """The saved search of this name, in any letter case if that leaves no doubt."""
         saved = saved_like(self.folder, name)
-        return saved and FeedbackSession(self._learning, saved)
+        return None if saved is None else FeedbackSession(self._learning, saved)
 
     def export_dataset(
         self,
