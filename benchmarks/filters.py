@@ -40,6 +40,7 @@ def main():
             {"folder": root, "after": day(n), "classes": "class0"}
         ),
     }
+    photos.search(id=1, by="appearance")  # It maps every page, for which the first case would otherwise pay.
     print_header("Filter", "Default search, ms", "Added, ms")
     times = np.zeros((REPEATS, len(cases)))
     for n in range(REPEATS):
