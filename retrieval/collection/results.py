@@ -18,6 +18,7 @@ from retrieval.models.encoding import Encoding
 from retrieval.search.matches import Matches
 
 Box = tuple[float, float, float, float]
+UNNAMED = "match"  # the class of what a search by a box finds, as a box with none would be background
 _STATUSES = {True: "confirmed", False: "rejected", None: "predicted"}
 
 
@@ -123,7 +124,8 @@ class Results(list[Hit]):
         for hit in self:
             status = _STATUSES[self.answers.get(hit.path)]
             entry = entries.setdefault(hit.path, Entry(*hit[:4], []))
-            shown = (None, None) if status == "rejected" else (hit.label, hit.box)
+            label = hit.label or (UNNAMED if hit.box else None)
+            shown = (None, None) if status == "rejected" else (label, hit.box)
             entry.marks.append(Mark(*shown, hit.score, status))
         return list(entries.values())
 

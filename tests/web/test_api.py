@@ -211,6 +211,16 @@ def test_words_search_and_start_a_lesson(connect, client, towers, tmp_path):
         assert (refused.status_code, "--rebuild" in refused.json()["error"]) == (400, True)
 
 
+def test_the_hits_of_a_box_are_exported_with_their_boxes(connect, towers, tmp_path):
+    photos = Collection.create(tmp_path / "squares", towers.model)
+    photos.add(towers.folder / "squares" / "images")
+    best = photos.search(text="red")[0]
+    asked = {"id": best.id, "box": ",".join(map(str, best.box)), "k": 3}
+    coco = connect(photos).get("/api/search/export", params=asked | {"format": "coco"}).json()
+    assert [x["bbox"][:2] for x in coco["annotations"]] == [list(x.box[:2]) for x in photos.search(**asked)]
+    assert coco["categories"] == [{"id": 1, "name": "match"}]
+
+
 def test_answers_touch_only_the_marks_that_were_seen(client, lesson):
     shown = client.get("/api/lesson", params=LESSON).json()
     first, *rest = numbers(shown["questions"])
