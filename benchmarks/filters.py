@@ -32,13 +32,15 @@ def main():
         "None": lambda n: {},
         "One folder of 500": lambda n: {"folder": f"album {n % 10:04}"},
         "Half of the dates": lambda n: {"after": day(n)},
-        "One year": lambda n: {"after": day(n), "before": "2021"},
+        "A tenth of the dates": lambda n: {"after": day(n), "before": "2021"},
+        "A twenty-fifth of the dates": lambda n: {"after": day(n), "before": "2020-06-10"},
         "The commonest class": lambda n: {"classes": "class0"},
         "Without it": lambda n: {"without": "class0"},
         "The top folder, half of the dates, and that class": lambda n: (
             {"folder": root, "after": day(n), "classes": "class0"}
         ),
     }
+    photos.search(id=1, by="appearance")  # It maps every page, for which the first case would otherwise pay.
     print_header("Filter", "Default search, ms", "Added, ms")
     times = np.zeros((REPEATS, len(cases)))
     for n in range(REPEATS):

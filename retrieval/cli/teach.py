@@ -90,13 +90,15 @@ def teach(
     session = photos.teach(name).within(**filters)
     if audit is not None:
         session.require_whole()
-    if (undo or export) and not (changes or ask or session.path.exists()):
+    if (undo or export) and not (changes or ask or session.file.exists()):
         raise InputError(f"There is no search {name!r}. Saved: {', '.join(photos.lessons()) or 'none'}.")
     _check_outputs(export, html, overwrite)
     answers = answers_from({True: _ids(photos, yes), False: _ids(photos, no), None: _ids(photos, unlabel)})
     skipped = _ids(photos, skip)
     if text is not None:
         photos.snapshot().require_words()
+    if like is not None and not session.file.exists():
+        session.start_from(like)  # So that later rounds and calls go on from it too.
     if changes or undo:
         with session.changing() as search:
             if undo and not search.undo():
@@ -121,7 +123,7 @@ def teach(
     if not as_json:  # A reader knows the confirmed images already.
         found = len(session.ids("confirmed"))
         best = session.rank(found + k)[found:]
-    _show(session, best, questions, exported, as_json)
+    _show(session, best, questions, exported, any(filters.values()), as_json)
     if exported is not None and not as_json:
         say()
         say(f"Written to {export}: " + ", ".join(f"{count:,} {kind}" for kind, count in exported.items()))
@@ -205,30 +207,36 @@ def _show(
     best: "list[Hit]",
     questions: "list[Hit]",
     exported: dict[str, int] | None,
+    is_filtered: bool,
     as_json: bool,
 ) -> None:
     labels, estimate = session.labels, session.estimate()
-    confirmed = sum(labels.values())
+    confirmed, rejected = (len(session.ids(kind)) for kind in ("confirmed", "rejected"))
     if as_json:
         return print_json(
             {
                 "name": session.name,
                 "text": session.text,
                 "confirmed": confirmed,
-                "rejected": len(labels) - confirmed,
+                "rejected": rejected,
                 "hits": [hit.summary() | {"relevant": labels.get(hit.id)} for hit in best],
                 "questions": [hit.summary() for hit in questions],
                 "estimate": estimate and asdict(estimate),
                 "exported": exported,
             }
         )
-    say(f"{session.name}: {confirmed:,} confirmed, {len(labels) - confirmed:,} rejected")
+    outside = len(labels) - confirmed - rejected
+    others = f", and {outside:,} more outside the filters" if outside else ""
+    say(f"{session.name}: {confirmed:,} confirmed, {rejected:,} rejected{others}")
     if estimate is not None:
-        say(f"About {estimate.count:,} are relevant ({estimate.low:,} to {estimate.high:,}).")
+        where = " in the whole collection" if is_filtered else ""
+        say(f"About {estimate.count:,} are relevant{where} ({estimate.low:,} to {estimate.high:,}).")
         say(
             f"90% of them lie in the top {estimate.likely_cutoff:,} at the best estimate, "
             f"and in the top {estimate.cutoff:,} with 90% confidence."
         )
+        if is_filtered:
+            say("These ranks count only images that pass the filters. Among those the share may differ.")
     lists = {
         "Best results, after those confirmed": best,
         "Next questions; answer with --yes and --no": questions,

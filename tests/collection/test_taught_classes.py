@@ -27,16 +27,32 @@ def ids(hits):
     return [hit.id for hit in hits]
 
 
+def confirmed_in(hits):
+    return {entry.id for entry in hits.entries() if entry.marks[0].status == "confirmed"}
+
+
 def test_it_is_a_class_in_searches_and_filters(taught):
     lesson = taught.teach("mine")
     members, hits = lesson.ids("shortlist"), taught.search(classes="Mine", k=40)
-    assert set(ids(hits)) == set(members) > hits.confirmed == set(lesson.ids("confirmed"))
-    assert ids(hits)[len(hits.confirmed) :] == lesson.ids("predicted")
+    assert set(ids(hits)) == set(members) > confirmed_in(hits) == set(lesson.ids("confirmed"))
+    assert ids(hits)[len(confirmed_in(hits)) :] == lesson.ids("predicted")
     assert {hit.label for hit in hits} == {"mine"}
     assert set(ids(taught.search(id=2, k=40, without="mine"))) == set(range(1, 41)) - set(members)
     assert len(taught.search(classes="mine", k=40, min_score=0)) == 40 - len(lesson.ids("rejected"))
     lesson.label({members[-1]: False})
     assert members[-1] not in ids(taught.browse("mine"))
+
+
+def test_only_the_users_own_answers_are_marked_confirmed(taught, model, tmp_path, fill):
+    confirmed = set(taught.teach("mine").ids("confirmed"))
+    label = next(found.label for photo in taught.get_many(confirmed) for found in photo.objects)
+    hits = taught.search(classes=["mine", label], k=40)
+    assert confirmed_in(hits) == confirmed & set(ids(hits)) != set()
+    other = Collection.create(tmp_path / "other", model)
+    other.add(fill(tmp_path / "later", range(16, 40)))  # Its ids are those of other pictures.
+    both = Collections([other.folder, taught.folder]).search(classes="mine", k=99, min_score=0)
+    marked = {entry.path for entry in both.entries() if entry.marks[0].status == "confirmed"}
+    assert marked == {photo.path for photo in taught.get_many(confirmed)}
 
 
 def test_a_trained_class_keeps_its_name(taught):
@@ -59,7 +75,7 @@ def test_it_serves_another_collection_with_the_same_model(taught, model, tmp_pat
     other.add(fill(tmp_path / "later", range(16, 40)))
     hits = other.search(classes=taught.teach("mine"), k=40)
     assert [hit.name for hit in hits] == [hit.name for hit in taught.teach("mine").images("predicted")]
-    assert not hits.confirmed
+    assert not confirmed_in(hits)
     assert len(Collections([other.folder, taught.folder]).search(classes="mine", k=99)) == len(
         hits
     ) + taught.count("mine")
@@ -115,6 +131,20 @@ def test_an_export_replaces_nothing_of_the_users(taught, tmp_path):
     assert edited.read_text() == "0 .5 .5 .1 .1"
 
 
+@pytest.mark.parametrize("table", ["the user's", "exported", "of a YOLO export"])
+def test_a_yolo_export_deletes_no_file_that_is_older_than_a_table_beside_it(taught, tmp_path, fill, table):
+    if table == "of a YOLO export":
+        taught.export_dataset(tmp_path / "set.yaml", "mine")
+    os.utime(own := fill(tmp_path / "set", [0]) / "00.jpg", (0, 0))
+    if table == "the user's":
+        (tmp_path / "set" / "labels.csv").write_text("name,label\n00.jpg,dog\n")
+    elif table == "exported":
+        taught.export_dataset(tmp_path / "set" / "labels.csv", "mine")
+    with pytest.raises(InputError, match="other files"):
+        taught.export_dataset(tmp_path / "set.yaml", "mine", overwrite=True)
+    assert own.exists()
+
+
 def test_hits_become_a_dataset_pictures_and_a_frame(taught, tmp_path, run):
     taught.teach("<b>").label({1: True})
     hits = taught.search(classes="<b>", k=3, min_score=0)
@@ -147,6 +177,21 @@ def test_a_search_of_format_2_under_a_decomposed_name_opens(taught):
     content["checksum"] = zlib.crc32(json.dumps(content).encode())
     (taught.folder / "searches" / "cre%CC%80me.json").write_text(json.dumps(content))
     assert taught.teach("crème").labels == taught.teach("mine").labels
+
+
+def test_under_a_filter_the_counts_cut_offs_and_files_are_parts_of_the_whole(taught, tmp_path, run):
+    lesson, label = taught.teach("mine"), taught.classes[0]
+    wanted = set(ids(taught.search(id=1, by="appearance", k=15)))
+    lesson.label({number: number in wanted for number in lesson.audit(8)})
+    part, held = lesson.within(classes=label), set(ids(taught.browse(label)))
+    shown = run("teach", "mine", "-c", taught.folder, "--class", label, "--export", tmp_path, "--json")
+    for kind, count in shown["exported"].items():
+        assert part.ids(kind) == [number for number in lesson.ids(kind) if number in held]
+        assert len((tmp_path / f"{kind}.csv").read_text("utf-8").splitlines()) == 1 + count
+    counts = {"likely": shown["estimate"]["likely_cutoff"], "shortlist": shown["estimate"]["cutoff"]}
+    counts |= {"predicted": part.count_predicted()[0]} | {x: shown[x] for x in ("confirmed", "rejected")}
+    assert counts == shown["exported"]
+    assert 0 < counts["shortlist"] < lesson.estimate().cutoff
 
 
 def test_an_estimate_stays_until_the_next_audit_is_better(taught):

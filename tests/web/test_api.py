@@ -3,6 +3,7 @@ import io
 import os
 import re
 import sys
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from retrieval import Collection
+from retrieval import Collection, load_dataset
 from retrieval.search.ways import SEARCHES
 from retrieval.web.pictures import prune
 
@@ -113,6 +114,13 @@ def test_creating_listing_exporting_and_deleting(client, photos, lesson):
     assert photos.lessons() == ["damaged"]
 
 
+def test_a_search_that_has_only_its_spare_is_explained_and_can_be_deleted(client, photos, lesson):
+    lesson.path.unlink()
+    assert "missing or damaged" in client.get("/api/lesson", params=LESSON).json()["error"]
+    assert client.delete("/api/lesson", params=LESSON).status_code == 204
+    assert photos.lessons() == []
+
+
 def test_an_audit_of_everything_counts_exactly(client, lesson):
     assert client.get("/api/lesson/estimate", params=LESSON).json()["estimate"] is None
     assert post(client, "audit", clicks=100).json()["audit_left"] == 59
@@ -168,6 +176,7 @@ def test_a_name_that_is_not_utf8(connect, tmp_path, new_scene):
     (hit,) = client.get("/api/images").json()["hits"]
     assert hit["name"] == "caf\\xe9.png"
     assert client.get(hit["thumbnail"]).headers["content-type"] == "image/jpeg"
+    assert client.get("/api/images/export?format=paths").content == os.fsencode(f"{tmp_path / name}\n")
 
 
 def test_pruning_keeps_the_newest(tmp_path):
@@ -202,6 +211,16 @@ def test_words_search_and_start_a_lesson(connect, client, towers, tmp_path):
         assert (refused.status_code, "--rebuild" in refused.json()["error"]) == (400, True)
 
 
+def test_the_hits_of_a_box_are_exported_with_their_boxes(connect, towers, tmp_path):
+    photos = Collection.create(tmp_path / "squares", towers.model)
+    photos.add(towers.folder / "squares" / "images")
+    best = photos.search(text="red")[0]
+    asked = {"id": best.id, "box": ",".join(map(str, best.box)), "k": 3}
+    coco = connect(photos).get("/api/search/export", params=asked | {"format": "coco"}).json()
+    assert [x["bbox"][:2] for x in coco["annotations"]] == [list(x.box[:2]) for x in photos.search(**asked)]
+    assert coco["categories"] == [{"id": 1, "name": "match"}]
+
+
 def test_answers_touch_only_the_marks_that_were_seen(client, lesson):
     shown = client.get("/api/lesson", params=LESSON).json()
     first, *rest = numbers(shown["questions"])
@@ -226,6 +245,7 @@ def test_originals_need_the_token_and_an_id_in_the_collection(connect, tmp_path,
     assert (reply.content, reply.headers["content-disposition"][-7:]) == (new_scene.read_bytes(), "new.png")
     assert client.get(address, headers={"Authorization": ""}).status_code == 401
     assert [client.get(f"/api/images/{x}/original").status_code for x in (2, 3, "new.png")] == [404, 404, 400]
+    assert [client.get(f"/api/images/export?format=yolo&count={n}").status_code for n in (1, 2)] == [200, 400]
 
 
 def test_a_forgotten_image_has_no_original(client, photos, new_scene):
@@ -245,6 +265,33 @@ def test_filters_reach_lists_counts_lessons_and_files(client, photos, lesson):
     listed = client.get("/api/search/export", params=asked | {"id": 1, "format": "paths"})
     assert listed.text == f"{photos.get(number).path}\n"
     assert client.get("/api/images", params={"class": LESSON["name"]}).json()["hits"][0]["id"] == 1
+
+
+@pytest.mark.parametrize("passes", [True, False])
+def test_an_export_has_k_rows_whether_or_not_the_query_passes_the_filters(client, photos, passes):
+    label = photos.classes[1]
+    held = [hit.id for hit in photos.browse(label)]
+    asked = {
+        "id": held[0],
+        "omit": held[0],
+        "k": 3,
+        "format": "paths",
+        "class" if passes else "without": label,
+    }
+    paths = client.get("/api/search/export", params=asked).text.splitlines()
+    assert (len(paths), photos.get(held[0]).path in paths) == (3, False)
+
+
+def test_a_yolo_download_is_a_dataset_with_its_photographs(client, photos, tmp_path):
+    hits = photos.browse(label := photos.classes[1], count=6)
+    reply = client.get("/api/images/export", params={"class": label, "count": 6, "format": "yolo"})
+    zipfile.ZipFile(io.BytesIO(reply.content)).extractall(tmp_path)
+    dataset = load_dataset(tmp_path / "dataset.yaml")
+    assert (dataset.classes, dataset.skipped, len(dataset)) == ([label.lower()], [], 6)
+    for row, path in enumerate(map(Path, dataset.paths)):
+        hit = hits[int(path.stem) - 1]
+        assert path.read_bytes() == Path(hit.path).read_bytes()
+        assert dataset.boxes.of(row).corners[0] == pytest.approx(hit.box, abs=0.2)
 
 
 def test_clusters_are_headed_by_the_querys_classes(client):

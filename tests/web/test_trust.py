@@ -1,8 +1,10 @@
 """No answer is changed, given unseen or lost in silence, and the counts are those of the files."""
 
+from urllib.parse import urlencode
+
 import pytest
 
-from tests.web.driving import button, downloaded, expect, ids, needs_downloads, press, settle, tile
+from tests.web.driving import button, downloaded, expect, ids, press, settle, tile
 
 
 @pytest.fixture
@@ -52,6 +54,16 @@ def test_a_double_click_or_key_answers_once(page, lesson):
     }).observe(document.querySelector(".questions"), {childList: true})""")
     press(page, "Enter")
     assert (len(lesson.labels), sum(lesson.labels.values())) == (17, 2)
+
+
+def test_enter_means_not_relevant_after_a_slow_double_click_on_rest_relevant(page, lesson):
+    area = button(page, "Rest relevant").bounding_box()
+    page.mouse.click(area["x"] + 5, area["y"] + 5)
+    asked = ids(page, ".questions")
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    press(page, "Enter")
+    assert [lesson.labels[number] for number in asked] == [False] * 8
 
 
 def test_one_key_is_one_step_and_results_keep_their_order(page, lesson):
@@ -108,7 +120,6 @@ def test_an_answer_whose_reply_is_cut_is_saved_once(page, lesson, cuts):
     assert (lesson.undo(), lesson.labels) == (True, {1: True})
 
 
-@needs_downloads
 def test_counts_and_exports_agree_in_the_middle_of_a_round(page, lesson):
     press(page, "y", "n", "y", "n", "n")
     count = len(lesson.images("shortlist"))
@@ -124,3 +135,32 @@ def test_counts_and_exports_agree_in_the_middle_of_a_round(page, lesson):
     lesson.label({lesson.suggest(1)[0].id: True})
     button(page, "Download").click()
     expect(page.locator(".problem")).to_contain_text("changed elsewhere")
+
+
+def test_counts_and_exports_agree_under_a_filter(page, photos, lesson):
+    lesson.label({number: number % 3 == 0 for number in lesson.audit(24)})
+    part = lesson.within(without=photos.classes[1])
+    page.goto(f"/teach?{urlencode({'name': 'mine', 'without': photos.classes[1]})}")
+    settle(page)
+    press(page, "y")
+    confirmed, rejected, shortlist = (part.ids(kind) for kind in ("confirmed", "rejected", "shortlist"))
+    assert len(confirmed) + len(rejected) < len(lesson.labels)
+    expect(page.locator(".tabs .count")).to_have_text([str(len(confirmed)), str(len(rejected)), "0"])
+    expect(page.locator(".tally:not(.outdated)")).to_contain_text(f"Top {len(shortlist)}safe")
+    button(page, "Export").click()
+    (choice := page.locator(".export", has_text="safe cut-off")).click()
+    expect(choice.locator(".count")).to_have_text(str(len(shortlist)))
+    assert [int(row["id"]) for row in downloaded(page)] == shortlist
+
+
+def test_a_picture_that_leaves_the_collection_costs_no_other_answer(page, photos, new_scene):
+    photos.add(new_scene.parent)
+    lesson, leaving = photos.teach("mine"), photos.find(new_scene)
+    lesson.start_from(new_scene)
+    page.goto("/teach?name=mine")
+    asked = ids(page, ".questions")
+    photos.forget(new_scene.parent)
+    press(page, "Enter")
+    assert (asked[0], lesson.labels) == (leaving, dict.fromkeys(asked[1:], False))
+    expect(page.locator(".notices")).to_have_text("The collection no longer holds 1 picture of these.")
+    assert set(ids(page, ".questions")).isdisjoint(asked)

@@ -1,10 +1,16 @@
 // Taking a list away as a file.
 
 import { download, get } from "./api.js";
+import { hasFilters } from "./asking.js";
 import { el, number } from "./dom.js";
 import { ask } from "./notices.js";
 
-const FORMATS = { csv: "Table (CSV)", coco: "COCO (JSON)", paths: "Paths, one on each line" };
+const FORMATS = {
+  csv: "Table (CSV)",
+  coco: "COCO (JSON)",
+  yolo: "YOLO, with the photographs (ZIP)",
+  paths: "Paths, one on each line",
+};
 const LISTS = {
   confirmed: ["Relevant", "The images that you labelled relevant."],
   likely: ["Down to the best estimate", "About 90% of the relevant images lie in these."],
@@ -47,7 +53,9 @@ export async function exportLesson(session) {
       el("small", {}, about),
     );
   const choices = Object.entries({ ...LISTS, ...(estimate ? {} : UNCHECKED) }).map(choice);
-  ask("Export", [...choices, formatField()], "Download", (form) =>
+  const share = estimate ? " The 90% is of the whole collection, and may differ among them." : "";
+  const note = hasFilters(session.filters) && el("p", {}, `Only the images that pass the filters are listed.${share}`);
+  ask("Export", [note, ...choices, formatField()], "Download", (form) =>
     download("/lesson/export", { ...asked, revision, ...Object.fromEntries(form) }),
   );
 }

@@ -145,7 +145,7 @@ class Room {
         { "aria-label": "Questions" },
         el(
           "header",
-          {},
+          { onmousedown: (event) => event.preventDefault() }, // or Enter would press the button last clicked
           this.prompt,
           this.saved,
           el("div.field.steps", {}, this.stop, this.again, undo),
@@ -195,12 +195,19 @@ class Room {
     this.#paint();
     const state = await saving;
     if (state?.changed.length) this.#steps.set(state.revision, { grid, round, asked });
+    if (state?.gone.length) this.#drop(state.gone);
     if (!state || (endsRound && this.questions.unanswered.length)) this.#turning &&= !endsRound;
     if (!state) return this.#paint(); // The focus stays, as the next key is meant for the next picture.
     if (endsRound && this.#turning) await this.#attempt(() => this.nextRound());
     else if (!this.session.saving && !this.#turning) await this.#attempt(() => this.#refresh());
     this.#paint();
     return state;
+  }
+
+  /** Pictures that `retrieval index` has taken away meanwhile can take no answer. */
+  #drop(ids) {
+    for (const grid of [this.questions, this.results]) grid.show(grid.hits.filter((hit) => !ids.includes(hit.id)));
+    tell(`The collection no longer holds ${counted(ids.length, "picture")} of these.`, 6000);
   }
 
   async nextRound() {
@@ -298,7 +305,7 @@ class Room {
   }
 
   #showResults({ hits, start, text, revision }, count) {
-    const untaught = this.list === "best" && !text && !this.session.count("confirmed");
+    const untaught = this.list === "best" && !text && !this.session.hasRelevant;
     this.results.show(untaught ? [] : hits);
     this.#ranked = revision;
     this.#exhausted = untaught || hits.length < count;
@@ -333,14 +340,15 @@ class Room {
     for (const [mark, node] of Object.entries(this.counts)) fill(node, number(session.count(mark)));
     const isFiltered = hasFilters(session.filters);
     const checking =
-      !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go: relevant?`;
-    fill(this.prompt, questions.hits.length ? checking || "Are these relevant?" : "Every image has an answer");
+      !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go`;
+    const done = isFiltered ? "No image within the filters is left to ask about" : "Every image has an answer";
+    fill(this.prompt, questions.hits.length ? checking || "Are these relevant?" : done);
     fill(this.saved, session.saving ? "Saving…" : !lostIn(session.name) && [icon("yes"), "Saved"]);
     this.tally.node.classList.toggle("outdated", !this.tally.isCurrent);
     this.stop.hidden = !checking;
-    this.estimate.hidden = isFiltered;
+    this.estimate.hidden = isFiltered || Boolean(checking);
     for (const button of this.rest) button.disabled = !questions.unanswered.length;
-    this.estimate.disabled = !session.count("confirmed") || !questions.hits.length;
+    this.estimate.disabled = !session.hasRelevant || !questions.hits.length;
     this.again.hidden = !this.#stale && (questions.unanswered.length > 0 || !questions.hits.length || this.#turning);
     this.node.ariaBusy = this.#turning;
     questions.node.ariaBusy = this.#isBlind;
