@@ -37,42 +37,33 @@ class SketchIndex(FlatHammingIndex):
         self.codes = codes
 
     def shortlist(
-        self,
-        query: np.ndarray,
-        k: int,
-        among: np.ndarray | None,
-        factors: Factors,
-        compiled: bool,
-        mask: np.ndarray | None = None,
+        self, query: np.ndarray, k: int, mask: np.ndarray | None, factors: Factors, compiled: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rising rows of least estimated 1 - cosine times `factors`, k and any ties, and their factors.
 
         `compiled` gives the same rows far sooner, but loading its kernel takes longer than one plain scan.
-        `mask` is `among` as (n,) bool, which is quicker to look rows up in.
+        `mask` is (n,) bool, and shuts out the other rows.
         """
 
         def gaps(sketches: np.ndarray, codes: np.ndarray) -> np.ndarray:
             sums = PqIndex(codes).distances(factors.tables)
             return GAPS.take(FlatHammingIndex(sketches).distances(query)) * factors(sums)
 
-        def allowed(rows: np.ndarray) -> Any:
-            if mask is not None:
-                return mask[rows]
-            return slice(None) if among is None else among.take(among.searchsorted(rows), mode="clip") == rows
-
-        sample = gaps(*self._sample)[allowed(np.arange(0, self.size, SAMPLED))] if compiled else ()
+        sampled = slice(None) if mask is None else mask[::SAMPLED]
+        sample = gaps(*self._sample)[sampled] if compiled else ()
         if (place := 3 * k // (2 * SAMPLED) + 8) < len(sample):
             from retrieval.index.sketch_scan import discounted_within
 
             limit = np.partition(sample, place)[place]
-            near = discounted_within(self.items, query, GAPS, self.codes, factors, limit)
-            kept = allowed(near[0])
-            rows, distances, weights = near[0][kept], near[1][kept], factors(near[2][kept])
+            rows, distances, sums = discounted_within(
+                self.items, query, GAPS, self.codes, factors, limit, mask
+            )
+            weights = factors(sums)
             if ((found := GAPS.take(distances) * weights) <= limit).sum() >= k:  # Else the sample has misled.
                 return rows[best := lowest(found, k)], weights[best]
         parts = even_slices(self.size, self.size // BLOCK)
         found = np.concatenate([gaps(self.items[part], self.codes[part]) for part in parts])
-        rows = lowest(found, k) if among is None else among[lowest(found[among], k)]
+        rows = lowest(found, k) if mask is None else np.flatnonzero(mask)[lowest(found[mask], k)]
         return rows, factors(PqIndex(self.codes).distances(factors.tables, rows))
 
     @cached_property

@@ -61,7 +61,13 @@ def shortlists(
 
 
 def discounted_within(
-    sketches: np.ndarray, query: np.ndarray, gap_at: np.ndarray, codes: np.ndarray, factors: Any, limit: float
+    sketches: np.ndarray,
+    query: np.ndarray,
+    gap_at: np.ndarray,
+    codes: np.ndarray,
+    factors: Any,
+    limit: float,
+    mask: np.ndarray | None,
 ) -> list[np.ndarray]:
     """The rising rows that may have gap_at[distance] × `factors` in the limit, their distances and PQ sums.
 
@@ -77,7 +83,8 @@ def discounted_within(
 
     def scan(part: slice) -> tuple[np.ndarray, ...]:
         words = sketches[part].view(np.uint64).ravel()
-        rows, *values = _discounted(words, codes[part], signs, gap_at, factors.tables, *bound)
+        allowed = None if mask is None else mask[part]
+        rows, *values = _discounted(words, codes[part], allowed, signs, gap_at, factors.tables, *bound)
         return rows + part.start, *values
 
     return list(map(np.concatenate, zip(*run_together(scan, _parts(len(sketches))), strict=True)))
@@ -144,6 +151,7 @@ def _within(words: np.ndarray, queries: np.ndarray, limits: np.ndarray, rows: np
 def _discounted(
     words: np.ndarray,
     codes: np.ndarray,
+    mask: np.ndarray | None,
     signs: tuple,
     gap_at: np.ndarray,
     tables: np.ndarray,
@@ -160,7 +168,10 @@ def _discounted(
         distance = np.uint64(0)
         for word in range(WORDS):  # Unlike `_costs`, it counts while the tables' values are on their way.
             distance += np.uint64(popcount(words[np.uint64(row * WORDS + word)] ^ signs[word]))
-        if gap_at[distance] * (base + pair[0][codes[row, first]] * pair[1][codes[row, second]]) <= limit:
+        least = gap_at[distance] * (base + pair[0][codes[row, first]] * pair[1][codes[row, second]])
+        if mask is not None:  # A branch on the mask alone would often be mispredicted.
+            least += np.float32(1e9) * np.float32(not mask[row])
+        if least <= limit:
             total = np.float32(0)
             for byte in range(len(tables)):
                 total += tables[byte, codes[row, byte]]

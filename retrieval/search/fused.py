@@ -16,6 +16,7 @@ from retrieval.search.searcher import Searcher
 
 LABEL_WEIGHT = 0.9
 EXACT_UP_TO = 50_000  # images; beyond, on a CPU, sketches choose a shortlist for the exact score
+SCATTERED = 4  # times as long to score the rows that pass a filter, which lie apart in memory
 SHORTLIST, SHORTLIST_PER_HIT = 3000, 10
 
 
@@ -30,18 +31,20 @@ def label_factors(query: Encoding, ranking: Ranking, bits: int) -> Factors:
     return Factors(ranking.tables(query)[0] * np.float32(-4 / bits), 1.0, -LABEL_WEIGHT)
 
 
-def by_fused_score(
-    searcher: Searcher, query: Encoding, k: int, among: np.ndarray | None, mask: np.ndarray | None = None
-) -> Matches:
-    """The best k of the rising rows `among`, or of all. `mask` may give the same rows."""
+def by_fused_score(searcher: Searcher, query: Encoding, k: int, mask: np.ndarray | None) -> Matches:
+    """The best k of the rows of a mask, or of all."""
     factors = label_factors(query, searcher.ranking(), searcher.bits)
-    length, count = SHORTLIST + SHORTLIST_PER_HIT * k, len(searcher.encoding if among is None else among)
-    is_shortlisted = searcher.device is None and count > max(EXACT_UP_TO, length)
+    length, size = SHORTLIST + SHORTLIST_PER_HIT * k, len(searcher.encoding)
+    count = size if mask is None else np.count_nonzero(mask)
+    is_shortlisted = (
+        searcher.device is None and size > EXACT_UP_TO and count > max(EXACT_UP_TO // SCATTERED, length)
+    )
     if is_shortlisted:
         among, weights = searcher.sketches.shortlist(
-            query.sketches[0], length, among, factors, searcher.compiled, mask
+            query.sketches[0], length, mask, factors, searcher.compiled
         )
     else:
+        among = searcher.rows_in(mask)
         weights = factors(searcher.ranking_codes.distances(factors.tables, among))
     if is_shortlisted and searcher.compiled:
         from retrieval.index.sketch_scan import cosines_at

@@ -31,7 +31,7 @@ def _default(searcher: Searcher, asked: Request) -> list[Matches]:
 
     if not searcher.encoding.ranking_codes.shape[1]:
         return _appearance(searcher, asked)
-    return [by_fused_score(searcher, asked.query, asked.k, searcher.rows_in(asked.allowed), asked.allowed)]
+    return [by_fused_score(searcher, asked.query, asked.k, asked.allowed)]
 
 
 def _appearance(searcher: Searcher, asked: Request) -> list[Matches]:

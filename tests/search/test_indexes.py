@@ -86,10 +86,10 @@ def test_a_shortlist_holds_the_least_estimates(seed, compiled):
     base, slope = (0.1, 0.9) if seed % 2 else (1.0, -0.9)
     factors = base + slope * np.exp(-tables[np.arange(codes.shape[1]), codes].sum(1))
     estimates = sketch.GAPS[distances[0]] * factors
-    for among in (None, np.flatnonzero(rng.random(count) < 0.5)):
-        rows = np.arange(count) if among is None else among
+    for mask in (None, rng.random(count) < 0.5):
+        rows = np.arange(count) if mask is None else np.flatnonzero(mask)
         found, weights = SketchIndex(items, codes=codes).shortlist(
-            queries[0], k, among, Factors(tables, base, slope), compiled
+            queries[0], k, mask, Factors(tables, base, slope), compiled
         )
         np.testing.assert_allclose(weights, factors[found], 1e-5)
         np.testing.assert_array_equal(found, rows[estimates[rows] <= np.sort(estimates[rows])[k - 1]])
