@@ -41,7 +41,7 @@ def product_rates(device: str) -> dict[str, float]:
     import torch
 
     from retrieval.common.devices import has_fast_bfloat16, has_fast_int8
-    from retrieval.models.network.int8 import int8_product
+    from retrieval.models.network.int8 import Int8Product
 
     where, side = torch.device(device), 1536 if device == "cpu" else 8192
     products = {"float32": torch.mm}
@@ -51,7 +51,7 @@ def product_rates(device: str) -> dict[str, float]:
         matrix = (10 * torch.randn(side, side, device=where)).to(getattr(torch, kind))
         rates[kind] = 2 * side**3 / median_seconds(partial(product, matrix, matrix.T), repeats=7)
     if has_fast_int8(where):
-        product = int8_product(torch.randn(side, side))
+        product = Int8Product(torch.randn(side, side))
         tokens = torch.randint(256, (side, side), dtype=torch.uint8).numpy()
         rates["int8"] = 2 * side**3 / median_seconds(partial(product, tokens), repeats=7)
     return rates

@@ -20,8 +20,6 @@ MODULES = {
 # Nothing public names a CPU's instructions, multiplies int8, or frees the memory of cuBLAS.
 PRIVATE = {
     "cpu._is_avx512_bf16_supported": "retrieval.common.devices",
-    "cpu._is_vnni_supported": "retrieval.common.devices",
-    "_int_mm": "retrieval.models.network.int8",
     "_C._cuda_clearCublasWorkspaces": "retrieval.models.runner",
 }
 

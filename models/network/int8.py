@@ -15,7 +15,6 @@ from timm.models.vision_transformer import Attention, Block
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retrieval.common.devices import has_vnni
 from retrieval.models.network.int8_kernels import Rounded, activate, finish, normalise, round_tokens
 
 TILE = 2**19  # hidden values at a time, so that they stay in cache between the two products
@@ -61,26 +60,11 @@ def int8_form(body: nn.Module) -> nn.Module:
     return copy.deepcopy(body, replaced)
 
 
-class VnniProduct:
-    """Signed bytes times (outputs, inputs) weights, with AVX-512 VNNI, which sums in 32 bits."""
-
-    lowest = -128
-
-    def __init__(self, weight: Tensor) -> None:
-        self.scales = weight.abs().amax(1).clamp(min=1e-30) / 127
-        self.whole = (weight / self.scales[:, None]).round_().to(torch.int8)
-
-    def __call__(self, tokens: np.ndarray) -> np.ndarray:
-        return torch._int_mm(torch.from_numpy(tokens.view(np.int8)), self.whole.T).numpy()
-
-
-class Avx2Product:
-    """Unsigned bytes times weights, with AVX2, which adds two neighbouring products in 16 bits.
+class Int8Product:
+    """Unsigned bytes times (outputs, inputs) weights. AVX2 adds two neighbouring products in 16 bits.
 
     The usual guard against overflow is 7-bit weights. Bounding each pair's sum instead loses far less.
     """
-
-    lowest = 0
 
     def __init__(self, weight: Tensor) -> None:
         pairs = functional.pad(weight, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2)).sum(2)
@@ -94,10 +78,6 @@ class Avx2Product:
         given, plain = (torch.from_numpy(tokens), 1.0, 0), (1.0, 0, torch.float32, "none")
         multiply = torch.ops.onednn.qlinear_pointwise
         return multiply(*given, self._packed, *self._no_scaling, None, *plain, [], "").numpy()
-
-
-def int8_product(weight: Tensor) -> VnniProduct | Avx2Product:
-    return VnniProduct(weight) if has_vnni() else Avx2Product(weight)
 
 
 class Int8Linear(nn.Module):
@@ -115,14 +95,13 @@ class Int8Linear(nn.Module):
             weight, self.norm = weight / balance, (balance.numpy(), norm.eps)
         if factors is not None:
             weight, bias = weight * factors[:, None], bias * factors
-        self.product = int8_product(weight)
+        self.product = Int8Product(weight)
         scales = self.product.scales
         self.terms = torch.stack([scales, scales * self.product.whole.sum(1), bias]).numpy()
         self.out_features = len(weight)
 
     def rounded(self, tokens: np.ndarray) -> Rounded:
-        lowest = self.product.lowest
-        return round_tokens(tokens, lowest) if self.norm is None else normalise(tokens, *self.norm, lowest)
+        return round_tokens(tokens) if self.norm is None else normalise(tokens, *self.norm)
 
     def forward(self, tokens: Tensor) -> Tensor:
         result = tokens.new_empty(*tokens.shape[:-1], self.out_features)
@@ -147,14 +126,9 @@ class Int8Mlp(nn.Module):
         for start in range(0, len(rows), step):
             tile = slice(start, start + step)
             whole, grids = widen.rounded(rows[tile])
-            whole, grids = activate(widen.product(whole), grids, widen.terms, narrow.product.lowest)
-            finish(
-                narrow.product(whole),
-                grids,
-                narrow.terms,
-                None if added is None else added[tile],
-                results[tile],
-            )
+            whole, grids = activate(widen.product(whole), grids, widen.terms)
+            before = None if added is None else added[tile]
+            finish(narrow.product(whole), grids, narrow.terms, before, results[tile])
         return result
 
 

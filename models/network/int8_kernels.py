@@ -1,7 +1,6 @@
 """The steps around an int8 matrix product, each fused into one pass over a token's channels.
 
 Rounded tokens are (tokens, channels) bytes with a (tokens, 2) grid: the step and offset of each token.
-`lowest` is -128 if the product reads the bytes as signed, and 0 if not.
 """
 
 import math
@@ -29,8 +28,8 @@ kernel = compiling.kernel(fastmath=True, error_model="numpy")
 
 
 @kernel
-def _round(values: np.ndarray, whole: np.ndarray, grid: np.ndarray, lowest: int) -> None:
-    """Write whole numbers from `lowest` up, so that a value is whole * grid[0] + grid[1]. Zero is exact."""
+def _round(values: np.ndarray, whole: np.ndarray, grid: np.ndarray) -> None:
+    """Write unsigned bytes, so that a value is whole * grid[0] + grid[1]. Zero is exact."""
     # Only integer maxima are vectorised. A float's bits sort as it does if signed, and by its depth if not.
     bits, top, bottom = values.view(int32), int32(0), uint32(0)
     for place in range(len(bits)):
@@ -38,23 +37,23 @@ def _round(values: np.ndarray, whole: np.ndarray, grid: np.ndarray, lowest: int)
     low = min(uint32(bottom).view(float32), float32(0))
     high = max(int32(top).view(float32), float32(1e-20))
     steps = float32(254) / (high - low)
-    zero = np.ceil(-low * steps) + float32(lowest)
+    zero = np.ceil(-low * steps)
     for place in range(len(values)):
         whole[place] = int32(np.rint(values[place] * steps + zero))
     grid[0], grid[1] = 1 / steps, -zero / steps
 
 
 @kernel
-def round_tokens(tokens: np.ndarray, lowest: int) -> Rounded:
+def round_tokens(tokens: np.ndarray) -> Rounded:
     """Round each of (tokens, channels)."""
     whole, grids = np.empty(tokens.shape, np.uint8), np.empty((len(tokens), 2), float32)
     for token in range(len(tokens)):
-        _round(tokens[token], whole[token], grids[token], lowest)
+        _round(tokens[token], whole[token], grids[token])
     return whole, grids
 
 
 @kernel
-def normalise(tokens: np.ndarray, balance: np.ndarray, epsilon: float, lowest: int) -> Rounded:
+def normalise(tokens: np.ndarray, balance: np.ndarray, epsilon: float) -> Rounded:
     """Layer-normalise each of (tokens, channels), multiply it by `balance`, and round it."""
     count, width = tokens.shape
     whole, grids = np.empty(tokens.shape, np.uint8), np.empty((count, 2), float32)
@@ -68,7 +67,7 @@ def normalise(tokens: np.ndarray, balance: np.ndarray, epsilon: float, lowest: i
             centred = tokens[token, channel] - mean
             squares += centred * centred
             values[channel] = centred * balance[channel]
-        _round(values, whole[token], grids[token], lowest)
+        _round(values, whole[token], grids[token])
         deviation = math.sqrt(squares / width + epsilon)
         grids[token, 0] /= deviation
         grids[token, 1] /= deviation
@@ -76,7 +75,7 @@ def normalise(tokens: np.ndarray, balance: np.ndarray, epsilon: float, lowest: i
 
 
 @kernel
-def activate(products: np.ndarray, grids: np.ndarray, terms: np.ndarray, lowest: int) -> Rounded:
+def activate(products: np.ndarray, grids: np.ndarray, terms: np.ndarray) -> Rounded:
     """Finish a linear layer, apply GELU, and round again."""
     whole, new_grids = np.empty(products.shape, np.uint8), np.empty_like(grids)
     values = np.empty(products.shape[1], float32)
@@ -88,7 +87,7 @@ def activate(products: np.ndarray, grids: np.ndarray, terms: np.ndarray, lowest:
             for coefficient in BUMP:
                 bump = bump * size + coefficient
             values[channel] = max(value, float32(0)) - bump
-        _round(values, whole[token], new_grids[token], lowest)
+        _round(values, whole[token], new_grids[token])
     return whole, new_grids
 
 
@@ -109,5 +108,5 @@ def finish(
 
 
 @kernel
-def _output(product: int, step: float32, offset: float32, terms: np.ndarray, channel: int) -> Any:
-    return float32(product) * step * terms[0, channel] + offset * terms[1, channel] + terms[2, channel]
+def _output(product: float32, step: float32, offset: float32, terms: np.ndarray, channel: int) -> Any:
+    return product * step * terms[0, channel] + offset * terms[1, channel] + terms[2, channel]

@@ -35,19 +35,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulation is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and _uses_avx512() and torch.cpu._is_avx512_bf16_supported()
+    uses_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can rule it out.
+    return device.type == "cpu" and uses_avx512 and torch.cpu._is_avx512_bf16_supported()
 
 
 def has_fast_int8(device: torch.device) -> bool:
     """Whether oneDNN has a vectorised int8 product for it, as for any x86 processor with AVX2."""
     is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
-
-
-def has_vnni() -> bool:
-    return _uses_avx512() and torch.cpu._is_vnni_supported()
-
-
-def _uses_avx512() -> bool:
-    """ATEN_CPU_CAPABILITY=avx2 rules it out."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX512"

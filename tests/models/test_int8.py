@@ -12,18 +12,12 @@ from retrieval.models.network import backbone, int8, int8_kernels
 from retrieval.models.network.backbone import Backbone
 from retrieval.models.network.int8 import Int8ConvNeXtBlock, has_int8_form
 
+pytestmark = pytest.mark.skipif(not backbone.has_fast_int8(torch.device("cpu")), reason="there is no AVX2")
+
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-@pytest.fixture(autouse=True, params=[True, False], ids=["vnni", "avx2"])
-def product(request, monkeypatch):
-    """Either product gives right answers on any x86 processor, if slowly."""
-    if not (request.param or backbone.has_fast_int8(torch.device("cpu"))):
-        pytest.skip("this processor has no AVX2")
-    monkeypatch.setattr(int8, "has_vnni", lambda: request.param)
 
 
 def random_block(width, kind=ConvNeXtBlock, **options):
@@ -56,8 +50,8 @@ def test_a_transformer_block_matches_timms(options):
 @pytest.mark.parametrize("inputs", [7, 64])
 def test_the_largest_bytes_and_weights_do_not_overflow(inputs):
     weight = torch.cat([torch.ones(1, inputs), -torch.ones(1, inputs), torch.randn(30, inputs)])
-    product = int8.int8_product(weight)
-    tokens = np.full((3, inputs), 255 + product.lowest)
+    product = int8.Int8Product(weight)
+    tokens = np.full((3, inputs), 255)
     np.testing.assert_array_equal(product(tokens.astype(np.uint8)), tokens @ product.whole.numpy().T)
 
 
@@ -72,8 +66,8 @@ def test_flat_maps_and_dead_channels_stay_finite():
 @pytest.mark.parametrize("shift", [-30, 0, 30])
 def test_rounding_is_within_half_a_step_and_keeps_zero(shift):
     values = np.append(np.random.default_rng(0).normal(shift, 5, 99), 0).astype(np.float32)
-    whole, grid = np.empty(100, np.int8), np.empty(2, np.float32)
-    int8_kernels._round(values, whole, grid, -128)
+    whole, grid = np.empty(100, np.uint8), np.empty(2, np.float32)
+    int8_kernels._round(values, whole, grid)
     restored = whole * grid[0] + grid[1]
     assert abs(restored - values).max() <= 0.501 * np.ptp(values) / 254
     assert abs(restored[-1]) < 1e-5
