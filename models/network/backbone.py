@@ -9,6 +9,7 @@ from typing import Any
 import timm
 import torch
 from safetensors import safe_open
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -96,10 +97,17 @@ class Backbone(nn.Module):
             return "int8"
         return "bfloat16" if has_fast_bfloat16(self.mean.device) else "float32"
 
+    @property
+    def uses_bfloat16(self) -> bool:
+        """An int8 transformer does too, for its attention and all else, if the processor has it."""
+        if self.number_format == "int8" and isinstance(self.body, VisionTransformer):
+            return has_fast_bfloat16(self.mean.device)
+        return self.number_format == "bfloat16"
+
     @cached_property
     def _int8_body(self) -> Any:
         """Made on first use, when the weights are final, and kept out of the module's state."""
-        return int8_form(self.body)
+        return int8_form(self.body, self.uses_bfloat16)
 
     def __getstate__(self) -> dict[str, Any]:
         """oneDNN's packed weights cannot be copied, so a copy makes its own."""
@@ -115,13 +123,12 @@ class Backbone(nn.Module):
         Maps are (batch, rows, columns, channels), with each cell layer-normalised. When frozen, they are
         rounded to float16, as the cache holds them, so that the cache changes no result.
         """
-        number_format = self.number_format
-        body = self._int8_body if number_format == "int8" else self.body
-        return self._maps(body, number_format == "bfloat16", pixels)
+        body = self._int8_body if self.number_format == "int8" else self.body
+        return self._maps(body, self.uses_bfloat16, pixels)
 
     def compiled(self) -> Callable[[Tensor], Maps]:
         """`forward` for one shape of batch, through torch.compile. The first call compiles it."""
-        return partial(torch.compile(self._maps, dynamic=False), self.body, self.number_format == "bfloat16")
+        return partial(torch.compile(self._maps, dynamic=False), self.body, self.uses_bfloat16)
 
     def _maps(self, body: Any, in_bfloat16: bool, pixels: Tensor) -> Maps:
         images = ((pixels - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)

@@ -15,6 +15,7 @@ from timm.models.vision_transformer import Attention, Block
 from torch import Tensor, nn
 from torch.nn import functional
 
+from retrieval.common.threads import even_slices
 from retrieval.models.network.int8_kernels import Rounded, activate, finish, normalise, round_tokens
 
 TILE = 2**19  # hidden values at a time, so that they stay in cache between the two products
@@ -42,8 +43,8 @@ def _is_plain(block: Any) -> bool:
 
 
 @torch.no_grad()
-def int8_form(body: nn.Module) -> nn.Module:
-    """A copy of a network that `has_int8_form`, for inference on the CPU."""
+def int8_form(body: nn.Module, with_bfloat16: bool = False) -> nn.Module:
+    """A copy of a network that `has_int8_form`, for inference on the CPU, perhaps under autocast."""
     replaced: dict[int, nn.Module] = {}
     block: Any
     for block in body.modules():
@@ -57,7 +58,12 @@ def int8_form(body: nn.Module) -> nn.Module:
                 id(block.norm2): nn.Identity(),
                 id(block.mlp): Int8Mlp(block.mlp, block.norm2),
             }
-    return copy.deepcopy(body, replaced)
+    copied = copy.deepcopy(body, replaced)
+    for block in copied.modules():
+        if with_bfloat16 and type(block) is Attention:
+            # On a CPU, torch's fused attention gains nothing from bfloat16.
+            block.fused_attn = False  # type: ignore[misc]
+    return copied
 
 
 class Int8Product:
@@ -104,8 +110,8 @@ class Int8Linear(nn.Module):
         return round_tokens(tokens) if self.norm is None else normalise(tokens, *self.norm)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        result = tokens.new_empty(*tokens.shape[:-1], self.out_features)
-        whole, grids = self.rounded(_rows(tokens))
+        result = tokens.new_empty(*tokens.shape[:-1], self.out_features, dtype=torch.float32)
+        whole, grids = self.rounded(_rows(tokens.float()))
         finish(self.product(whole), grids, self.terms, None, _rows(result))
         return result
 
@@ -122,9 +128,7 @@ class Int8Mlp(nn.Module):
         result = tokens.new_empty(tokens.shape) if shortcut is None else tokens
         widen, narrow, rows, results = self.widen, self.narrow, _rows(tokens), _rows(result)
         added = None if shortcut is None else _rows(shortcut)
-        step = max(1, TILE // widen.out_features)
-        for start in range(0, len(rows), step):
-            tile = slice(start, start + step)
+        for tile in even_slices(len(rows), 1 + len(rows) * widen.out_features // TILE):
             whole, grids = widen.rounded(rows[tile])
             whole, grids = activate(widen.product(whole), grids, widen.terms)
             before = None if added is None else added[tile]

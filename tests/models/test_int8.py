@@ -80,7 +80,9 @@ def test_the_polynomial_gives_gelu():
 
 
 @pytest.mark.parametrize(("name", "error"), [("test_convnext", 0.02), ("test_vit", 0.03)])
-def test_only_a_frozen_backbone_on_a_fit_processor_uses_int8(name, error, monkeypatch):
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_only_a_frozen_backbone_on_a_fit_processor_uses_int8(name, error, has_bfloat16, monkeypatch):
+    monkeypatch.setattr(backbone, "has_fast_bfloat16", lambda _: has_bfloat16)
     monkeypatch.setattr(backbone, "has_fast_int8", lambda _: True)
     automatic, exact = (Backbone(name, 64, False, p) for p in ("auto", "float32"))
     for key, parameter in (*automatic.named_parameters(), *exact.named_parameters()):
@@ -88,6 +90,7 @@ def test_only_a_frozen_backbone_on_a_fit_processor_uses_int8(name, error, monkey
             parameter.fill_(1)
     pixels = torch.randint(256, (3, 3, 64, 64), dtype=torch.uint8)
     assert (automatic.number_format, exact.number_format) == ("int8", "float32")
+    assert (automatic.uses_bfloat16, exact.uses_bfloat16) == (has_bfloat16 and name == "test_vit", False)
     for found, expected in zip(automatic(pixels), exact(pixels), strict=True):
         assert 0 < (found - expected).float().norm() < error * expected.float().norm()
     assert (automatic.digest, automatic.state_dict().keys()) == (exact.digest, exact.state_dict().keys())
