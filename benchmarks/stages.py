@@ -156,6 +156,7 @@ def default_search(folder: Path, device: str) -> Contenders:
     # The same length of shortlist, but chosen by looks alone: faiss cannot weigh the classes in.
     index, length = faiss.IndexBinaryFlat(8 * rows.sketches.shape[1]), min(fused.SHORTLIST, len(rows))
     index.use_heap = False  # the quicker mode for so long a list
+    faiss.omp_set_num_threads(1)  # One query uses one thread, and an idle one would fight NumPy's for a core.
     index.add(rows.sketches)
     yield "faiss shortlist", in_turn(lambda row: best(row, index.search(rows.sketches[[row]], length)[1][0]))
 
@@ -186,8 +187,11 @@ def word_search(count: int, device: str) -> Contenders:
     index = WordIndex(codes, codebook, None if device == "cpu" else torch.device(device))
     text = unit(rng.normal(size=len(codebook.text_mean))).astype(np.float32)
     yield "WordIndex", lambda: index.by_terms([Term(text, text)], [], HITS, None).rows
-    vectors, query = torch.rand(count, len(text), device=device), torch.tensor(text)
-    yield "torch, one vector a picture", lambda: (vectors @ query.to(device)).topk(HITS).indices.cpu().numpy()
+    vectors, query = torch.rand(count, len(text), device=device), torch.tensor(text, device=device)
+    if device == "cpu":  # NumPy's product is the quicker there.
+        yield "one vector a picture", lambda: (vectors.numpy() @ text).argpartition(-HITS)[-HITS:]
+    else:
+        yield "one vector a picture", lambda: (vectors @ query).topk(HITS).indices.cpu().numpy()
 
 
 def first_search(folder: Path) -> Contenders:
