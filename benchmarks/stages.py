@@ -16,6 +16,7 @@ import numpy as np
 from cases import command, run_command
 from measuring import Contenders
 from PIL import Image, ImageOps
+from threadpoolctl import threadpool_limits
 
 from retrieval import Collection
 from retrieval.common.threads import default_threads
@@ -156,9 +157,10 @@ def default_search(folder: Path, device: str) -> Contenders:
     # The same length of shortlist, but chosen by looks alone: faiss cannot weigh the classes in.
     index, length = faiss.IndexBinaryFlat(8 * rows.sketches.shape[1]), min(fused.SHORTLIST, len(rows))
     index.use_heap = False  # the quicker mode for so long a list
-    faiss.omp_set_num_threads(1)  # One query uses one thread, and an idle one would fight NumPy's for a core.
     index.add(rows.sketches)
-    yield "faiss shortlist", in_turn(lambda row: best(row, index.search(rows.sketches[[row]], length)[1][0]))
+    search = in_turn(lambda row: best(row, index.search(rows.sketches[[row]], length)[1][0]))
+    with threadpool_limits(1, "openmp"):  # One query uses one thread, and an idle one would fight NumPy's.
+        yield "faiss shortlist", search
 
 
 def word_search(count: int, device: str) -> Contenders:
