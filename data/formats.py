@@ -160,12 +160,10 @@ class Labelled:
     def read_together(self, splits: list[str]) -> list[Dataset]:
         """Several splits, with the same classes in the same order."""
         parts = [self.read(split) for split in splits]
-        if self.format == "lists" and any(
-            lists.has_flags(self.splits[self.split_named(split)].path) or (part.labels.sum(1) > 1).any()
-            for split, part in zip(splits, parts, strict=True)
-        ):
-            widths = {split: len(part.classes) for split, part in zip(splits, parts, strict=True)}
-            if len(set(widths.values())) > 1:
+        widths = {split: len(part.classes) for split, part in zip(splits, parts, strict=True)}
+        if self.format == "lists" and len(set(widths.values())) > 1:  # Lists of class numbers may differ so.
+            files = (self.splits[self.split_named(split)].path for split in splits)
+            if any(map(lists.has_flags, files)) or any((part.labels.sum(1) > 1).any() for part in parts):
                 raise InputError(f"The lists in {self.path} differ in their number of flags: {widths}.")
         classes = list(dict.fromkeys(name for part in parts for name in part.classes))
         if self.format in ("voc", "voc2006", "labelme"):

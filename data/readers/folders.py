@@ -34,14 +34,14 @@ def read(source: Source) -> Dataset:
         return concatenate([read(Source(source.path, name)) for name in names])
     root = source.path / (source.split or "")
     found = Collector(source.path, "folders")
-    named = split_like_folders(root)
-    nesting = [folder for folder in children(root, True) if children(folder, True)] if named else []
+    named, folders = split_like_folders(root), children(root, True)
+    nesting = [folder for folder in folders if children(folder, True)] if named else []
     if len(named) > 1 or (named and named == nesting and not files_in(named[0], PICTURE_SUFFIXES)):
         raise InputError(
             f"{root} holds {listing(folder.name for folder in named)}, which name splits and not classes. "
             "Each split needs a label file, or a folder for each class directly inside it."
         )
-    keys = {heading_key(folder.name): folder.name for folder in children(root, True)}
+    keys = {heading_key(folder.name): folder.name for folder in folders}
     if any(map(IMAGE_HEADING.fullmatch, keys)) and (masks := [x for x in keys if _MASKS.fullmatch(x)]):
         raise InputError(
             f"{root / keys[masks[0]]} seems to hold masks of the pictures beside it, and masks are not read. "

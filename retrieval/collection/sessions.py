@@ -57,8 +57,8 @@ class FeedbackSession(Lesson):
         before: Date = None,
     ) -> "FeedbackSession":
         """The same search, whose questions, results, counts and exports keep to these filters."""
-        conditions = Conditions.of(classes, without, folder, after, before)
-        Filter(collection := self._learning.collection, collection.snapshot(), conditions)
+        if conditions := Conditions.of(classes, without, folder, after, before):
+            Filter(collection := self._learning.collection, collection.snapshot(), conditions)
         return replace(self, _conditions=conditions)
 
     @contextmanager

@@ -117,6 +117,8 @@ def _encode(model: "Model", dataset: Dataset, cache: bool) -> Encoding:
 
 def _require_same(model: str, *arrays: np.ndarray) -> None:
     """Each machine reads its own copy of the inputs, and shares of different ones would add up to nothing."""
+    if world().world_size == 1:
+        return
     if len(set(gather((model, *(sha256(x.tobytes()).digest() for x in arrays))))) > 1:
         raise InputError("The ranks differ in model, codes or labels. Give all the same command and data.")
 
