@@ -1,4 +1,5 @@
 import io
+import json
 import zlib
 
 import numpy as np
@@ -46,3 +47,17 @@ def objects_of():
         )
 
     return objects
+
+
+@pytest.fixture
+def tree(tmp_path, put):
+    """Write pictures by name, and then other files from a dictionary; gives their folder."""
+
+    def write(pictures, files=None):
+        for name in pictures.split():
+            put(tmp_path / name)
+        for name, content in (files or {}).items():
+            put(tmp_path / name, content if isinstance(content, str | bytes) else json.dumps(content))
+        return tmp_path
+
+    return write

@@ -8,38 +8,12 @@ import pytest
 
 from retrieval import InputError, load_dataset
 from retrieval.data.loading import load_splits
+from tests.data.labelling import ROW, causes, coco
 
 BOX = [16, 12, 48, 36]  # in a picture of 64 by 48
 KITE = [("kite", BOX, False)]
-ROW = "0 .5 .5 .5 .5\n"
 PERCENT = {"x": 25, "y": 25, "width": 50, "height": 50, "rotation": 0}
 SIZE = {"original_width": 64, "original_height": 48}
-
-
-def causes(dataset):
-    return [problem.cause for problem in dataset.notes]
-
-
-@pytest.fixture
-def tree(tmp_path, put):
-    """Write pictures by name, and then other files from a dictionary; gives their folder."""
-
-    def write(pictures, files=None):
-        for name in pictures.split():
-            put(tmp_path / name)
-        for name, content in (files or {}).items():
-            put(tmp_path / name, content if isinstance(content, str | bytes) else json.dumps(content))
-        return tmp_path
-
-    return write
-
-
-def coco(categories, used, image=None):
-    return {
-        "images": [{"id": 1} | (image or {"file_name": "a.jpg"})],
-        "categories": [{"id": n, "name": x, "supercategory": y} for n, (x, y) in enumerate(categories)],
-        "annotations": [{"image_id": 1, "category_id": n, "bbox": [16, 12, 32, 24]} for n in used],
-    }
 
 
 @pytest.mark.parametrize(
@@ -64,64 +38,6 @@ def test_a_label_file_in_each_split_folder(tree, labels_of, name, text):
     assert labels_of(splits.train) == {"train/a.jpg": {"kite"}, "train/b.jpg": {"drum"}}
     assert labels_of(splits.query) == {"valid/a.jpg": {"kite"}, "valid/b.jpg": {"drum"}}
     assert [x.path for x in load_dataset(root).notes if x.cause == "unused_split"] == [str(root / "test")]
-
-
-@pytest.mark.parametrize(
-    ("pictures", "files", "message"),
-    [
-        ("train/a.jpg valid/b.jpg", {}, "train, valid, which name splits"),
-        ("train_set/a.jpg test_set/b.jpg misc/c.jpg", {}, "test_set, train_set, which name splits"),
-        ("train/cat/a.jpg train/dog/b.jpg spare/c.jpg", {}, "train, which name splits"),
-        ("a.jpg b.jpg", {"a.csv": "file,use\na.jpg,train\nb.jpg,test"}, "train, test, which name splits"),
-        ("day/a.jpg night/b.jpg", {"day/a.json": {"objects": []}}, "look like labels.*day/a.json"),
-        ("day/a.jpg night/b.jpg", {"all.jsonl": '"day/a.jpg"\n"night/b.jpg"'}, "look like labels.*all.jsonl"),
-        ("day/a.jpg night/b.jpg", {"labels.xlsx": b"PK"}, "look like labels.*labels.xlsx"),
-        ("images/a.jpg masks/a.png", {}, "masks seems to hold masks"),
-        ("train/img/a.jpg train/GT/a.png val/img/b.jpg val/GT/b.png", {}, "GT seems to hold masks"),
-        ("a.jpg b.jpg", {"train.txt": "a.jpg 0 1 0", "test.txt": "b.jpg 1 0"}, "number of flags"),
-        ("a.jpg", {"a.txt": "a kite"}, "look like labels.*a.txt"),
-        ("images/a.jpg", {"a.yaml": "names: [kite]", "meta/a.json": {}}, "another format.*a.json"),
-        ("a.jpg", {"a.csv": "a.jpg,1,2,30,20,4\na.jpg,5,6,70,80,3"}, "unclear which columns"),
-        ("a.jpg b.jpg", {"a.csv": 'file,labels\na.jpg,"1,0,0"\nb.jpg,"0,1,1"'}, "a flag for each class"),
-    ],
-)
-def test_a_wrong_guess_is_refused(tree, pictures, files, message):
-    with pytest.raises(InputError, match=message):
-        load_dataset(tree(pictures, files))
-
-
-def test_class_folders_that_only_resemble_something_else(tree):
-    root = tree(
-        "train_station/a.jpg test_tube/b.jpg train/c.jpg", {"README.txt": "a.jpg, b.jpg", "x.json": {}}
-    )
-    assert (load_dataset(root).classes, causes(load_dataset(root))) == (
-        ["test_tube", "train", "train_station"],
-        ["split_as_class"],
-    )
-    assert "unread" in causes(load_dataset(tree("", {"train/c.json": {}}), format="folders"))
-
-
-def test_masks_are_a_class_unless_they_lie_beside_the_pictures(tree):
-    assert load_dataset(tree("mask/a.jpg no_mask/b.jpg")).classes == ["mask", "no_mask"]
-
-
-def test_a_column_that_marks_unlabelled_pictures_is_no_class(tree, labels_of):
-    table = "filename, Unlabeled, drum, kite\na.jpg, 0, 1, 1\nb.jpg, 1, 0, 0\nc.jpg, 0, 0, 1"
-    dataset = load_dataset(tree("a.jpg b.jpg c.jpg", {"_classes.csv": table}))
-    assert labels_of(dataset) == {"a.jpg": {"drum", "kite"}, "b.jpg": set(), "c.jpg": {"kite"}}
-    assert (dataset.classes, causes(dataset)) == (["drum", "kite"], ["unused_columns"])
-
-
-def test_a_converted_file_counts_before_its_sources_and_other_records(tree):
-    files = {"a.json": {"shapes": []}, "a.txt": ROW, "credits.json": [{"file": "a.jpg", "by": "me"}]}
-    assert load_dataset(tree("a.jpg", files | {"all.csv": "a.jpg,kite"})).classes == ["kite"]
-    assert load_dataset(tree("", {"all.json": coco([("drum", "")], [0])})).classes == ["drum"]
-
-
-def test_splits_of_class_folders_may_have_longer_names(tree):
-    root = tree("train_set/cat/a.jpg train_set/dog/b.jpg test_set/cat/c.jpg spare/d.jpg")
-    assert load_splits(root).query.names == ["test_set/cat/c.jpg"]
-    assert (load_dataset(root).classes, causes(load_dataset(root))) == (["cat", "dog"], ["unused_split"])
 
 
 @pytest.mark.parametrize(
@@ -315,56 +231,6 @@ def test_yolo_without_a_yaml_file(tree):
     assert (query.names, query.classes) == (["obj_valid_data/a.jpg"], ["kite"])
 
 
-@pytest.mark.parametrize(
-    "row", ["{} {},{},{}", "{},{},{},{}", "{}\t{}; {}; {}", "{} {}{}{}", "{} [{}, {}, {}]"]
-)
-def test_however_a_list_parts_its_flags(tree, labels_of, row):
-    text = row.format("a.jpg", 1, 0, 0) + "\n" + row.format("b.jpg", 0, 1, 1)
-    assert labels_of(load_dataset(tree("a.jpg b.jpg", {"train.txt": text}))) == {
-        "a.jpg": {"0"},
-        "b.jpg": {"1", "2"},
-    }
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a.jpg 100\nb.jpg 101", "line 1.*Part the flags with spaces"),
-        ("a.jpg 100\nb.jpg 01", "line 2.*2 flags"),
-        ("a.jpg 1,n/a,0", "line 1.*not a picture"),
-        ("a.jpg 1,0 0,0", "line 1.*0 or 1"),
-    ],
-)
-def test_flags_that_cannot_be_told_are_refused(tree, text, message):
-    with pytest.raises(InputError, match=message):
-        load_dataset(tree("a.jpg b.jpg", {"train.txt": text}))
-
-
-TEXTS = {
-    "a.csv": "file\tlabel\na.jpg\tforêt",
-    "a.json": json.dumps(coco([("forêt", "")], [0]), ensure_ascii=False),
-    "a.yaml": "names: [forêt]",
-    "b.json": '[{"image": "a.jpg", "annotations": ["forêt"]}]',
-    "a.xml": "<annotation><object><name>forêt</name></object></annotation>",
-}
-
-
-@pytest.mark.parametrize("name", TEXTS)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
-def test_byte_order_marks_are_honoured(tree, name, encoding):
-    assert load_dataset(tree("a.jpg", {name: f"\ufeff{TEXTS[name]}".encode(encoding)})).classes == ["forêt"]
-
-
-@pytest.mark.parametrize(("word", "encoding"), [("forêt", "cp1252"), ("gęś", "cp1250"), ("凧", "shift_jis")])
-def test_a_code_page_is_named_and_never_guessed(tree, word, encoding):
-    root = tree("a.jpg", {"a.csv": f"file;label\na.jpg;{word}\n".encode(encoding)})
-    with pytest.raises(InputError, match=r"legacy code page.*encoding="):
-        load_dataset(root)
-    assert load_dataset(root, encoding=encoding).classes == [word]
-    with pytest.raises(InputError, match="no encoding 'ansi-ish'"):
-        load_dataset(root, encoding="ansi-ish")
-
-
 def test_reported_datasets(shared, labels_of):
     expected = json.loads((shared / "reported/expected.json").read_text())
     cases = [
@@ -396,27 +262,6 @@ def test_vgg_s_ticked_boxes_and_round_shapes(tree, objects_of, shape, box):
     region = {"shape_attributes": shape, "region_attributes": {"kind": {"kite": True, "drum": False}}}
     root = tree("a.jpg", {"via.json": {"a.jpg9": {"regions": [region], "filename": "a.jpg"}}})
     assert objects_of(load_dataset(root)) == [("kite", box, False)]
-
-
-@pytest.mark.parametrize(
-    ("labels", "message"),
-    [([1, 0, 1], "a flag for each class"), ({"kite": 1}, "only: kite"), ([{"name": "kite"}], "only: name")],
-)
-def test_records_whose_labels_would_be_misread_are_refused(tree, labels, message):
-    with pytest.raises(InputError, match=message):
-        load_dataset(tree("a.jpg", {"a.json": [{"image": "a.jpg", "labels": labels}]}) / "a.json")
-
-
-def test_a_picture_that_is_listed_twice_is_noted(tree):
-    content = coco([("kite", "")], [0])
-    content["images"].append({"id": 2, "file_name": "a.jpg"})
-    assert causes(load_dataset(tree("a.jpg", {"a.json": content}))) == ["several_annotations"]
-
-
-@pytest.mark.parametrize(("names", "notes"), [("drum\n\nkite\n", ["blank_names"]), ("drum\nkite\n\n", [])])
-def test_a_blank_line_among_class_names_is_noted(tree, labels_of, names, notes):
-    dataset = load_dataset(tree("a.jpg", {"a.txt": "1 .5 .5 .5 .5", "classes.txt": names}))
-    assert (labels_of(dataset), causes(dataset)) == ({"a.jpg": {"kite"}}, notes)
 
 
 def test_a_list_may_start_its_paths_from_its_author_s_data_folder(tree):
