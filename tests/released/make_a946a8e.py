@@ -1,4 +1,4 @@
-"""How `a946a8e/` was written. Run it with that commit's code, never a later one's: python make.py FOLDER"""
+"""How `a946a8e/` was written. Run it with that commit's code, never a later one's: python THIS FOLDER"""
 
 import json
 import sys

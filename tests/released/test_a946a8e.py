@@ -1,4 +1,4 @@
-"""What commit a946a8e stored opens with the same answers. `make.py` says how it was written."""
+"""What commit a946a8e stored opens with the same answers. `make_a946a8e.py` says how it was written."""
 
 import json
 import shutil
