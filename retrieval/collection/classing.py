@@ -9,8 +9,8 @@ from scipy.special import expit
 from retrieval.collection.view import View
 from retrieval.errors import InputError
 from retrieval.feedback.guide import LOGITS_PER_MARGIN
+from retrieval.feedback.word_guide import WordGuide
 from retrieval.search.searcher import Taught
-from retrieval.search.taught import WordGuide
 
 if TYPE_CHECKING:
     from retrieval.feedback.search import FeedbackSearch

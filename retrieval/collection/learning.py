@@ -93,7 +93,7 @@ class Learning:
         vectors, ids = snapshot.encoding.embeddings[rows], snapshot.ids[rows]
         space = Space(vectors, ids, device=self.collection.device)
         if snapshot.has_words:
-            from retrieval.search.taught import WordGuide
+            from retrieval.feedback.word_guide import WordGuide
 
             space.guide = WordGuide(snapshot.searcher.words, np.flatnonzero(snapshot.live))
         return snapshot, space

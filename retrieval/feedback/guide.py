@@ -14,6 +14,10 @@ LARGEST_SHARE, HALF_WAY = (
 
 
 class Guide(Protocol):
+    @property
+    def saved_by_pool(self) -> int:
+        """How many more values the logits of every item read on the host than `best` does."""
+
     def fit(self, text: str | None, rows: np.ndarray, relevant: np.ndarray) -> Any:
         """A model of these words and labels."""
 

@@ -17,7 +17,7 @@ from retrieval.feedback.regions import fit_regions
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
 from retrieval.feedback.svm import fit_gram
-from retrieval.feedback.tables import KernelRows, Pool, Training
+from retrieval.feedback.tables import ROOM, Exact, Pool, Training, budget
 from retrieval.feedback.vectors import absent
 
 COSTS = {"default": 1.0, "paper": 10.0, "exhaustive": 10.0, "random": 10.0}
@@ -26,7 +26,7 @@ BALANCE = 0.5  # the power of the classes' ratio by which the rarer one is weigh
 MOST_LABELS = 1024  # beyond this many, the SVM learns from the most telling
 # The values that an exact round reads in about the time of a round with a pool: 10 ms on a CPU. On an H100
 # the pool takes 6.5 ms at any size, and the exact round 4.2 ms for a million vectors.
-QUICK = {"cpu": 3e7, "cuda": 1e9}
+QUICK = {"cpu": 3.2e7, "cuda": 1.05e9}
 ANCHORS = 24  # positives whose neighbours join the bounded pool
 MISSED, SEEDS = 0.15, 8
 
@@ -47,7 +47,7 @@ class Learner:
         self.training = Training(self.view, self.kernel)
         self.start = self.training.gram.new_zeros(0)
         self.neighbours: dict[int, np.ndarray] = {}
-        self.table = Pool(self.view) if self._uses_pool() else KernelRows(self.view.points, self.view.norms)
+        self.table = Pool(self.view) if self._uses_pool() else Exact(self.view)
 
     def learn(self, rows: np.ndarray, relevant: np.ndarray, text: str | None = None) -> Scored:
         """Score after these labels. There is at least one, or else a text and a guide that reads it."""
@@ -57,7 +57,7 @@ class Learner:
         if concept.guidance and not relevant.any() and isinstance(self.table, Pool):
             pool = self._guides_pool(concept.guidance, len(rows))
             outputs = torch.zeros(len(pool))
-        elif isinstance(self.table, KernelRows):
+        elif isinstance(self.table, Exact):
             pool, outputs = None, self.table.outputs(self.training, concept.coefficients)
         elif self.default:
             pool, outputs = self._score_bounded_pool(self.table, concept, rows)
@@ -134,12 +134,12 @@ class Learner:
         vectors = self.space.vectors
         if len(vectors) <= 4 * self.settings.pool_size:
             return False
-        kept = len(vectors) * (
-            vectors.dimensions + 350
-        )  # values on the device, which a small GPU may not hold
-        regions = len(vectors) * self.regions.vectors.dimensions if self.regions else 0  # often on the host
-        is_quick = kept / QUICK[vectors.device.type] + regions / QUICK["cpu"] <= 1
-        return not is_quick or 4 * kept > _memory(vectors.device) / 4
+        on_device = len(vectors) * (vectors.dimensions + ROOM)
+        # Regions are often on the host, and a guide's codes nearly always, where no GPU speeds them up.
+        on_host = len(vectors) * self.regions.vectors.dimensions if self.regions else 0
+        on_host += self.space.guide.saved_by_pool if self.space.guide else 0
+        is_quick = on_device / QUICK[vectors.device.type] + on_host / QUICK["cpu"] <= 1
+        return not is_quick or 4 * on_device > budget(vectors.device)
 
     def _guides_pool(self, guidance: Guidance, labels: int) -> np.ndarray:
         return guidance.guide.best(guidance.model, self.settings.pool_size // 2 + labels)
@@ -180,11 +180,6 @@ class Learner:
         queries = view.sign_hash.project(view.vectors.take(seeds))
         pool = _union([pool, *view.sign_hash.best(queries, [size // SEEDS] * len(seeds))])
         return pool, table.outputs(pool, self.training, concept.coefficients)
-
-
-def _memory(device: torch.device) -> float:
-    """All of it, as the choice of a pool must not change with what happens to be free."""
-    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else np.inf
 
 
 def _union(parts: list[np.ndarray]) -> np.ndarray:

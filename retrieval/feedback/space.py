@@ -24,6 +24,7 @@ from retrieval.feedback.vectors import Ids, Vectors
 LANDMARKS = 160
 SHARPNESS = 2.0
 DIGESTED = 256  # vectors
+WORTH_A_GPU = 2**21  # values; a CPU scores fewer in the time that a GPU's launches and waits take
 
 
 class Space:
@@ -34,6 +35,8 @@ class Space:
     ) -> None:
         own = vectors.device if isinstance(vectors, Tensor) else None
         self.vectors = Vectors(vectors, choose_device(device or own))
+        if not (device or own) and len(self.vectors) * self.vectors.dimensions < WORTH_A_GPU:
+            self.vectors = Vectors(self.vectors.parts[0], "cpu")
         if not len(self.vectors):
             raise InputError("There are no vectors to search.")
         self.ids = Ids(ids, len(self.vectors))

@@ -1,5 +1,11 @@
 """Kernel values kept between rounds, so that a round pays only for what is new in it."""
 
+import sys
+import threading
+from collections.abc import Iterator
+from typing import ClassVar
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,8 +16,18 @@ from retrieval.common.transfers import block_on, moved
 from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.space import View
 
-BLOCK = 2**15  # items whose new kernel values stay in the processor's cache
+BLOCK = 2**20  # new kernel values that stay in the processor's cache
 ROOM = 384  # training items that a table has room for at first
+BUDGET = 1 / 4  # of a GPU's memory
+
+
+def budget(device: torch.device) -> float:
+    """The bytes that kernel rows may take. Results must not change with what happens to be free."""
+    return BUDGET * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else np.inf
+
+
+def _room_for(count: int) -> int:
+    return ROOM if count <= ROOM else count * 3 // 2
 
 
 def _common_start(old: np.ndarray, new: np.ndarray) -> int:
@@ -44,30 +60,66 @@ class Training:
 
 
 class KernelRows:
-    """A row of kernel values for each training item, against a fixed set of points."""
+    """A row of kernel values for each of the first `room` training items, against a fixed set of points."""
 
-    def __init__(self, points: Tensor, norms: Tensor) -> None:
+    def __init__(self, points: Tensor, norms: Tensor, room: int) -> None:
         self.points, self.norms = points, norms
-        self.rows, self.values = np.zeros(0, np.int64), points.new_empty(ROOM, len(points))
+        self.rows, self.values = np.zeros(0, np.int64), points.new_empty(room, len(points))
 
     def follow(self, training: Training) -> None:
-        kept, count = _common_start(self.rows, training.rows), len(training.rows)
+        rows = training.rows[: len(self.values)]
+        kept = _common_start(self.rows, rows)
         self.rows = self.rows[:kept]
-        if count > len(self.values):
-            values = self.values.new_empty(count * 3 // 2, len(self.points))
-            values[:kept] = self.values[:kept]
-            self.values = values
-        block = block_on(self.points.device, BLOCK)
-        for start in range(0, len(self.points) if kept < count else 0, block):
-            part = slice(start, start + block)
-            new = training.kernel(self.points[part], training.points[kept:], self.norms[part])
-            self.values[kept:count, part] = new.T
-        self.rows = training.rows
+        for part, new in self._blocks(training.kernel, training.points[kept : len(rows)]):
+            self.values[kept : len(rows), part] = new.T
+        self.rows = rows
 
     def outputs(self, training: Training, coefficients: Tensor) -> Tensor:
-        """The SVM's output, before its bias, for every point."""
+        """The SVM's output, before its bias, for every point. Rows that have no room are computed anew."""
         self.follow(training)
-        return coefficients @ self.values[: len(coefficients)]
+        held = len(self.rows)
+        outputs = coefficients[:held] @ self.values[:held]
+        for part, values in self._blocks(training.kernel, training.points[held:]):
+            outputs[part].addmv_(values, coefficients[held:])
+        return outputs
+
+    def _blocks(self, kernel: Kernel, others: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        block = block_on(self.points.device, BLOCK) // max(32, len(others))
+        for start in range(0, len(self.points) if len(others) else 0, block):
+            part = slice(start, start + block)
+            yield part, kernel(self.points[part], others, self.norms[part])
+
+
+class Exact:
+    """Kernel rows against the whole collection. Those of all searches on a GPU share one budget.
+
+    The search that was used least recently gives its rows up, and computes them again in its next round.
+    """
+
+    _tables: ClassVar["WeakKeyDictionary[Exact, KernelRows]"] = WeakKeyDictionary()  # the latest used last
+    _lock = threading.Lock()
+
+    def __init__(self, view: View) -> None:
+        self.points, self.norms = view.points, view.norms
+
+    def outputs(self, training: Training, coefficients: Tensor) -> Tensor:
+        return self._table(len(coefficients)).outputs(training, coefficients)
+
+    def _table(self, count: int) -> KernelRows:
+        device, row_bytes = self.points.device, self.norms.nbytes
+        allowed = budget(device)
+        most = int(min(allowed / row_bytes, sys.maxsize))
+        with self._lock:
+            if self in self._tables and len(self._tables[self].values) >= min(count, most):
+                self._tables[self] = self._tables.pop(self)
+                return self._tables[self]
+            self._tables.pop(self, None)
+            room = min(_room_for(count), most)
+            held = {key: x.values.nbytes for key, x in self._tables.items() if x.points.device == device}
+            while held and sum(held.values()) + room * row_bytes > allowed:
+                oldest = next(iter(held))
+                del held[oldest], self._tables[oldest]
+            return self._tables.setdefault(self, KernelRows(self.points, self.norms, room))
 
 
 class Pool:
@@ -76,7 +128,7 @@ class Pool:
     def __init__(self, view: View) -> None:
         self.view, self.items = view, np.zeros(0, np.int64)  # the row in each slot, or -1
         points = view.take(self.items)
-        self.table = KernelRows(points, points.new_zeros(0))
+        self.table = KernelRows(points, points.new_zeros(0), ROOM)
 
     def outputs(self, rows: np.ndarray, training: Training, coefficients: Tensor) -> Tensor:
         """The SVM's output, before its bias, for these rising rows. They are few, so it goes to the host."""
@@ -84,6 +136,8 @@ class Pool:
             return coefficients[:0].cpu()
         if len(rows) > len(self.items):
             self._grow(-(-len(rows) * 9 // 8 // 256) * 256 + 256)
+        if len(coefficients) > len(self.table.values):
+            self.table = KernelRows(self.table.points, self.table.norms, _room_for(len(coefficients)))
         table = self.table
         table.follow(training)
         places = rows.searchsorted(self.items).clip(max=len(rows) - 1)

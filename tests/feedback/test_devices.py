@@ -1,8 +1,10 @@
 """The loop on CUDA: on a GPU where there is one, and else on tensors that only claim to be on it."""
 
+import gc
 from collections import Counter
 from importlib import import_module
 from unittest.mock import MagicMock, Mock
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytest
@@ -16,7 +18,10 @@ from retrieval.feedback.concept import Concept
 from retrieval.feedback.learner import Learner
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.sign_hash import SignHash
+from retrieval.feedback.space import Space
 from retrieval.feedback.svm import KernelSVM
+from retrieval.feedback.tables import ROOM, Exact
+from retrieval.feedback.word_guide import WordGuide
 
 VARIANTS = {
     "default": {},
@@ -113,6 +118,7 @@ def gpu(monkeypatch, triton_device):
     for name in ("MARKED", "WEIGHED"):  # the interpreter's time goes by programs
         monkeypatch.setattr(scan, name, 2048)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Mock(total_memory=8e9))
     with mode:
         yield mode.counts
 
@@ -150,19 +156,57 @@ def test_rounding_in_the_regions_cannot_part_the_devices(items, teach, options):
 
 
 @pytest.mark.parametrize(
-    ("count", "device", "gigabytes", "pooled"),
+    ("count", "device", "gigabytes", "words", "pooled"),
     [
-        (10**6, "cpu", 0, True),
-        (10**6, "cuda", 80, False),
-        (10**6, "cuda", 4, True),
-        (10**7, "cuda", 80, True),
+        (10**6, "cpu", 0, False, True),
+        (10**6, "cuda", 80, False, False),
+        (10**6, "cuda", 4, False, True),
+        (10**7, "cuda", 80, False, True),
+        (150_000, "cuda", 80, True, True),
+        (40_000, "cuda", 80, True, True),
+        (40_000, "cpu", 0, True, True),
+        (40_000, "cpu", 0, False, False),
+        (15_000, "cuda", 80, True, False),
     ],
 )
-def test_the_pool_is_chosen_by_its_cost_on_the_device(count, device, gigabytes, pooled, monkeypatch):
+def test_the_pool_is_chosen_by_its_cost_on_the_device(count, device, gigabytes, words, pooled, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Mock(total_memory=gigabytes * 1e9))
     vectors = MagicMock(dimensions=256, device=torch.device(device), __len__=lambda _: count)
-    learner = Mock(default=True, settings=Settings(), regions=None, space=Mock(vectors=vectors))
-    assert Learner._uses_pool(learner) == pooled
+    space = Mock(vectors=vectors, guide=WordGuide(Mock(), np.arange(count)) if words else None)
+    assert Learner._uses_pool(Mock(default=True, settings=Settings(), regions=None, space=space)) == pooled
+
+
+@pytest.mark.triton
+def test_a_small_collection_goes_to_a_gpu_only_when_told_to(gpu, monkeypatch):
+    monkeypatch.setattr(
+        "retrieval.feedback.space.choose_device", lambda name=None: torch.device(name or "cuda")
+    )
+    small, large = np.zeros((3000, 256), np.int8), np.zeros((10_000, 256), np.int8)
+    spaces = Space(small), Space(small, device="cuda"), Space(large)
+    assert [space.vectors.device.type for space in spaces] == ["cpu", "cuda", "cuda"]
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("tables", [2.5, 0.2])
+def test_open_searches_share_a_budget_of_the_gpus_memory(gpu, clusters, teach, monkeypatch, tables):
+    vectors, truth = clusters()
+    expected = teach(FeedbackSearch(vectors, device="cpu"), truth, rounds=1)
+    allowed = tables * 4 * ROOM * len(vectors)
+    monkeypatch.setattr("retrieval.feedback.tables.budget", lambda _: allowed)
+    monkeypatch.setattr(Exact, "_tables", WeakKeyDictionary())
+    spaces = [Space(vectors, device="cuda") for _ in range(2)]
+    searches = [FeedbackSearch(space) for space in spaces * 2]
+    for answers in list(expected.labels.items())[:9], list(expected.labels.items())[9:]:
+        for search in searches:
+            search.label(dict(answers))
+            search.suggest()
+            assert 0 < sum(x.values.nbytes for x in Exact._tables.values()) <= allowed
+    assert len(Exact._tables) == max(1, int(tables))
+    for search in searches:
+        np.testing.assert_allclose(search.scores(), expected.scores(), atol=0.01)
+    del searches, search, expected
+    gc.collect()
+    assert not Exact._tables
 
 
 @pytest.mark.triton

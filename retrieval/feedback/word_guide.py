@@ -8,13 +8,14 @@ import numpy as np
 
 from retrieval.index.topk import lowest
 from retrieval.models.words.codebook import Term
-from retrieval.search.words import WordIndex
+from retrieval.search.words import SHORTLIST, WordIndex
 
 # The prior's variances, of the weights of regions and whole images, and of the bias.
 FROM_WORDS, FROM_NOTHING = (8.0, 8.0, 2.0), (20.0, 30.0, 2.0)
 RARE = -3.0  # the logit of an image of which nothing is known
 WITNESSES, WITNESS_STEPS, NEWTON_STEPS = 3, 2, 8
 MOST_LABELS = 256  # of each answer, the latest
+VALUES_PER_IMAGE = 1650  # that a CPU's kernel rows read in the time of an image's logit
 
 
 class WordGuide:
@@ -22,6 +23,10 @@ class WordGuide:
 
     def __init__(self, index: WordIndex, rows: np.ndarray) -> None:
         self.index, self.rows = index, rows
+
+    @property
+    def saved_by_pool(self) -> int:
+        return VALUES_PER_IMAGE * max(0, len(self.rows) - SHORTLIST)
 
     def fit(self, text: str | None, rows: np.ndarray, relevant: np.ndarray) -> Term:
         index, codebook = self.index, self.index.codebook
