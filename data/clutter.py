@@ -20,6 +20,7 @@ _CLUTTER = {
     "Sony cameras": r"M4ROOT/THMBNL",
 }
 _PATH = re.compile(f"/(?:{'|'.join(_CLUTTER.values())})$", re.IGNORECASE)
+EXPORT_MARK = ".retrieval-export.json"  # the file by which an export's folder is known
 
 
 def is_clutter(folder: str) -> bool:
@@ -28,3 +29,8 @@ def is_clutter(folder: str) -> bool:
         return True
     # Immich gives its folders plain names, and marks them.
     return folder.endswith(os.sep + "thumbs") and os.path.exists(f"{folder}/.immich")  # noqa: PTH110
+
+
+def is_clutter_or_export(folder: str) -> bool:
+    """Indexing also passes over an export, whose pictures are copies. Readers of labels must not."""
+    return is_clutter(folder) or os.path.exists(f"{folder}/{EXPORT_MARK}")  # noqa: PTH110

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from pathlib import Path
 
@@ -28,6 +28,7 @@ def list_files(
     suffixes: tuple[str, ...],
     skipped: list[Problem] | None = None,
     passed_over: list[str] | None = None,
+    passes_over: Callable[[str], bool] = is_clutter,
 ) -> list[str]:
     """The sorted absolute paths of the files under a folder that have one of the suffixes, in any case.
 
@@ -60,7 +61,7 @@ def list_files(
             try:
                 if entry.is_dir():
                     waiting = linked if entry.is_symlink() else folders
-                    (passed_over if is_clutter(entry.path) else waiting).append(entry.path)
+                    (passed_over if passes_over(entry.path) else waiting).append(entry.path)
                     continue
             except OSError as error:
                 if not (is_wanted or is_hidden):  # Whoever opens a wanted file will report it.

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retrieval.data.exif import time_of
 from retrieval.data.images import ImageError, opened, squash
 from retrieval.errors import InputError
 
@@ -60,7 +59,7 @@ class Reader:
         with opened(picture, whole=True) as file:
             if (digest := file.digest()) in self.known:
                 return Read(None, digest)
-            taken = str(time_of(file))
+            taken = file.taken()
             square[:], size = file.square(self.side)
         return Read((0, 0, *size), digest, taken)
 

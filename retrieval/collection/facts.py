@@ -105,6 +105,11 @@ def _gathered(catalogue: Catalogue, saved: Facts | None, times: Mapping[bytes, s
 def _times(paths: Iterable[str]) -> Iterable[np.datetime64 | None]:
     """NaT where a file names no time, and None where it is out of reach."""
     for path in paths:
-        from retrieval.data.exif import time_taken
+        from retrieval.data.images import ImageError, opened
+        from retrieval.data.images.errors import OUT_OF_REACH
 
-        yield time_taken(path)
+        try:
+            with opened(path) as picture:
+                yield np.datetime64(picture.taken(), "s")
+        except ImageError as error:
+            yield None if error.cause in OUT_OF_REACH else np.datetime64("NaT", "s")

@@ -89,7 +89,7 @@ def test_an_older_collection_gains_dates_unencoded_and_follows_its_files(dated, 
 
 @pytest.mark.parametrize("way", ["index", "rebuild", "ranks"])
 def test_no_decoded_file_is_opened_again_for_its_date(dated, model, tmp_path, monkeypatch, way):
-    monkeypatch.delattr("retrieval.data.exif.time_taken")
+    monkeypatch.delattr("retrieval.collection.facts.path_in")
     (dated.folder / FILE).unlink()
     photos = dated if way == "rebuild" else Collection.create(tmp_path / "new", model)
     if way == "ranks":

@@ -6,13 +6,14 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from retrieval.data import budget, images
+from retrieval.data.images import reading
 from retrieval.models.inputs import Crop, Reader
 
 
 def test_every_way_of_decoding_shares_one_budget(tmp_path, monkeypatch):
     Image.new("RGB", (1000, 1000), "teal").save(path := tmp_path / "large.png")
-    monkeypatch.setattr(budget, "MOST_BYTES", 2 * images.BYTES_A_PIXEL * 10**6)
-    monkeypatch.setattr(images, "DECODING", budget.Budget())
+    monkeypatch.setattr(budget, "MOST_BYTES", 2.1 * reading.BYTES_A_PIXEL * 10**6)
+    monkeypatch.setattr(reading, "DECODING", budget.Budget())
     inside, most, load = set(), [], ImageFile.ImageFile.load
 
     def counted(image):

@@ -2,10 +2,13 @@ import io
 import json
 import pickle
 import struct
+import subprocess
+import sys
 import zlib
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
@@ -197,3 +200,32 @@ def test_pngsuite_against_opencv(shared):
             hidden = struct.unpack_from(">H", content, content.index(b"tRNS") + 4)[0] / (2 ** content[24] - 1)
             reference[np.isclose(reference, hidden, atol=1e-6)] = 1
         assert np.abs(read_image(path) - 255 * reference[..., ::-1]).max() <= 2, path
+
+
+def test_reading_leaves_pillow_as_it_was(tmp_path):
+    for format in ("JPEG", "PNG", "TIFF", "WEBP", "AVIF"):
+        (tmp_path / format).write_bytes(encoded(format))
+    pillow_heif.from_pillow(Image.fromarray(SCENE)).save(tmp_path / "HEIC")
+    code = """
+import sys, warnings, numpy, pathlib
+from PIL import Image, ImageFile, PngImagePlugin as png
+Image.init()
+def settings():
+    limits = Image.MAX_IMAGE_PIXELS, png.MAX_TEXT_CHUNK, png.MAX_TEXT_MEMORY, Image.core.get_block_size()
+    return limits, {**Image.OPEN, **Image.EXTENSION}, warnings.filters[:], ImageFile.LOAD_TRUNCATED_IMAGES
+before = settings()
+from retrieval.models.inputs import Reader
+reads = Reader(8)(list(pathlib.Path(sys.argv[1]).iterdir()), numpy.empty((6, 8, 8, 3), "uint8"))
+assert [read.size for read in reads] == [(320, 240)] * 6
+assert settings() == before and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "AVIF"])
+def test_a_picture_beyond_pillows_own_limit_is_read(tmp_path, monkeypatch, format):
+    (path := tmp_path / "a").write_bytes(encoded(format))
+    expected = [read_image(path, side) for side in (None, 40)]
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    np.testing.assert_equal([read_image(path, side) for side in (None, 40)], expected)

@@ -234,7 +234,7 @@ def test_reported_pixels(shared):
         assert gap(read_image(path), read_image(path.parent / "truth" / f"{path.name}.png")) <= 4, path
 
 
-# 96 by 64, red on the left and blue on the right, to be turned clockwise. pi-heif cannot write one.
+# 96 by 64, red on the left and blue on the right, to be turned clockwise.
 HEIC = base64.b64decode(
     "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAaFtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAA"
     "ADRpbG9jAAAAAERAAAIAAQAAAAABxQABAAAAAAAAAJIAAgAAAAACVwABAAAAAAAAACQAAAA4aWluZgAAAAAAAgAAABVpbmZlAgAA"

@@ -34,7 +34,7 @@ class Plan:
     ) -> None:
         self.loose, self._rows, self._embeddings = loose, embedded, embeddings
         self._vanished = vanished
-        self._digests = {image.digest for image in loose}
+        self._digests = {image.digest[:-1] for image in loose}
         self._by_place, self._by_size = defaultdict(list), defaultdict(list)
         for image in sorted(loose, key=lambda image: (-image.present, -image.id)):
             if image.id in embedded:
@@ -45,7 +45,7 @@ class Plan:
         """The places of those that could take an id. The others are new, whatever else arrives."""
         if not self.loose:
             return set()
-        others = {place: x for place, x in enumerate(arrivals) if x.content.digest not in self._digests}
+        others = {place: x for place, x in enumerate(arrivals) if x.content.digest[:-1] not in self._digests}
         alike = (
             *self._alike_in_place(SAME_PICTURE, others, self._rows),
             *self._alike_anywhere(OTHER_FORMAT, others, self._rows),
@@ -107,12 +107,15 @@ class Plan:
 
 
 def _same_digest(key: Callable[[int, bytes], object], waiting: Waiting, free: Free) -> Pairs:
-    """Among copies, the `key` of their folders and names must agree too."""
+    """Among copies, the `key` of their folders and names must agree too.
+
+    A digest's last byte also says how a sidecar turns the picture.
+    """
     ids = defaultdict(list)
     for image in sorted(free.values(), reverse=True):
-        ids[image.digest, key(image.folder, image.name)].append(image.id)
+        ids[image.digest[:-1], key(image.folder, image.name)].append(image.id)
     for place, (file, content) in waiting.items():
-        if alike := ids.get((content.digest, key(file.folder, file.name))):
+        if alike := ids.get((content.digest[:-1], key(file.folder, file.name))):
             yield place, alike.pop()
 
 

@@ -25,7 +25,8 @@ from retrieval.collection.sync.encoding import Encoder
 from retrieval.collection.sync.membership import enter_folders
 from retrieval.collection.sync.scanning import File, scan
 from retrieval.collection.sync.staging import REBUILD, Staging
-from retrieval.collection.sync.update import OUT_OF_REACH, Update, append_contents, update
+from retrieval.collection.sync.update import Update, append_contents, update
+from retrieval.data.images.errors import OUT_OF_REACH
 from retrieval.errors import DamageError, InputError
 
 if TYPE_CHECKING:

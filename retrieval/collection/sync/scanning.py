@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.sync.scopes import Scope, is_forgotten, prefix_of
+from retrieval.data.clutter import is_clutter_or_export
 from retrieval.data.dataset import Problem
 from retrieval.data.finding import list_files
 from retrieval.data.images import ImageError, read_image
@@ -95,7 +96,9 @@ def _is_picture(file: File) -> bool:
 
 def _photographs(scope: Scope, known: Collection[bytes], result: Scan) -> list[str]:
     """One file for each photograph. What the collection holds is never passed over, as it may have labels."""
-    paths = list_files(scope.path, PICTURE_SUFFIXES, result.problems, result.passed_over)
+    paths = list_files(
+        scope.path, PICTURE_SUFFIXES, result.problems, result.passed_over, is_clutter_or_export
+    )
     pairs = raw_pairs(paths)
     if not (pairs or result.passed_over):
         return paths

@@ -28,13 +28,12 @@ from retrieval.collection.sync.plan import Plan
 from retrieval.collection.sync.scanning import File, Scan, scan
 from retrieval.collection.sync.scopes import Scope, known_scopes
 from retrieval.collection.sync.staging import UPDATE, Staging
+from retrieval.data.images.errors import OUT_OF_REACH
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
 
 log = logging.getLogger(__name__)
-
-OUT_OF_REACH = "unreadable", "missing_image"  # causes that say nothing of a file's content
 
 
 def update(

@@ -1,10 +1,14 @@
 """Bringing any picture's pixels to opaque 8-bit sRGB."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageCms
+
+from retrieval.data.images import hdr
 
 _SAME = 0.5  # The many profiles of sRGB itself move a colour by fewer levels than this, on average.
 
@@ -22,10 +26,18 @@ def opaque(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def in_srgb(image: Image.Image, profile: object) -> Image.Image:
-    """RGB from what `opaque` gave. An ICC profile that is damaged, or is for another mode, is ignored."""
-    if profile and isinstance(profile, bytes) and (transform := _transform(profile, image.mode)):
-        return transform.apply(image)
+def in_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
+    """RGB from what `opaque` gave, by its file's `info`. A damaged or unfitting ICC profile is ignored."""
+    profile, stated = info.get("icc_profile"), info.get("nclx_profile") or {}
+    primaries, transfer = stated.get("color_primaries"), stated.get("transfer_characteristics")
+    if transfer in hdr.TRANSFERS or (primaries in hdr.PRIMARIES and not profile):
+        return hdr.in_srgb(image.convert("RGB"), primaries, transfer)
+    if profile and isinstance(profile, bytes):
+        # Grey that had transparency, or that its format cannot store as such, comes as RGB.
+        if profile[16:20] == b"GRAY" and len({band.tobytes() for band in image.split()}) == 1:
+            image = image.getchannel(0)
+        if transform := _transform(profile, image.mode):
+            return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

@@ -1,18 +1,23 @@
 """Cameras' RAW files as Pillow images, through LibRaw."""
 
+import re
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
+from itertools import islice, product
 from typing import Any, BinaryIO, cast
 
 import rawpy
 from PIL import ExifTags, Image, ImageFile
-from PIL.JpegImagePlugin import JpegImageFile
 from threadpoolctl import ThreadpoolController
+
+from retrieval.data.images.dates import DATE_TAGS
+from retrieval.data.images.jpeg import open_jpeg
 
 _ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # of EXIF, for each of LibRaw's flips
 _SRGB_CURVE = (2.4, 12.92)
 _MARGIN = 0.03  # A full-size preview lacks the sensor's edges.
+_TIFF, _HEAD = re.compile(rb"II[*U]\0|MM\0\*|^IIR[OS]|^MMOR"), 2**18
 
 
 class RawImageFile(ImageFile.ImageFile):
@@ -28,6 +33,8 @@ class RawImageFile(ImageFile.ImageFile):
         self._wanted, self._is_loaded = self._size, False
         exif = Image.Exif()
         exif[ExifTags.Base.Orientation] = _ORIENTATIONS[sizes.flip & 7]
+        if taken := _date(cast(BinaryIO, self.fp)):
+            exif[ExifTags.Base.DateTimeOriginal] = taken
         self.info["exif"] = exif.tobytes()
 
     def draft(self, mode: str | None, size: tuple[int, int] | None) -> None:
@@ -57,7 +64,7 @@ class RawImageFile(ImageFile.ImageFile):
             thumbnail = self._raw.extract_thumb()
             if not isinstance(thumbnail.data, bytes):
                 return None
-            image = JpegImageFile(BytesIO(thumbnail.data))
+            image = open_jpeg(BytesIO(thumbnail.data))
             across, down = image.width / self.width, image.height / self.height
             needed = max(self._wanted[0] / self.width, self._wanted[1] / self.height)
             # One of another shape is cropped or has bars, so boxes on it would be misplaced.
@@ -75,6 +82,27 @@ def open_raw(file: BinaryIO) -> RawImageFile | None:
         return RawImageFile(file)
     except rawpy.LibRawFileUnsupportedError:
         return None
+
+
+def _date(file: BinaryIO) -> str | None:
+    """rawpy gives it only after unpacking the sensor's data, so it is read from the EXIF directory.
+
+    That is in a TIFF structure: the file itself, perhaps under the maker's own mark, or one near its start.
+    """
+    file.seek(0)
+    head = file.read(_HEAD)
+    for mark in islice(_TIFF.finditer(head), 8):
+        tags = Image.Exif()
+        with suppress(Exception):
+            if mark.start() == 0 and b"*" in mark[0]:
+                file.seek(0)
+                tags.load_from_fp(file)
+            else:
+                tags.load((b"II*\0" if mark[0].startswith(b"II") else b"MM\0*") + head[mark.end() :])
+            for tag, directory in product(DATE_TAGS, (tags.get_ifd(ExifTags.IFD.Exif), tags)):
+                if isinstance(text := directory.get(tag), str):
+                    return text
+    return None
 
 
 @cache
