@@ -10,9 +10,11 @@ from functools import partial
 
 import numpy as np
 import torch
+from generated import photographs
 from indexing import random_model
-from measuring import median_seconds, print_header, print_row
+from measuring import duration, median_seconds, print_header, print_row
 
+from retrieval.common.files import cache_folder
 from retrieval.data.images import squash
 from retrieval.data.scenes import draw_scene
 from retrieval.models.network.head import Features
@@ -61,6 +63,10 @@ def main():
         call()
         rates.append(len(images) / median_seconds(call))
         print_row(name, f"{rates[-1]:,.0f}", f"{rates[-1] / rates[0]:.0%}")
+
+    query = partial(model.encode, photographs(cache_folder("benchmarks"), 1), regions=True)
+    query(), query()  # On a GPU, the second call captures its graph.
+    print(f"\nOne query picture takes {duration(median_seconds(query, 20))} from its file to its codes.")
 
     print_agreement(network, scenes, device, options.backbone)
 

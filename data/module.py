@@ -1,15 +1,25 @@
 """The Lightning data module: which rows make each batch, and where the batches come from."""
 
+import os
+import pickle
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from retrieval.common.ranks import ALONE, World
 from retrieval.data.batches import Batch, Batcher, Resident
+from retrieval.data.budget import DECODING
+
+SHARED_MEMORY = Path("/dev/shm")
 
 
 class TrainingData(LightningDataModule):
@@ -28,10 +38,13 @@ class TrainingData(LightningDataModule):
         workers: int,
         seed: int,
         world: World = ALONE,
+        pinned: bool = False,
     ) -> None:
         super().__init__()
         self.source, self.rows_of, self.held, self.world = source, rows_of, held, world
         self.batch_size, self.augmented, self.workers, self.seed = batch_size, augmented, workers, seed
+        self.pinned = pinned
+        self._budget = NamedTemporaryFile() if workers and os.name == "posix" else None  # noqa: SIM115
 
     def train_dataloader(self) -> Iterable[Batch]:
         epoch = self.trainer.current_epoch if self.trainer else 0
@@ -50,14 +63,40 @@ class TrainingData(LightningDataModule):
         """The rows in order. `seed` is for the loader's workers."""
         if isinstance(self.source, Resident):
             return _Gathered(self.source, rows, self.batch_size, world)
+        collate = partial(self.source, augmented=augmented, world=world)
         return DataLoader(
             rows.tolist(),
             self.batch_size,
             num_workers=self.workers,
-            collate_fn=partial(self.source, augmented=augmented, world=world),
-            pin_memory=torch.cuda.is_available(),
+            collate_fn=partial(_sent, collate, self.workers * world.local_world_size),
+            pin_memory=self.pinned,
+            worker_init_fn=partial(_share_budget, self._budget.name) if self._budget else None,
             generator=torch.Generator().manual_seed(seed),
         )
+
+
+def _share_budget(path: str, _worker: int) -> None:
+    DECODING.share(os.open(path, os.O_RDWR))
+
+
+def _sent(collate: Callable[[list[int]], Batch], workers: int, rows: list[int]) -> Any:
+    """A batch goes through shared memory while that has room for every worker's, and else through a pipe."""
+    batch = collate(rows)
+    if not (workers and SHARED_MEMORY.is_dir()):
+        return batch
+    inputs = [batch.inputs] if isinstance(batch.inputs, Tensor) else batch.inputs
+    needed = 2 * workers * (sum(part.nbytes for part in inputs) + 2**20)
+    return batch if needed < shutil.disk_usage(SHARED_MEMORY).free else _ByValue(batch)
+
+
+class _ByValue:
+    """It arrives as the batch itself. Only the loader's own pickler puts tensors in shared memory."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pickle.dumps(self.batch),)
 
 
 class _Gathered:

@@ -65,10 +65,11 @@ class FeatureCache:
     ) -> Generator[Result, None, None]:
         """`fill`, with `work` on each batch once it is in the cache."""
         device = self.backbone.mean.device
-        stages: dict[Shelf, tuple[Runner, tuple[str, ...]]] = {}
+        stages: dict[Shelf, tuple[Callable[..., list[Tensor]], tuple[str, ...]]] = {}
         stages[self._maps] = Runner(self.backbone, device, self.backbone.compiled), MAP_PARTS
-        if self.proposer is not None:
-            stages[self._proposals] = Runner(self.proposer, device), PROPOSAL_PARTS
+        if (proposer := self.proposer) is not None:
+            propose = Runner(proposer, device) if proposer.runs_on(device) else proposer.on_host
+            stages[self._proposals] = propose, PROPOSAL_PARTS
 
         def fill_and_work(batch: Batch) -> Result:
             for shelf, (runner, parts) in stages.items():
@@ -113,7 +114,9 @@ class FeatureCache:
         return row
 
 
-def _fill_shelf(shelf: Shelf, runner: Runner, parts: tuple[str, ...], batch: Batch) -> None:
+def _fill_shelf(
+    shelf: Shelf, runner: Callable[..., list[Tensor]], parts: tuple[str, ...], batch: Batch
+) -> None:
     rows = [row for row, read in enumerate(batch.decoded) if not shelf.image_size(read.digest)]
     if not rows:
         return

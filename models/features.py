@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from retrieval.common.devices import choose_device
+from retrieval.common.devices import on_best_device
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
@@ -22,9 +22,8 @@ def pooled_features(
     configs = {config.name.removesuffix(".yaml"): config for config in folder.iterdir()}
     if backbone not in configs:
         raise InputError(f"There is no backbone {backbone!r}. Choose from {', '.join(sorted(configs))}.")
-    return pooled_by(
-        Backbone(**yaml.safe_load(configs[backbone].read_text())).to(choose_device(device)), paths
-    )
+    network = Backbone(**yaml.safe_load(configs[backbone].read_text()))
+    return on_best_device(device, lambda chosen: pooled_by(network.to(chosen), paths))
 
 
 def pooled_by(network: Backbone, paths: Sequence[str | Path]) -> np.ndarray:

@@ -20,7 +20,7 @@ from torch import Tensor
 from retrieval.common import devices
 from retrieval.common.progress import progress_bar
 from retrieval.common.ranks import launched_as
-from retrieval.common.threads import default_threads
+from retrieval.common.threads import default_threads, within_quota
 from retrieval.data.images import ImageError
 from retrieval.models.inputs import Crop, Picture, Read, Reader
 from retrieval.models.runner import BATCH_SIZES
@@ -115,7 +115,7 @@ def map_batches(
     Each thread takes a whole batch through every stage with its share of torch's threads, which
     wastes less than having all threads share each small operation.
     """
-    size, workers = CPU_BATCH, min(torch.get_num_threads(), MOST_THREADS)
+    size, workers = CPU_BATCH, within_quota(min(torch.get_num_threads(), MOST_THREADS))
     if devices.is_accelerator(device):
         size, workers = BATCH_SIZES[-1], GPU_THREADS
     batches = [slice(start, min(start + size, count)) for start in range(0, count, size)]
@@ -131,11 +131,9 @@ def _in_threads(
     work: Callable[[slice], Result], batches: list[slice], workers: int
 ) -> Generator[Result, None, None]:
     threads = torch.get_num_threads()
-
+    share = max(1, within_quota(threads) // workers)
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(
-        workers, initializer=devices.use_threads, initargs=(max(1, threads // workers),)
-    )
+    pool = ThreadPoolExecutor(workers, initializer=devices.use_threads, initargs=(share,))
     try:
         # After each small product, NumPy's threads would spin on the cores that are wanted for decoding.
         with threadpool_limits(1, "blas"):

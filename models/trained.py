@@ -1,8 +1,10 @@
 """A trained model: load, save, encode."""
 
-from collections.abc import Container, Generator, Iterable, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Sequence
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
-from retrieval.common.devices import choose_device
+from retrieval.common.devices import choose_device, leave_for_cpu, on_best_device
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
 from retrieval.models.cache import FeatureCache, Known
@@ -48,6 +50,7 @@ class Model:
         self.codebook = network.words.codebook if network.words else None  # if it can be searched by words
         self.folder: Path | None = None  # where it was loaded from or last saved
         self.fingerprint = ""
+        self.keeps_device = True  # False if nobody named it, so that the CPU may take over from a full GPU
         self._kept_runner: tuple[tuple, Runner] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -68,16 +71,16 @@ class Model:
 
         A model with a head of its own names code to import, and loads only with `trust_code`.
         """
-        folder, where = locate_model(folder), choose_device(device)
+        folder, _ = locate_model(folder), choose_device(device)
         description = read_description(folder)
         state, ranking, training, proposals, words = read_arrays(
             folder, description, "network", "ranking", "training", "proposals", "words"
         )
         network = restore_network(folder, description, state, proposals, words, trust_code)
         digests = (f"{digest:016x}" for digest in training["digests"].tolist())
-        model = cls(
-            network.requires_grad_(False).to(where), description.classes, load_ranking(ranking), digests
-        )
+        network = on_best_device(device, network.requires_grad_(False).to)
+        model = cls(network, description.classes, load_ranking(ranking), digests)
+        model.keeps_device = device is not None
         model.thresholds = np.array(description.thresholds, np.float32)
         model.folder, model.fingerprint = folder, description.fingerprint
         return model
@@ -135,9 +138,9 @@ class Model:
                 )
             pictures = list(map(Crop, pictures, corners))
         from_cache = cache and all(isinstance(picture, str | Path) for picture in pictures)
-        encode_batches = self._stream_from_cache if from_cache else self.stream
+        encode = partial(self._stream_from_cache if from_cache else self._stream, regions=regions)
         parts = []
-        with closing(encode_batches(pictures, regions, "Encoding" if progress else None)) as batches:
+        with closing(self._to_the_end(encode, pictures, "Encoding" if progress else None)) as batches:
             for reads, encoding in batches:
                 errors = [read for read in reads if isinstance(read, ImageError)]
                 if errors and skipped is None:
@@ -157,17 +160,7 @@ class Model:
         known: Container[str] = (),
     ) -> Generator[EncodedBatch, None, None]:
         """Encodings batch by batch, made while the caller deals with earlier ones. See `stream.stream`."""
-        runner = self._runner()
-
-        def encode(batch: Batch) -> EncodedBatch:
-            if not batch.decoded:
-                return EncodedBatch(batch.reads, None)
-            outputs = runner(batch.pixels, remaining=batch.remaining)
-            return EncodedBatch(
-                batch.reads, self._package(outputs, [x.frame for x in batch.decoded], regions)
-            )
-
-        return stream(encode, pictures, self.network.backbone.side, self.device, known, progress)
+        return self._to_the_end(partial(self._stream, regions=regions, known=known), pictures, progress)
 
     def encode_features(self, features: ArrayLike) -> Encoding:
         """Encode (n, width) pooled features, with a whole-image model."""
@@ -192,13 +185,13 @@ class Model:
 
     def real_codes(self, images: Sequence[Picture]) -> dict[int, np.ndarray]:
         """The semantic codes of each length, before their signs are taken: (images, bits) float32."""
-        runner, lengths = self._runner(), self.network.head.shape.lengths
+        run, lengths = self._running(), self.network.head.shape.lengths
 
         def encode(batch: Batch) -> Tensor:
             for read in batch.reads:
                 if isinstance(read, ImageError):
                     raise read
-            return runner(batch.pixels)[Outputs._fields.index("semantic")]
+            return run(batch)[Outputs._fields.index("semantic")]
 
         batches = stream(encode, list(images), self.network.backbone.side, self.device)
         codes = torch.cat([torch.empty(0, sum(lengths)), *batches]).split(lengths, 1)
@@ -207,6 +200,46 @@ class Model:
     def similarity(self, queries: Encoding, ranking_codes: np.ndarray) -> np.ndarray:
         """The default ranking, (queries, items): higher is closer."""
         return self.ranking.similarity(queries, ranking_codes)
+
+    def _to_the_end(
+        self,
+        encode: Callable[..., Generator[EncodedBatch, None, None]],
+        pictures: Sequence,
+        label: str | None,
+    ) -> Generator[EncodedBatch, None, None]:
+        """If a GPU that nobody named has no room for even one image, the CPU takes the rest."""
+        done, device = 0, self.device
+        try:
+            with closing(encode(pictures, label)) as batches:
+                for batch in batches:
+                    done += len(batch.reads)
+                    yield batch
+            return
+        except RuntimeError as error:
+            leave_for_cpu(device, error, self.keeps_device)
+        self.network, self._kept_runner = _copy_on_cpu(self.network), None  # Other threads may be using it.
+        yield from encode(pictures[done:], label)
+
+    def _stream(
+        self, pictures: Sequence, progress: str | None, regions: bool, known: Container[str] = ()
+    ) -> Generator[EncodedBatch, None, None]:
+        run = self._running()
+
+        def encode(batch: Batch) -> EncodedBatch:
+            frames = [x.frame for x in batch.decoded]
+            return EncodedBatch(batch.reads, self._package(run(batch), frames, regions) if frames else None)
+
+        return stream(encode, pictures, self.network.backbone.side, self.device, known, progress)
+
+    def _running(self) -> Callable[[Batch], list[Tensor]]:
+        """From a batch to the network's outputs."""
+        runner, proposer = self._runner(), self.network.proposer
+
+        def run(batch: Batch) -> list[Tensor]:
+            given = proposer.on_host(batch.pixels) if proposer and not proposer.runs_on(runner.device) else ()
+            return runner(batch.pixels, *given, remaining=batch.remaining)
+
+        return run
 
     def _runner(self) -> Runner:
         """It keeps its graphs between calls, unless the weights have moved or their format has changed."""
@@ -218,7 +251,7 @@ class Model:
         return self._kept_runner[1]
 
     def _stream_from_cache(
-        self, paths: Sequence[str | Path], regions: bool, progress: str | None
+        self, paths: Sequence[str | Path], progress: str | None, regions: bool
     ) -> Generator[EncodedBatch, None, None]:
         network = self.network
         reader = network.words if regions and network.words else network.head
@@ -256,3 +289,10 @@ class Model:
         return (
             replace(encoding, words=WordCodes(*(x.numpy() for x in words))) if regions and words else encoding
         )
+
+
+def _copy_on_cpu(network: Network) -> Network:
+    """It takes none of the device's memory, as `deepcopy` alone would."""
+    moved: dict[int, Any] = {id(x): x.cpu() for x in network.buffers()}
+    moved |= {id(x): nn.Parameter(x.cpu(), x.requires_grad) for x in network.parameters()}
+    return deepcopy(network, moved)

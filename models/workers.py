@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from retrieval.data.budget import DECODING
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
 from retrieval.models.inputs import Read, Reader
@@ -80,6 +81,7 @@ def _squares_in(file: int, side: int) -> np.ndarray:
 def _serve(shared: int) -> None:
     tasks, results = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a decoder prints must not get among the results.
+    DECODING.share(shared)
     with suppress(EOFError, BrokenPipeError), results:
         reader, paths, start = pickle.load(tasks)
         squares = _squares_in(shared, reader.side)

@@ -17,10 +17,11 @@ MODULES = {
     for folder, package in FOLDERS.items()
     for path in (ROOT / folder).rglob("*.py")
 }
-# Nothing public names a CPU's instructions, multiplies int8, or frees the memory of cuBLAS.
+# Nothing public names a CPU's instructions, frees the memory of cuBLAS, or ends a failed capture.
 PRIVATE = {
     "cpu._is_avx512_bf16_supported": "retrieval.common.devices",
-    "_C._cuda_clearCublasWorkspaces": "retrieval.models.runner",
+    "_C._cuda_clearCublasWorkspaces": "retrieval.models.graphs",
+    "_C._cuda_endAllocateToPool": "retrieval.models.graphs",
 }
 
 

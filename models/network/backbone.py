@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,14 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retrieval.common.devices import has_fast_bfloat16, has_fast_int8
+from retrieval.common.devices import has_fast_bfloat16, has_fast_float16, has_fast_int8, require_agreement
 from retrieval.errors import InputError
 from retrieval.models.network.hub import SIGLIP2, Revision, downloading, fetch
 from retrieval.models.network.int8 import has_int8_form, int8_form
 
 PRECISIONS = ("auto", "float32", "bfloat16")
+FLOAT16_HEADROOM = 8  # for pictures that excite a layer more than the trial's do
+COMPILED_ERROR = 0.1  # Rounding in other places moves a map by about .02.
 # Backbones that are one tower of an image and text model, and its repository.
 IMAGE_TOWERS, TOWER_PREFIX = {"vit_base_patch16_siglip_224.v2_webli": SIGLIP2}, "visual.trunk."
 HUB_PREFIX = "hf-hub:"
@@ -89,25 +92,45 @@ class Backbone(nn.Module):
 
     @property
     def number_format(self) -> str:
-        """What it computes in, on its present device: int8, bfloat16 or float32."""
+        """What it computes in, on its present device: int8, bfloat16, float16 or float32."""
         if self.precision != "auto":
             return self.precision
         frozen = not next(self.body.parameters()).requires_grad
         if frozen and self._has_int8_form and has_fast_int8(self.mean.device):
             return "int8"
-        return "bfloat16" if has_fast_bfloat16(self.mean.device) else "float32"
+        if has_fast_bfloat16(self.mean.device):
+            return "bfloat16"
+        is_safe = frozen and has_fast_float16(self.mean.device) and self._fits_float16
+        return "float16" if is_safe else "float32"
 
     @property
-    def uses_bfloat16(self) -> bool:
-        """An int8 transformer does too, for its attention and all else, if the processor has it."""
+    def half_format(self) -> torch.dtype | None:
+        """For autocast. An int8 transformer has bfloat16 for its attention and all else, where it is fast."""
         if self.number_format == "int8" and isinstance(self.body, VisionTransformer):
-            return has_fast_bfloat16(self.mean.device)
-        return self.number_format == "bfloat16"
+            return torch.bfloat16 if has_fast_bfloat16(self.mean.device) else None
+        return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(self.number_format)
+
+    @cached_property
+    def _fits_float16(self) -> bool:
+        """Whether every layer stays well within its range, on black, white, noise and patches of colour."""
+        noise = torch.randint(256, (1, 3, self.side, self.side), generator=torch.Generator().manual_seed(0))
+        patches = functional.interpolate(noise[..., :7, :7].float(), self.side)
+        pixels, peaks = torch.cat([0 * noise, 0 * noise + 255, noise, patches]).byte(), []
+
+        def note(_layer: nn.Module, _inputs: Any, output: Any) -> None:
+            if isinstance(output, Tensor):
+                peaks.append(output.abs().max())
+
+        with ExitStack() as hooks, torch.no_grad():
+            for layer in self.body.modules():
+                hooks.enter_context(layer.register_forward_hook(note))
+            self._maps(self.body, None, pixels.to(self.mean.device))
+        return bool(FLOAT16_HEADROOM * torch.stack(peaks).max() < torch.finfo(torch.float16).max)
 
     @cached_property
     def _int8_body(self) -> Any:
         """Made on first use, when the weights are final, and kept out of the module's state."""
-        return int8_form(self.body, self.uses_bfloat16)
+        return int8_form(self.body, self.half_format is not None)
 
     def __getstate__(self) -> dict[str, Any]:
         """oneDNN's packed weights cannot be copied, so a copy makes its own."""
@@ -124,15 +147,17 @@ class Backbone(nn.Module):
         rounded to float16, as the cache holds them, so that the cache changes no result.
         """
         body = self._int8_body if self.number_format == "int8" else self.body
-        return self._maps(body, self.uses_bfloat16, pixels)
+        return self._maps(body, self.half_format, pixels)
 
-    def compiled(self) -> Callable[[Tensor], Maps]:
-        """`forward` for one shape of batch, through torch.compile. The first call compiles it."""
-        return partial(torch.compile(self._maps, dynamic=False), self.body, self.uses_bfloat16)
+    def compiled(self, pixels: Tensor) -> Callable[[Tensor], Maps]:
+        """`forward` for batches like this one, through torch.compile. It raises if the two disagree."""
+        compiled = partial(torch.compile(self._maps, dynamic=False), self.body, self.half_format)
+        require_agreement(compiled(pixels), self(pixels), COMPILED_ERROR)
+        return compiled
 
-    def _maps(self, body: Any, in_bfloat16: bool, pixels: Tensor) -> Maps:
+    def _maps(self, body: Any, half: torch.dtype | None, pixels: Tensor) -> Maps:
         images = ((pixels - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=in_bfloat16):
+        with torch.autocast(pixels.device.type, half, enabled=half is not None):
             last, stages = body.forward_intermediates(images, indices=2)
             pooled = body.forward_head(last, pre_logits=True).float()
         fine, coarse = (

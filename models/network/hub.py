@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +45,7 @@ PINNED = {
     ),
     SIGLIP2: Revision("eee10eff6dd8cabae2d7f379d4e8cfcd352030aa", "d0a51069d2fa6c95"),
 }
+TOKENIZER = "tokenizer.json", Revision(PINNED[SIGLIP2].commit, "220c63d496e0c14e")
 
 
 def fetch(repository: str, wanted: Revision | None = None, name: str | None = None) -> WeightsFile | None:
@@ -53,6 +54,8 @@ def fetch(repository: str, wanted: Revision | None = None, name: str | None = No
     Weights that are here are used without asking the hub. A repository with no such file gives None.
     """
     wanted, name = wanted or PINNED.get(repository), name or _weights_name(repository)
+    if (repository, name) == (SIGLIP2, FILES[SIGLIP2]):
+        _prepare_siglip2()
     for found in cached_files(repository, wanted and wanted.commit, name):
         if wanted is None or found.revision.digest == wanted.digest:
             return WeightsFile(found.path, wanted or found.revision)
@@ -65,6 +68,16 @@ def fetch(repository: str, wanted: Revision | None = None, name: str | None = No
     if wanted and found.revision.digest != wanted.digest:
         raise InputError(f"{found.path.resolve()} is damaged. Delete it, and it will be downloaded again.")
     return found
+
+
+def _prepare_siglip2() -> None:
+    """The tokenizer comes before the weights, so that whoever has indexed can search by words offline."""
+    if not (has_weights := _cached_paths(SIGLIP2, FILES[SIGLIP2])):
+        log.warning("Downloading SigLIP 2, which is 1.5 GB. It is needed only once. (voc20 needs 0.1 GB.)")
+    if not _cached_paths(SIGLIP2, TOKENIZER[0]):
+        # Weights that came some other way can encode pictures without it.
+        with suppress(Exception) if has_weights else nullcontext():
+            fetch(SIGLIP2, TOKENIZER[1], TOKENIZER[0])
 
 
 @contextmanager
@@ -83,11 +96,15 @@ def downloading(what: str) -> Iterator[None]:
 
 def cached_files(repository: str, first: str | None = None, name: str | None = None) -> Iterator[WeightsFile]:
     """Each revision that is on this machine, the newest first unless another is named."""
-    pattern = f"models--{repository.replace('/', '--')}/snapshots/*/{name or _weights_name(repository)}"
-    paths = [path for cache in _caches() for path in cache.glob(pattern) if path.is_file()]
+    paths = _cached_paths(repository, name or _weights_name(repository))
     return map(
         _identified, sorted(paths, key=lambda path: (path.parent.name != first, -path.stat().st_mtime))
     )
+
+
+def _cached_paths(repository: str, name: str) -> list[Path]:
+    pattern = f"models--{repository.replace('/', '--')}/snapshots/*/{name}"
+    return [path for cache in _caches() for path in cache.glob(pattern) if path.is_file()]
 
 
 def _caches() -> list[Path]:
@@ -100,8 +117,6 @@ def _caches() -> list[Path]:
 
 
 def _download(repository: str, commit: str | None, name: str) -> Path:
-    if (repository, name) == (SIGLIP2, FILES[SIGLIP2]):
-        log.warning("Downloading SigLIP 2, which is 1.5 GB. It is needed only once. (voc20 needs 0.1 GB.)")
     return Path(huggingface_hub.hf_hub_download(repository, name, revision=commit, cache_dir=_caches()[-1]))
 
 

@@ -113,10 +113,10 @@ class Network(nn.Module):
             return nothing, nothing[..., 0].bool()
         return self.proposer(pixels)
 
-    def extract(self, pixels: Tensor) -> Features:
-        """(batch, 3, height, width) uint8, of any size."""
+    def extract(self, pixels: Tensor, *proposals: Tensor) -> Features:
+        """(batch, 3, height, width) uint8, of any size, and their boxes and validity if those are known."""
         fine, coarse, pooled = self.backbone(pixels)
-        return Features(fine, coarse, pooled, *self.propose(pixels))
+        return Features(fine, coarse, pooled, *proposals or self.propose(pixels))
 
     def forward(self, pixels: Tensor) -> Outputs:
         return self.head(self.extract(pixels))
@@ -125,13 +125,15 @@ class Network(nn.Module):
         """The head's `Outputs`, and then the columns of any word codes."""
         return *self.head(features), *(self.words(self.backbone, features) if words and self.words else ())
 
-    def encode(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return self.outputs(self.extract(pixels)) if self.words else self(pixels)
+    def encode(self, pixels: Tensor, *proposals: Tensor) -> tuple[Tensor, ...]:
+        return self.outputs(self.extract(pixels, *proposals)) if self.words or proposals else self(pixels)
 
-    def compiled(self) -> Callable[[Tensor], tuple[Tensor, ...]]:
-        """`encode` for one shape of batch, with the backbone compiled."""
-        backbone = self.backbone.compiled()
-        return lambda pixels: self.outputs(Features(*backbone(pixels), *self.propose(pixels)))
+    def compiled(self, sample: Tensor) -> Callable[..., tuple[Tensor, ...]]:
+        """`encode` for batches of pixels like this one, with the backbone compiled."""
+        backbone = self.backbone.compiled(sample)
+        return lambda pixels, *given: self.outputs(
+            Features(*backbone(pixels), *given or self.propose(pixels))
+        )
 
     def own_state(self) -> dict[str, Tensor]:
         """The weights that must be stored: all but those of an unchanged pretrained backbone."""

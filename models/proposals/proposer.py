@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from retrieval.common.devices import use_threads
+from retrieval.common import devices
+from retrieval.common.threads import default_threads
 from retrieval.errors import InputError
 from retrieval.models.proposals import grid, heuristic, learned
 from retrieval.models.proposals.boxes import areas, iou, take
@@ -27,7 +27,6 @@ METHODS = ("learned", "heuristic", "grid")
 MOST_BOXES = 2000
 FEW_BOXES = 128  # up to here every n draws on the same candidates, so a shorter list starts a longer one
 REVISION = 1  # raise it with any change of code that moves boxes: the cache is keyed by it
-CUDA_GROUP = 128  # A group's few hundred launches then cost less than its share of the backbone.
 
 
 class Segments(NamedTuple):
@@ -73,10 +72,10 @@ class Proposer(nn.Module):
     def extra_repr(self) -> str:
         return f"n={self.n}, method={self.method!r}"
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor, threads: int | None = None) -> tuple[Tensor, Tensor]:
         """(batch, 3, H, W) uint8 gives boxes (batch, n, 4) as fractions, and valid (batch, n).
 
-        The first box is always valid. Padding is the whole image.
+        The first box is always valid. Padding is the whole image. On the CPU, `threads` replaces torch's.
         """
         _check(pixels)
         if self.method == "grid":
@@ -84,8 +83,16 @@ class Proposer(nn.Module):
                 part.repeat_interleave(len(pixels), 0) for part in grid.windows(self.n, pixels.device)
             )
         else:
-            boxes, valid = _in_groups(lambda group: self._choose(self._candidates(group)), pixels)
+            boxes, valid = _in_groups(lambda group: self._choose(self._candidates(group)), pixels, threads)
         return boxes, valid
+
+    def runs_on(self, device: torch.device) -> bool:
+        """If not, a pipeline for that device calls `on_host` before it sends a batch there."""
+        return self.method == "grid" or not devices.is_accelerator(device) or devices.has_triton(device)
+
+    def on_host(self, pixels: Tensor, remaining: int = 0) -> list[Tensor]:
+        """As a `Runner` would, with all the cores."""
+        return list(self(pixels, default_threads()))
 
     def segments(self, pixels: Tensor) -> Segments:
         """The same boxes, each with the critical level set that fits it best."""
@@ -133,7 +140,9 @@ def _check(pixels: Tensor) -> None:
         )
 
 
-def _in_groups(function: Callable[[Tensor], tuple[Tensor, ...]], pixels: Tensor) -> list[Tensor]:
+def _in_groups(
+    function: Callable[[Tensor], tuple[Tensor, ...]], pixels: Tensor, threads: int | None = None
+) -> list[Tensor]:
     """Apply a batched function to groups of a fixed size, so that rounding cannot depend on the batch.
 
     On the CPU a group is one image on one thread, whose work then stays in the core's cache.
@@ -143,12 +152,13 @@ def _in_groups(function: Callable[[Tensor], tuple[Tensor, ...]], pixels: Tensor)
         with torch.inference_mode(), torch.autocast(group.device.type, enabled=False):
             return function(group)
 
-    if pixels.is_cuda and find_spec("triton"):
-        filler = pixels[:1].expand(-len(pixels) % CUDA_GROUP, -1, -1, -1)
-        with torch.cuda.device(pixels.device):  # Triton launches on the current device
-            results = [run(group) for group in torch.cat([pixels, filler]).split(CUDA_GROUP)]
+    if pixels.is_cuda and devices.has_triton(pixels.device):
+        size = devices.largest_batch(pixels.device)
+        filler = pixels[:1].expand(-len(pixels) % size, -1, -1, -1)
+        with devices.selected(pixels.device):
+            results = [run(group) for group in torch.cat([pixels, filler]).split(size)]
     else:
-        threads = torch.get_num_threads()
+        threads = threads or torch.get_num_threads()
         results = list(
             (map if threads == 1 else _serial_threads(threads, os.getpid()).map)(run, pixels.cpu().split(1))
         )
@@ -158,10 +168,8 @@ def _in_groups(function: Callable[[Tensor], tuple[Tensor, ...]], pixels: Tensor)
 @cache
 def _serial_threads(count: int, _process: int) -> ThreadPoolExecutor:
     """Lasting threads on which torch uses no others, so that no call has to change its caller's setting."""
-    pool, started = (
-        ThreadPoolExecutor(count, initializer=use_threads, initargs=(1,)),
-        threading.Barrier(count),
-    )
+    own, started = torch.get_num_threads(), threading.Barrier(count)
+    pool = ThreadPoolExecutor(count, initializer=devices.use_threads, initargs=(1,))
     list(pool.map(lambda _: started.wait(), range(count)))
-    torch.set_num_threads(count)  # torch also takes the latest setting for threads yet to start.
+    torch.set_num_threads(own)  # torch also takes the latest setting for threads yet to start.
     return pool

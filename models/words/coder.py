@@ -23,13 +23,13 @@ def region_vectors(backbone: Backbone, features: Features) -> tuple[Tensor, Tens
     norm, pool = backbone.body.norm, backbone.body.attn_pool
     tokens = features.coarse.float().lerp(features.fine.float(), EARLIER_SHARE).flatten(1, 2)
     (_, weight), (_, bias) = pool.kv.weight.chunk(2), pool.kv.bias.chunk(2)
-    in_bfloat16 = torch.autocast(tokens.device.type, torch.bfloat16, backbone.uses_bfloat16)
-    with in_bfloat16:
+    in_half = torch.autocast(tokens.device.type, backbone.half_format, backbone.half_format is not None)
+    with in_half:
         values = pool.proj(functional.linear(tokens * norm.weight + norm.bias, weight, bias)).float()
     layout = ward(functional.normalize(values, dim=2), count := min(REGIONS, tokens.shape[1]))
     members = membership(layout, count).float()
     means = members @ values / members.sum(2, keepdim=True)
-    with in_bfloat16:
+    with in_half:
         vectors = means + pool.mlp(pool.norm(means))
     return functional.normalize(vectors, dim=2), layout.view(features.coarse.shape[:3])
 

@@ -10,17 +10,16 @@ import numpy as np
 from safetensors import safe_open
 
 from retrieval.errors import InputError
-from retrieval.models.network.hub import PINNED, SIGLIP2, Revision, downloading, fetch
+from retrieval.models.network.hub import SIGLIP2, TOKENIZER, Revision, downloading, fetch
 from retrieval.models.vectors import unit
 from retrieval.models.words.spelling import plain_text
 
-TOKENIZER = "tokenizer.json", Revision(PINNED[SIGLIP2].commit, "220c63d496e0c14e")
 HEAD_WIDTH, EPSILON = 64, 1e-6
 BATCH = 8
 
 
 class TextTower:
-    """`weights` is a safetensors file in open_clip's layout, and `tokenizer` is compiled."""
+    """`weights` is a safetensors file in open_clip's layout."""
 
     def __init__(self, weights: Path, tokenizer: Any) -> None:
         self._tokenizer, self._file = tokenizer, safe_open(weights, "numpy")
@@ -97,8 +96,11 @@ def text_tower() -> TextTower:
 
     with ThreadPoolExecutor(1) as pool:  # Checking the weights takes as long as reading the tokenizer.
         weights = pool.submit(_fetched, None, None)
-        tokenizer = Tokenizer.from_file(str(_fetched(*TOKENIZER))).compile()
-        return TextTower(weights.result(), tokenizer)
+        tokenizer = Tokenizer.from_file(str(_fetched(*TOKENIZER)))
+        # From version 1 on, a tokenizer encodes only once it is compiled. transformers still needs 0.23.
+        return TextTower(
+            weights.result(), tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        )
 
 
 def _fetched(name: str | None, revision: Revision | None) -> Path:

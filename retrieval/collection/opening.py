@@ -5,10 +5,13 @@ from pathlib import Path
 from retrieval.collection.photos import Collection
 from retrieval.collection.results import IndexReport
 from retrieval.collection.store.catalogue import FILE
+from retrieval.collection.store.writer import writing
 from retrieval.collection.sync.membership import photo_folders
+from retrieval.collection.sync.rebuild import offer_model
 from retrieval.collection.sync.vectors import read_vectors
 from retrieval.common.files import absolute
 from retrieval.errors import InputError
+from retrieval.models.stored import locate_model
 
 
 def open_for_indexing(
@@ -16,6 +19,9 @@ def open_for_indexing(
 ) -> Collection:
     """A wrong folder of photographs is refused before anything is made."""
     if (absolute(folder) / FILE).exists():
+        if model is not None:
+            with writing(absolute(folder)) as catalogue:
+                offer_model(catalogue, locate_model(model))
         return Collection.open(folder, None if any_model else model, device)
     if not photo_folders(photos):
         raise InputError(f"{folder} is not a collection yet. Give a folder of photographs to index into it.")

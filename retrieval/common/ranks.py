@@ -111,11 +111,10 @@ def own_device(name: str | None) -> str | None:
         return name
     import torch
 
-    if not torch.cuda.is_available():
-        return name
-    index = here.local_rank % torch.cuda.device_count()
-    torch.cuda.set_device(index)
-    return f"cuda:{index}"
+    if torch.cuda.is_available():  # Plain "cuda" then means this one, and None may still step down.
+        torch.cuda.set_device(index := here.local_rank % torch.cuda.device_count())
+        return name and f"cuda:{index}"
+    return name
 
 
 def wait() -> None:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from retrieval.common.checks import whole_number
+from retrieval.common.devices import CPU, has_triton
 from retrieval.common.linalg import itq
 from retrieval.common.transfers import moved
 from retrieval.feedback.neighbours import NeighbourIndex
@@ -56,7 +56,7 @@ class SignHash(NeighbourIndex):
         projection = (rotation[:-1] if basis is None else basis @ rotation[:-1]) / scale
         self.centre, self.projection = moved(centre, device), moved(projection, device)
         self.offsets = moved(height * rotation[-1], device)
-        home = device if find_spec("triton") else torch.device("cpu")
+        home = device if device.type == "cuda" and has_triton(device) else CPU
         self._codes = _Codes(_unset(0, BITS // 8, home), _unset(0, BITS // 2, home), np.zeros(0))
         self._hash_new_items()
 

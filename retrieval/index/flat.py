@@ -27,13 +27,21 @@ class Resident:
         self._copy: Any = None
 
     def rows(self, among: np.ndarray | None) -> Any:
-        import torch
-
         with self._lock:
             if self._copy is None:
-                blocks = np.array_split(self.values, 1 + len(self.values) // UPLOADED)
-                self._copy = torch.cat(list(map(self.moved, blocks)))
+                self._copy = self._uploaded()
         return self._copy if among is None else self._copy[self.moved(among)]
+
+    def _uploaded(self) -> Any:
+        from retrieval.common.devices import leave_for_cpu
+
+        try:
+            copy = self.moved(self.values[:0]).new_empty(self.values.shape)
+        except RuntimeError as error:
+            leave_for_cpu(self.device, error, is_named=True)
+        for start in range(0, len(copy), UPLOADED):
+            copy[start : start + UPLOADED] = self.moved(self.values[start : start + UPLOADED])
+        return copy
 
     def moved(self, values: np.ndarray) -> Any:
         from retrieval.common.transfers import moved

@@ -1,7 +1,6 @@
 """Exact nearest neighbours of binary codes."""
 
 import re
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -84,8 +83,13 @@ def _store(width: int, backend: str | None, device: str) -> "_Segments | GpuCode
         return FaissCodes(width) if kind == "cpu" else FaissGpuCodes(width, int(number))
     if kind == "cpu":
         return _Segments()
-    if not find_spec("triton"):
-        raise InputError("Searching on a GPU needs Triton, which comes with torch's CUDA builds for Linux.")
+    from retrieval.common.devices import choose_device, why_no_triton
+
+    if fault := why_no_triton(choose_device(device)):
+        raise InputError(
+            f"Searching on {device} needs Triton, which does not run here ({fault}). It comes with torch's "
+            "CUDA builds for Linux, and needs a C compiler. Otherwise use the device cpu."
+        )
     from retrieval.index.gpu_codes import GpuCodes
 
     return GpuCodes(width, device)

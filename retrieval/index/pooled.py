@@ -12,6 +12,7 @@ from retrieval.index.flat import Resident
 UNROLLED = 16  # bytes
 LOOKUPS_PER_THREAD = 2**20
 DEVICE_LOOKUPS = 2**27  # at once, as torch takes 12 bytes for each
+LEAST_ON_DEVICE = 2**17  # items
 
 Tables = tuple[np.ndarray, np.ndarray]  # the score of each cell, and (bytes, 256) scores of a code's values
 
@@ -26,9 +27,12 @@ class PooledCodes:
         self._resident = Resident(codes, device), Resident(self.cells, device)
 
     def best(self, tables: Tables, among: np.ndarray | None = None) -> Any:
-        """The score of each of these items, or of all: an array, or a tensor on the device."""
-        if self.device is not None:
-            return self._on_device(tables, among)
+        """The score of each of these items, or of all: an array, or a tensor on the device.
+
+        A shortlist or a small collection is scored where it lies, sooner than a GPU could be asked.
+        """
+        if self.device is not None and among is None and len(self.codes) >= LEAST_ON_DEVICE:
+            return self._on_device(tables)
         count = len(self.codes if among is None else among)
         lookups = count * self.codes.shape[1] * max(1, self.codes.shape[2])
         scores = np.empty(count, np.float32)
@@ -52,10 +56,10 @@ class PooledCodes:
         by_cell, by_byte = tables
         return by_cell[self.cells[rows]] + by_byte[np.arange(len(by_byte)), self.codes[rows]].sum(2)
 
-    def _on_device(self, tables: Tables, among: np.ndarray | None) -> Any:
+    def _on_device(self, tables: Tables) -> Any:
         import torch
 
-        codes, cells = (part.rows(among) for part in self._resident)
+        codes, cells = (part.rows(None) for part in self._resident)
         by_cell, by_byte = map(self._resident[0].moved, tables)
         starts = 256 * torch.arange(codes.shape[2], device=self.device, dtype=torch.int32)
         step, scores = DEVICE_LOOKUPS // (codes.shape[1] * max(1, codes.shape[2])), []

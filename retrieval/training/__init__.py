@@ -19,7 +19,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from retrieval.common.checks import whole_number
-from retrieval.common.devices import choose_device, has_fast_bfloat16
+from retrieval.common.devices import choose_device, has_fast_bfloat16, is_out_of_memory, on_best_device
 from retrieval.common.ranks import World, from_first, own_device, world
 from retrieval.common.targets import bound, built
 from retrieval.data.augment import Transform, augment
@@ -57,13 +57,18 @@ def train(cfg: DictConfig, dataset: Any = None) -> Model:
     check_keys(cfg)
     devices, nodes = (whole_number(f"trainer.{key}", cfg.trainer[key], 1) for key in ("devices", "num_nodes"))
     with launched(devices, nodes, cfg.device) as here:
-        return _train(cfg, dataset, here)
+        name = own_device(cfg.device)
+        if here.world_size > 1:  # One rank cannot leave its GPU without the others.
+            name = str(choose_device(name))
+        # On the CPU, a run goes on from the checkpoint that it wrote on the GPU.
+        model = on_best_device(name, partial(_train, cfg, dataset, here))
+    model.keeps_device = cfg.device is not None
+    return model
 
 
-def _train(cfg: DictConfig, dataset: Any, here: World) -> Model:
+def _train(cfg: DictConfig, dataset: Any, here: World, device: torch.device) -> Model:
     settings: Any = OmegaConf.to_container(cfg.model, resolve=True, throw_on_missing=True)
     fit: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(FitSettings), cfg.model.fit))
-    device = choose_device(own_device(cfg.device))
     if dataset is not None and cfg.tune:
         raise InputError("tune=true divides the data of the config. Divide a dataset of your own yourself.")
     dataset = configured_splits(cfg).train if dataset is None else dataset
@@ -120,6 +125,7 @@ def _train(cfg: DictConfig, dataset: Any, here: World) -> Model:
             cfg.workers,
             cfg.seed,
             here,
+            device.type == "cuda",
         )
         group = device_group(device) if here.world_size > 1 else None
         module = HashingModule(network, schedule, dataset.labels, cfg.seed, group).to(device)
@@ -259,6 +265,8 @@ def _blaming(group: str) -> Iterator[None]:
     except InputError:
         raise
     except (TypeError, ValueError, RuntimeError, MisconfigurationException) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(f"A setting of `{group}` is wrong: {str(error).partition(chr(10))[0]}") from error
 
 

@@ -249,7 +249,7 @@ def test_the_parts_work_alone_on_cuda(gpu, clusters, monkeypatch):
 
 @pytest.mark.triton
 def test_without_triton_the_codes_are_scanned_on_the_cpu(gpu, clusters, monkeypatch):
-    monkeypatch.setattr("retrieval.feedback.sign_hash.find_spec", lambda _: None)
+    monkeypatch.setattr("retrieval.feedback.sign_hash.has_triton", lambda _: False)
     monkeypatch.setattr("retrieval.index.sketch_scan_gpu.shortlists", None)
     vectors, _ = clusters(300)
     (found,) = SignHash(torch.tensor(vectors, device=CUDA)).search(vectors[7:8], 1)

@@ -1,8 +1,12 @@
 """From pixels to codes on CUDA: on tensors that have a device and no values, and on a GPU if there is one."""
 
+import os
+import subprocess
+import sys
 from collections import Counter
 from contextlib import nullcontext
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from retrieval import Model
+from retrieval.common import devices
 from retrieval.data.images import read_square
 from retrieval.data.scenes import scene_splits
 from retrieval.models.network.pipeline import Network
@@ -55,6 +60,8 @@ def launched(monkeypatch):
 
     monkeypatch.setattr(triton.runtime.JITFunction, "run", note)
     monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(major=9))
+    monkeypatch.setattr(devices, "why_no_triton", lambda _: None)
     yield names
     superpixels.far_ends.cache_clear()
     superpixels._cells.cache_clear()
@@ -112,12 +119,67 @@ def test_graphs_that_share_their_memory_give_the_eager_results(tiny_model, paths
     assert all(launcher.graph for launcher in runner._launchers.values())
 
 
+def said_by(script, *arguments, **environment):
+    """In a process of its own, as what it does to CUDA may outlast it."""
+    command = sys.executable, "-c", script, *arguments
+    ended = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
+    assert ended.returncode == 0, ended.stderr
+    return ended.stderr
+
+
 @pytest.mark.cuda
-def test_a_stage_that_cannot_be_captured_still_runs(caplog):
-    runner = Runner(lambda values: [values + values.sum().item()], CUDA)
-    assert [runner(torch.tensor([float(n)]))[0].item() for n in range(4)] == [0, 2, 4, 6]
-    assert "without a CUDA graph" in caplog.text
-    assert torch.rand(3, device=CUDA).isfinite().all()
+def test_a_stage_that_cannot_be_captured_still_runs_and_spoils_nothing():
+    assert "without a CUDA graph" in said_by("""import torch
+from retrieval.models.runner import Runner
+runner = Runner(lambda values: [values + values.sum().item()], torch.device("cuda", 0))
+assert [runner(torch.tensor([float(n)]))[0].item() for n in range(4)] == [0, 2, 4, 6]
+assert torch.rand(2**24, device="cuda").isfinite().all()
+torch.cuda.empty_cache()
+assert torch.cuda.memory_reserved() < 2**26
+runner = Runner(lambda values: [values + 1], torch.device("cuda", 0))
+assert [runner(torch.tensor([float(n)]))[0].item() for n in range(4)] == [1, 2, 3, 4]
+assert runner._launchers[1].graph""")
+
+
+HINDERED = """import sys, torch
+from retrieval import Model
+megabytes, folder, *paths = sys.argv[1:]
+expected, model = Model.load(folder, "cpu").encode(paths), Model.load(folder)
+torch.cuda.empty_cache()
+room = torch.cuda.memory_reserved() + int(megabytes) * 2**20
+torch.cuda.set_per_process_memory_fraction(min(1.0, room / torch.cuda.mem_get_info()[1]))
+found = model.encode(paths * 9)
+assert len(found) == 9 * len(paths)
+assert (found[-len(paths) :].embeddings * expected.embeddings).sum(1).min() > 0.99
+assert abs(found[-len(paths) :].probabilities - expected.probabilities).mean() < 0.01
+print("It ended on", model.device.type, file=sys.stderr)"""
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("megabytes", "step", "end"), [(200, "takes batches of", "cuda"), (0, "goes on on the CPU", "cpu")]
+)
+def test_a_card_with_little_room_gives_the_same_results(tiny_model, paths, megabytes, step, end):
+    said = said_by(HINDERED, str(megabytes), tiny_model.folder, *paths)
+    assert step in said
+    assert f"It ended on {end}" in said
+
+
+@pytest.mark.cuda
+def test_without_a_compiler_the_graph_takes_the_hosts_proposals(tiny_model, paths, tmp_path):
+    absent = {"CC": str(tmp_path / "absent"), "TRITON_CACHE_DIR": str(tmp_path)}
+    said = said_by(HINDERED, "100000", tiny_model.folder, *paths, **absent)
+    assert said.count("stand in for Triton's") == 1
+    assert "without a CUDA graph" not in said
+    assert "It ended on cuda" in said
+
+
+@pytest.mark.cuda
+def test_graphs_hold_word_codes_too(towers):
+    model, paths = Model.load(towers.model.folder, "cuda"), towers.dataset.paths
+    eager, replayed = (model.encode(paths, regions=True).words for _ in range(2))
+    assert model._runner()._launchers[128].graph
+    np.testing.assert_array_equal(replayed.residuals, eager.residuals)
 
 
 @pytest.mark.cuda
@@ -143,6 +205,9 @@ def test_a_graph_outlives_another():
     torch.testing.assert_close(second(values), expected)
 
 
-@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this torch has no CUDA")
-def test_torch_still_has_the_private_name_that_graphs_need():
-    assert callable(torch._C._cuda_clearCublasWorkspaces)
+@pytest.mark.triton
+def test_the_kernel_that_tries_triton_gives_running_sums(triton_device):
+    from retrieval.common.trial_kernel import running_sums
+
+    values = torch.tensor([3, 1, 4, 1], dtype=torch.int32, device=triton_device)
+    assert running_sums(values).tolist() == [9, 8, 4, 3]

@@ -90,7 +90,8 @@ def test_only_a_frozen_backbone_on_a_fit_processor_uses_int8(name, error, has_bf
             parameter.fill_(1)
     pixels = torch.randint(256, (3, 3, 64, 64), dtype=torch.uint8)
     assert (automatic.number_format, exact.number_format) == ("int8", "float32")
-    assert (automatic.uses_bfloat16, exact.uses_bfloat16) == (has_bfloat16 and name == "test_vit", False)
+    assert automatic.half_format == (torch.bfloat16 if has_bfloat16 and name == "test_vit" else None)
+    assert exact.half_format is None
     for found, expected in zip(automatic(pixels), exact(pixels), strict=True):
         assert 0 < (found - expected).float().norm() < error * expected.float().norm()
     assert (automatic.digest, automatic.state_dict().keys()) == (exact.digest, exact.state_dict().keys())

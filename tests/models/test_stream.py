@@ -158,7 +158,7 @@ def test_each_size_is_captured_once_and_a_failure_leaves_it_eager(monkeypatch, f
     monkeypatch.setattr(runner, "capture", capture)
     run, given = Runner(lambda x: [2 * x], CPU), [torch.rand(count, 2) for count in [1, 9, 16, 100] * 3]
     torch.testing.assert_close([run(x)[0] for x in given], [2 * x for x in given])
-    assert pools == [None] * 3 if fails else pools == [None, "shared", "shared"]
+    assert pools == ([None] if fails else [None, "shared", "shared"])
 
 
 @pytest.mark.usefixtures("accelerated")
@@ -176,7 +176,7 @@ def test_only_a_long_job_on_a_busy_device_compiles(monkeypatch, remaining, idle,
         now[0] += 0.027
         return [values]
 
-    run = Runner(stage, CPU, lambda: tries.append(1) or (lambda values: [-values] if works else 1 / 0))
+    run = Runner(stage, CPU, lambda _: tries.append(1) or ((lambda values: [-values]) if works else 1 / 0))
     for _ in range(50):
         now[0] += idle
         (found,) = run(torch.ones(128), remaining=remaining)
@@ -187,7 +187,7 @@ def test_the_backbone_compiles_as_one_graph(tiny_model, monkeypatch):
     compile_ = torch.compile
     monkeypatch.setattr(torch, "compile", lambda f, **x: compile_(f, backend="eager", fullgraph=True, **x))
     pixels = torch.randint(256, (2, 3, 96, 96), dtype=torch.uint8)
-    torch.testing.assert_close(tiny_model.network.compiled()(pixels), tiny_model.network.encode(pixels))
+    torch.testing.assert_close(tiny_model.network.compiled(pixels)(pixels), tiny_model.network.encode(pixels))
 
 
 def test_a_file_is_digested_and_decoded_from_the_same_bytes(paths, tmp_path):

@@ -72,6 +72,13 @@ def rebuild(
     return replace(report, added=report.total, changed=0, moved=0, unchanged=0)
 
 
+def offer_model(catalogue: Catalogue, model: Path) -> None:
+    """A collection that has never held an image takes it, as its own may have failed to download."""
+    if not catalogue.last_id() and (state := catalogue.state()).model is not None:
+        fresh = keep_model(catalogue.folder, model, state)
+        _swap(catalogue, fresh, Staging(catalogue.folder / REBUILD, fresh), [])
+
+
 def _settle_ids(catalogue: Catalogue, old: Callable[[], "Model"], progress: bool) -> None:
     scans = {scope: scan(catalogue, scope) for scope in enter_folders(catalogue, [])}
     for scope, found in scans.items():
