@@ -16,6 +16,11 @@ class Targets(NamedTuple):
     index: Any = None  # (batch,) int64: each image's place in the training set
     epoch: int = 0  # counted from 0
 
+    @property
+    def first(self) -> Tensor:
+        """(batch,): the first row that holds the same image. A bank filled through it has no write race."""
+        return (self.index[:, None] == self.index).byte().argmax(1)
+
 
 class Share(NamedTuple):
     """The rows that one rank holds of a batch of `size`."""

@@ -36,7 +36,8 @@ class DPSH(nn.Module):
         self.quantisation_weight = quantisation_weight
 
     def forward(self, codes: Tensor, targets: Targets) -> Tensor:
-        self.bank[targets.index], self.bank_labels[targets.index] = codes.detach(), targets.labels
+        self.bank[targets.index] = codes.detach()[targets.first]
+        self.bank_labels[targets.index] = targets.labels
         self.banked.index_fill_(0, targets.index, 1)
         theta, similar = codes @ self.bank.T / 2, targets.labels @ self.bank_labels.T > 0
         pairs = mean_over(functional.softplus(theta) - similar * theta, self.banked.expand_as(theta))

@@ -105,6 +105,13 @@ def test_dpsh_by_hand_and_against_the_codes_of_earlier_batches():
     assert later.item() == pytest.approx((softplus(1.5) + softplus(-0.25) + softplus(0.5) + softplus(-1)) / 4)
 
 
+def test_dpsh_banks_the_first_code_of_an_image_that_a_batch_repeats():
+    generator, loss = torch.Generator().manual_seed(0), pairwise.DPSH(64, 2, 9)
+    codes, index = torch.randn(512, 64, generator=generator), torch.randint(9, (512,), generator=generator)
+    loss(codes, targets_of(LABELS[index % 3], index))
+    assert torch.equal(loss.bank, codes[[index.tolist().index(image) for image in range(9)]])
+
+
 @pytest.mark.parametrize(("epoch", "beta"), [(3, 1), (12, 2)])
 def test_hashnet_by_hand(epoch, beta):
     a, b, c = (beta * CODES).tanh()

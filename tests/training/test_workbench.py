@@ -109,7 +109,7 @@ def test_a_table_never_takes_other_runs_for_seeds(command):
 
 
 def test_an_edit_to_her_code_makes_another_run():
-    own = "model=hashing", "model.loss._target_=mine.Loss", "model.fit.held_repeats=1"
+    own = "model=hashing", "model.loss._target_=mine.Loss"
     assert trained(*own).fingerprint == trained(*own).fingerprint
     Path("mine.py").write_text(Path("mine.py").read_text().replace("0.01", "0.5"))
     with pytest.raises(InputError, match="other settings, labels or code"):

@@ -87,7 +87,11 @@ def test_stored_codes_give_the_logits_of_the_vectors(towers, device):
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_shortlist_gives_the_exact_answer(towers, device, monkeypatch):
     codebook = towers.model.codebook
-    codes = towers.model.encode(towers.dataset.paths, regions=True).words[np.arange(2000) % 40]
+    # Estimates cannot tell one red square from another, so those are few enough for a shortlist to hold.
+    is_red = towers.dataset.with_classes(["red"]).labels[:, 0]
+    rows = np.r_[np.resize(np.flatnonzero(is_red), 150), np.resize(np.flatnonzero(~is_red), 1850)]
+    codes = towers.model.encode(towers.dataset.paths, regions=True).words
+    codes = codes[np.random.default_rng(0).permutation(rows)]
     index = words.WordIndex(codes, codebook, device and torch.device(device))
     red, blue, green = codebook.terms(["red", "blue", "green"])
 
@@ -95,9 +99,13 @@ def test_a_shortlist_gives_the_exact_answer(towers, device, monkeypatch):
         asked = (([red], [], None), ([red, blue], [], None), ([red], [green], np.arange(0, 2000, 3)))
         return [index.by_terms(*terms, 5, among).rows for *terms, among in asked] + [index.holding(red)]
 
-    exact = answers()
-    monkeypatch.setattr(words, "SHORTLIST", 900)  # Estimates cannot tell one red square from another.
+    exact, logits, scored = answers(), index.logits, []
+    monkeypatch.setattr(words, "SHORTLIST", 250)
+    monkeypatch.setattr(index, "logits", lambda term, rows: scored.append(len(rows)) or logits(term, rows))
     np.testing.assert_equal(answers(), exact)
+    *ranked, filtered = scored
+    assert max(ranked) < 400  # of 2,000 rows, or of the 667 that are allowed
+    assert filtered < 1500
 
 
 def test_a_box_covers_its_own_area():
