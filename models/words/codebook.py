@@ -1,4 +1,4 @@
-"""What gives word codes their meaning: the quantisers, and how a text's cosines become a chance. No torch.
+"""What gives word codes their meaning: the quantisers, and the calibration of texts. No torch.
 
 All of it is fitted to one backbone, and not to a trained head. docs/words.md has the method.
 """
@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from retrieval.models.vectors import unit
+from retrieval.models.words.calibration import Calibration
 
-KINDS = "thing", "scene", "sentence"
-FOUND = 0.2  # the chance above which a word counts as found in an image
+FOUND = 0.3  # the chance above which a word counts as found in an image
 REMEMBERED = 64
 
 
@@ -59,35 +59,31 @@ class Quantiser:
         )  # BLAS's threads would spin on through the next scan.
 
 
+def quantisers(arrays: Mapping[str, np.ndarray]) -> list[Quantiser]:
+    """Those of the regions, of the whole image and of its sketch."""
+    return [
+        Quantiser(**{x.partition(".")[2]: arrays[x].astype(np.float32) for x in arrays if x.startswith(name)})
+        for name in ("regions.", "whole.", "sketch.")
+    ]
+
+
 class Codebook:
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.arrays = dict(arrays)
-        values = {name: array.astype(np.float32) for name, array in arrays.items()}
-        self.regions, self.whole, self.sketch = (
-            Quantiser(**{x.partition(".")[2]: values[x] for x in values if x.startswith(f"{name}.")})
-            for name in ("regions", "whole", "sketch")
-        )
-        self.text_mean = values["text_mean"]  # (width,): of unrelated nouns
-        self.kinds = values["kinds"]  # (width + 2, KINDS): a linear classifier of `text_features`
-        self.calibration = values["calibration"]  # (KINDS, 4): the two cosines' weights, a bias, `enough`
-        self.box_weights = values["box_weights"]  # of `boxes.box_features`
+        self.regions, self.whole, self.sketch = quantisers(arrays)
+        self.text_mean = arrays["text_mean"].astype(np.float32)  # (width,): of unrelated nouns
+        self.box_weights = arrays["box_weights"].astype(np.float32)  # of `boxes.box_features`
+        self.calibration = Calibration(arrays)
         self._recent: dict[str, Term] = {}
 
-    def centred(self, vectors: np.ndarray) -> np.ndarray:
-        return unit(vectors - self.text_mean)
-
     def terms(self, texts: list[str]) -> list[Term]:
-        """A thing is looked for mostly in the regions, and a scene or a sentence in the whole image."""
         from retrieval.models.words.text import text_tower
 
         vectors, lengths = text_tower()(texts)
-        vectors = self.centred(vectors)
-        logits = text_features(vectors, lengths) @ self.kinds
-        shares = np.exp(logits - logits.max(1, keepdims=True))
-        weights = (shares / shares.sum(1, keepdims=True) @ self.calibration).tolist()
+        weights = self.calibration(unit(vectors - self.text_mean), lengths)
         return [
-            Term(of_region * vector, of_whole * vector, bias, text, enough)
-            for text, vector, (of_region, of_whole, bias, enough) in zip(texts, vectors, weights, strict=True)
+            Term(regions, whole, float(bias), text, float(enough))
+            for text, regions, whole, bias, enough in zip(texts, *weights, strict=True)
         ]
 
     def term(self, text: str) -> Term:
@@ -95,7 +91,3 @@ class Codebook:
         term = self._recent.get(text) or self.terms([text])[0]
         self._recent = dict(list(self._recent.items())[-REMEMBERED:]) | {text: term}
         return term
-
-
-def text_features(centred: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    return np.column_stack([centred, np.log(lengths) / 4, np.ones(len(lengths))]).astype(np.float32)

@@ -1,6 +1,6 @@
 """Fitting a codebook. benchmarks/fit_codebook.py runs it on the data of the shipped one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -19,16 +19,15 @@ from retrieval.models.proposals.boxes import iou
 from retrieval.models.proposals.proposer import Proposer
 from retrieval.models.vectors import unit
 from retrieval.models.words.boxes import box_features, proposals_of
-from retrieval.models.words.codebook import text_features
-from retrieval.models.words.coder import WordCoder, region_vectors
+from retrieval.models.words.calibrating import fit_calibration
+from retrieval.models.words.calibration import text_features
+from retrieval.models.words.codebook import quantisers
+from retrieval.models.words.coder import ProductCoder, WordCoder, region_vectors
 from retrieval.models.words.text import text_tower
+from retrieval.models.words.trials import ADJECTIVES, caption_trial, labelled_trials
 
 CELLS, REGION_BYTES, SKETCH_BYTES = 4096, 32, 32
 ROUNDS, MOST_POINTS = 10, 60_000  # of k-means; and points for the centroids of one byte
-WHOLE_WEIGHTS = 0.5, 4.0, 4.0  # of the whole image's cosine beside the best region's, for each of KINDS
-# A sentence's chance is that of being the very picture described, so less of it makes a good match.
-ENOUGH = 0.5, 0.3, 0.1
-ADJECTIVES = "red", "blue", "green", "white", "black", "small", "old", "wooden", "striped", "broken", "yellow"
 
 
 class Sample(NamedTuple):
@@ -40,8 +39,12 @@ class Sample(NamedTuple):
     boxes: Tensor
     sizes: Tensor  # (images, 2)
 
-    def cosines(self, texts: Tensor, weight: float) -> Tensor:
-        return (self.regions @ texts.T).amax(1) + weight * self.whole @ texts.T
+    def coded(self, arrays: Mapping[str, np.ndarray]) -> WordCodes:
+        """As a collection would store them, but for what only shortlists and boxes read."""
+        of_regions, of_whole = map(ProductCoder, quantisers(arrays)[:2])
+        residuals, cells = map(torch.cat, zip(*map(of_regions, self.regions.split(64)), strict=True))
+        whole, nothing = of_whole(self.whole)[0].numpy(), np.empty((len(cells), 0))
+        return WordCodes(whole, nothing, cells.numpy(), residuals.numpy(), nothing, nothing)
 
 
 def sampled(backbone: Backbone, proposer: Proposer, paths: Sequence[str]) -> Sample:
@@ -84,35 +87,22 @@ def fit_codebook(
         features.shape[1],
         len(kinds),
     )
-    dataset, sample = boxed[0]
-    rare = dataset.labels.mean(0) < 0.5  # A class that is nearly everywhere would set the bias for all words.
-    things, held = vectors_of(dataset.classes)[rare], torch.from_numpy(dataset.labels[:, rare])
-    owners = torch.eye(len(captions)).repeat_interleave(torch.tensor(list(map(len, captions))), 1)
-    trials = (sample, things, held), (sample, things, held), (captioned, vectors_of(kinds[2]), owners)
-    calibration = [_calibrate(*trial, weight) for trial, weight in zip(trials, WHOLE_WEIGHTS, strict=True)]
-
     samples = [*(sample for _, sample in boxed), captioned]
     queries = torch.cat([vectors_of(kinds[0]), vectors_of(scenes), vectors_of(kinds[2][::5])])
-    arrays = _quantisers(
+    parts = _quantisers(
         torch.cat([x.regions for x in samples]), torch.cat([x.whole for x in samples]), queries
     )
-    arrays = {name: values.half() for name, values in arrays.items()} | {
-        "text_mean": torch.from_numpy(mean),
-        "kinds": classifier,
-        "calibration": torch.column_stack([torch.stack(calibration), torch.tensor(ENOUGH)]),
-        "box_weights": _box_weights([(*pair, vectors_of(pair[0].classes)) for pair in boxed]),
+    arrays = {name: values.half().contiguous().numpy() for name, values in parts.items()} | {
+        "text_mean": mean,
+        "kinds": classifier.numpy(),
+        "box_weights": _box_weights([(*pair, vectors_of(pair[0].classes)) for pair in boxed]).numpy(),
     }
-    return {name: values.contiguous().numpy() for name, values in arrays.items()}
-
-
-def _calibrate(sample: Sample, texts: Tensor, truth: Tensor, weight: float) -> Tensor:
-    """Platt scaling, with his softened targets, which keep the slope finite where no image is wrong."""
-    targets = torch.where(truth > 0, 1 - 1 / (truth.sum() + 2), 1 / (truth.numel() - truth.sum() + 2))
-    deviation, mean = torch.std_mean(cosines := sample.cosines(texts, weight))
-    standard, loss = (cosines - mean) / deviation, functional.binary_cross_entropy_with_logits
-    slope, bias = lbfgs(lambda x: loss(x[0].exp() * standard + x[1], targets), 2)
-    slope = slope.exp() / deviation
-    return torch.stack([slope, slope * weight, bias - slope * mean])
+    dataset, sample = boxed[0]
+    trials = [
+        *labelled_trials(dataset, sample.coded(arrays)),
+        caption_trial(captions, captioned.coded(arrays)),
+    ]
+    return arrays | fit_calibration(arrays, trials)
 
 
 def _quantisers(regions: Tensor, whole: Tensor, queries: Tensor) -> dict[str, Tensor]:

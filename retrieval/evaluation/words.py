@@ -16,13 +16,14 @@ from retrieval.data.images import read_header
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
 from retrieval.evaluation.categories import box_masks
+from retrieval.evaluation.chances import chance_figures, false_alarms, print_chances
 from retrieval.evaluation.feedback_data import chosen
 from retrieval.evaluation.hashing import load_model
 from retrieval.evaluation.metrics import score_similarity
 from retrieval.evaluation.report import print_table
 from retrieval.models.stored import WORDS_MODEL
 from retrieval.models.vectors import unit
-from retrieval.models.words.codebook import FOUND, Term
+from retrieval.models.words.codebook import Term
 from retrieval.search.words import WordIndex
 
 SMALL = 0.02  # of the frame
@@ -68,10 +69,13 @@ def evaluate_words(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
         figures = _class_figures(
             dataset, scores, index, terms, whole_number("task.least_pair", task.least_pair, 1), task.least
         )
+        figures["chances"] |= false_alarms(index, dataset.classes)
     print(f"{model.name}: {len(texts):,} texts on {len(paths):,} images")
     shown = [key for key in _TITLES if figures[METHODS[0]].get(key) is not None]
     rows = {name.replace("_", " "): [figures[name][key] for key in shown] for name in METHODS}
     print_table(["Search", *(_TITLES[key] for key in shown)], rows)
+    if "chances" in figures:
+        print_chances(figures["chances"])
     counts = {"images": len(paths), "texts": len(texts)}
     return {"source": model.name, "fingerprint": model.fingerprint, **counts, **figures}
 
@@ -118,7 +122,7 @@ def _class_figures(
         -np.logaddexp(0, -logits),
         (cosines - cosines.mean(1)[:, None]) / (cosines.std(1)[:, None] + 1e-9),
     )
-    figures: dict[str, Any] = {"pairs": len(first), "chances": _chance_figures(logits, held, terms)}
+    figures: dict[str, Any] = {"pairs": len(first), "chances": chance_figures(logits, held, terms)}
     for name, values, added in zip(METHODS, scores, addends, strict=True):
         each = _average_precisions(values, held)
         figures[name] = {
@@ -146,18 +150,3 @@ def _class_figures(
             "box_accuracy": float(located.sum() / boxed.sum()),
         }
     return figures
-
-
-def _chance_figures(logits: np.ndarray, held: np.ndarray, terms: list[Term]) -> dict[str, Any]:
-    """How far the chances can be trusted, and how often "nothing matches well" is said rightly."""
-    chances = np.exp(-np.logaddexp(0, -logits.astype(float)))
-    enough = np.array([term.enough for term in terms])
-    bins = np.digitize(chances, [0.01, 0.1, FOUND, 0.5, 0.7, 0.9])
-    return {
-        "reliability": [
-            {"mean_chance": float(chances[bins == n].mean()), "share_relevant": float(held[bins == n].mean())}
-            for n in np.unique(bins)
-        ],
-        "matched_when_present": float((chances.max(1) > enough).mean()),
-        "unmatched_when_absent": float((np.where(held, 0, chances).max(1) <= enough).mean()),
-    }
