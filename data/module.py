@@ -4,7 +4,7 @@ import os
 import pickle
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -44,7 +44,6 @@ class TrainingData(LightningDataModule):
         self.source, self.rows_of, self.held, self.world = source, rows_of, held, world
         self.batch_size, self.augmented, self.workers, self.seed = batch_size, augmented, workers, seed
         self.pinned = pinned
-        self._budget = NamedTemporaryFile() if workers and os.name == "posix" else None  # noqa: SIM115
 
     def train_dataloader(self) -> Iterable[Batch]:
         epoch = self.trainer.current_epoch if self.trainer else 0
@@ -64,15 +63,22 @@ class TrainingData(LightningDataModule):
         if isinstance(self.source, Resident):
             return _Gathered(self.source, rows, self.batch_size, world)
         collate = partial(self.source, augmented=augmented, world=world)
+        has_locks = self.workers and os.name == "posix"
         return DataLoader(
             rows.tolist(),
             self.batch_size,
             num_workers=self.workers,
             collate_fn=partial(_sent, collate, self.workers * world.local_world_size),
             pin_memory=self.pinned,
-            worker_init_fn=partial(_share_budget, self._budget.name) if self._budget else None,
+            worker_init_fn=partial(_share_budget, _budget_file().name) if has_locks else None,
             generator=torch.Generator().manual_seed(seed),
         )
+
+
+@cache
+def _budget_file() -> Any:
+    """It lasts as long as this process."""
+    return NamedTemporaryFile()
 
 
 def _share_budget(path: str, _worker: int) -> None:
