@@ -26,6 +26,7 @@ class Read(NamedTuple):
     frame: Frame | None  # None if its digest was known, so that it was not decoded
     digest: str = ""  # of a whole file
     taken: str | None = None  # when, or "NaT", for a whole file that was decoded
+    fingerprint: bytes | None = None  # of its pixels, likewise
 
     @property
     def size(self) -> tuple[int, int]:
@@ -59,9 +60,7 @@ class Reader:
         with opened(picture, whole=True) as file:
             if (digest := file.digest()) in self.known:
                 return Read(None, digest)
-            taken = file.taken()
-            square[:], size = file.square(self.side)
-        return Read((0, 0, *size), digest, taken)
+            return Read((0, 0, *file.header()[0]), digest, file.taken(), file.square_into(square))
 
 
 def _square_of(picture: Picture, box: np.ndarray | None, side: int) -> tuple[np.ndarray, Frame]:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -47,10 +47,10 @@ def time_taken(within: str, path: str, sidecars: Sequence[str]) -> str:
 
 
 def _written_within(image: Image.Image) -> Iterator[object]:
-    directories = []
+    directories: list[Mapping[int, object]] = []
     with suppress(Exception):  # Damaged tags raise nearly every type, and are no reason to refuse a picture.
         if tags := image.getexif():
-            directories = [tags.get_ifd(ExifTags.IFD.Exif), {tag: tags.get(tag) for tag in DATE_TAGS}]
+            directories = [tags.get_ifd(ExifTags.IFD.Exif), {int(x): tags.get(x) for x in DATE_TAGS}]
     xmp = image.info.get("xmp")
     xmp = xmp.decode("latin-1") if isinstance(xmp, bytes) else xmp if isinstance(xmp, str) else ""
     for tag, names in zip(DATE_TAGS, (_TAKEN, _STORED), strict=True):

@@ -47,7 +47,7 @@ class _Skipping:
 def open_png(file: BinaryIO) -> Image.Image:
     """With the metadata from before and behind its pixels. Only the first of each kind counts."""
     info: dict[str, Any] = {}
-    seen, skips, position, shown, previous = set(), {}, 8, 8, b""
+    seen, skips, position, shown, previous = set[bytes](), {}, 8, 8, b""
     while file.seek(position) and len(head := file.read(8)) == 8 and head[4:] != b"IEND":
         length, kind = struct.unpack(">I4s", head)
         end = position + length + 12

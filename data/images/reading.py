@@ -16,6 +16,7 @@ from retrieval.data.images import jpeg
 from retrieval.data.images.colour import in_srgb, opaque
 from retrieval.data.images.dates import time_within
 from retrieval.data.images.errors import ImageError, explained
+from retrieval.data.images.fingerprints import fingerprint_of
 from retrieval.data.images.formats import START, open_image
 from retrieval.data.images.sidecars import raw_orientation
 from retrieval.errors import InputError
@@ -102,6 +103,12 @@ class OpenPicture:
     def square(self, side: int) -> tuple[np.ndarray, tuple[int, int]]:
         size = self.header()[0]
         return np.array(self._turned(self._decode((side, side)))), size
+
+    def square_into(self, square: np.ndarray) -> bytes:
+        """Fill (side, side, 3) uint8 with the pixels that `square` gives, and give their fingerprint."""
+        size, image = self._image.size, self._decode((len(square), len(square)))
+        square[:] = np.frombuffer(self._turned(image).tobytes(), np.uint8).reshape(square.shape)
+        return fingerprint_of(image, size)
 
     def shrunk(self, max_side: int | None) -> Image.Image:
         width, height = self._image.size

@@ -30,6 +30,14 @@ def sidecars_of(path: str, exists: Callable[[str], bool] = os.path.isfile) -> li
     return list(filter(exists, (folder + separator + name for name in dict.fromkeys(names))))
 
 
+def sidecars_in(folder: str) -> set[str] | None:
+    """The paths of all that a folder holds, or None if it cannot be listed. `folder` ends in a separator."""
+    try:
+        return {folder + x for x in os.listdir(folder) if x.lower().endswith(SIDECAR_SUFFIXES)}  # noqa: PTH208
+    except OSError:
+        return None
+
+
 def text_of(sidecar: str) -> str:
     """Empty if it cannot be read."""
     with suppress(OSError), Path(sidecar).open("rb") as file:

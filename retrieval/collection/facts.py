@@ -1,26 +1,27 @@
 """Each photograph's folder and the time at which it was taken, as arrays that filters can scan.
 
-Both can be worked out again, from the catalogue and the files' headers. So a collection that lacks them gains
-them without being encoded, and a damaged copy is only made anew.
+Both can be worked out again, from the catalogue, sidecars and the files' headers. So a collection that lacks
+them gains them without being encoded, and a damaged copy is only made anew.
 """
 
 import os
 import zlib
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.store.arrays import read_npz
-from retrieval.collection.store.catalogue import Catalogue
+from retrieval.collection.store.catalogue import Catalogue, Image
 from retrieval.common.files import absolute, replacing
 from retrieval.errors import DamageError
 
 FILE = "facts-1.npz"
-UNREAD, NO_FILE = 0, 1  # in place of a digest
+BLOCK = 20_000  # images at a time
+UNREAD = 0  # in place of a digest
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Facts:
     """The first three go by id."""
 
     taken: np.ndarray  # datetime64[s] on the camera's clock, or NaT
-    digests: np.ndarray  # uint32: a checksum of the content that `taken` was read from
+    digests: np.ndarray  # uint32: a checksum of the content, name and stamp that `taken` was read for
     albums: np.ndarray  # int32: a place in the next two; 0 for an image that has gone
     album_folders: np.ndarray  # the number of each album's indexed folder
     album_names: np.ndarray  # bytes: its name within that folder, ending in a slash unless it is empty
@@ -62,54 +63,75 @@ def read_facts(folder: Path) -> Facts | None:
         raise DamageError(f"{folder / FILE} is damaged. The next `retrieval index` makes it again.") from None
 
 
-def facts_of(catalogue: Catalogue, again: bool = False, times: Mapping[bytes, str] | None = None) -> Facts:
-    """As of the latest commit. With `again`, files that were out of reach are looked for once more.
-
-    The files whose digests are in `times` are not opened.
-    """
+def facts_of(catalogue: Catalogue, again: bool = False) -> Facts:
+    """As of the latest commit. With `again`, files that were out of reach are looked for once more."""
     saved, revision = None, zlib.crc32(catalogue.revision().encode())
     with suppress(DamageError):
         saved = read_facts(catalogue.folder)
     is_current = saved is not None and saved.revision == revision
     if saved and is_current and not (again and (saved.digests[saved.albums > 0] == UNREAD).any()):
         return saved
-    facts = _gathered(catalogue, saved, times or {})
+    facts = _gathered(catalogue, saved)
     with suppress(OSError), replacing(catalogue.folder / FILE) as file:  # The disk may be read-only.
         np.savez(file, **vars(facts))
     return facts
 
 
-def _gathered(catalogue: Catalogue, saved: Facts | None, times: Mapping[bytes, str]) -> Facts:
+def _gathered(catalogue: Catalogue, saved: Facts | None) -> Facts:
     with catalogue.transaction():
         revision, count = zlib.crc32(catalogue.revision().encode()), catalogue.last_id() + 1
         roots = {number: root for number, root in folders_of(catalogue).items() if os.path.isdir(root)}  # noqa: PTH112
-        images = catalogue.select("SELECT id, folder, name, digest FROM images WHERE present")
+        images = catalogue.select("SELECT id, folder, name, digest, changed FROM images WHERE present")
     taken, digests = np.full(count, np.datetime64("NaT", "s")), np.zeros(count, np.uint32)
     if saved is not None and len(saved.taken) <= count:
         taken[: len(saved.taken)], digests[: len(saved.taken)] = saved.taken, saved.digests
     places, albums = {(-1, b""): 0}, np.zeros(count, np.int32)
     ids = np.array([image[0] for image in images], np.int64)
     albums[ids] = [places.setdefault((x[1], x[2][: x[2].rfind(b"/") + 1]), len(places)) for x in images]
-    present = np.array([zlib.crc32(x[3]) | 2 if x[3] else NO_FILE for x in images], np.uint32)
-    given = [at for at, image in enumerate(images) if image[3] in times] if times else []
-    taken[ids[given]], digests[ids[given]] = [times[images[at][3]] for at in given], present[given]
-    stale = [at for at in np.flatnonzero(digests[ids] != present).tolist() if images[at][1] in roots]
-    paths = (path_in(roots[images[at][1]], os.fsdecode(images[at][2])) for at in stale)
-    for at, time in zip(stale, _times(paths), strict=False):
-        if time is not None:
-            taken[ids[at]], digests[ids[at]] = time, present[at]
+    wanted = np.array([zlib.crc32(b"%d %d %b%b" % (x[1], x[4] or 0, x[2], x[3] or b"")) | 1 for x in images])
+    stale = np.flatnonzero(digests[ids] != wanted)
+    digests[ids[stale]] = UNREAD
+    for start in range(0, len(stale), BLOCK):
+        some = stale[start : start + BLOCK]
+        times = np.array(_times(catalogue, catalogue.images_by_id(ids[some].tolist()), roots), object)
+        some, times = some[is_read := times.astype(bool)], times[is_read]
+        taken[ids[some]], digests[ids[some]] = times, wanted[some]
     numbers, names = zip(*places, strict=True)
     return Facts(taken, digests, albums, np.array(numbers), np.array(names), np.array(revision))
 
 
-def _times(paths: Iterable[str]) -> Iterable[np.datetime64 | None]:
-    """NaT where a file names no time, and None where it is out of reach."""
-    for path in paths:
-        from retrieval.data.images import ImageError, opened
-        from retrieval.data.images.errors import OUT_OF_REACH
+def _times(catalogue: Catalogue, images: list[Image], roots: dict[int, Path]) -> list[str | None]:
+    """Each is "NaT" if nothing names a time, and None if the file is out of reach."""
+    from retrieval.data.images.dates import time_taken
+    from retrieval.data.images.sidecars import sidecars_in, sidecars_of
 
-        try:
-            with opened(path) as picture:
-                yield np.datetime64(picture.taken(), "s")
-        except ImageError as error:
-            yield None if error.cause in OUT_OF_REACH else np.datetime64("NaT", "s")
+    recorded, listed = (
+        {x[0]: x[1] for x in catalogue.contents([x.digest for x in images])},
+        cache(sidecars_in),
+    )
+
+    def time_of(image: Image) -> str | None:
+        path = path_in(roots[image.folder], os.fsdecode(image.name))
+        if (sidecars := listed(path.rpartition(os.sep)[0] + os.sep)) is None:
+            return None
+        within = recorded.get(image.digest) or _time_within(image, path)
+        return within and time_taken(
+            within, path, sidecars_of(path, sidecars.__contains__) if sidecars else ()
+        )
+
+    return [time_of(image) if image.folder in roots else None for image in images]
+
+
+def _time_within(image: Image, path: str) -> str | None:
+    """For an image that an older release indexed. Another picture may have taken its file's name since."""
+    from retrieval.data.images import ImageError, opened
+    from retrieval.data.images.errors import OUT_OF_REACH
+
+    try:
+        with opened(path) as picture:
+            status = Path(path).stat()
+            is_untouched = (status.st_size, status.st_ctime_ns) == (image.size, image.changed)
+            is_same = is_untouched or image.digest is None or picture.digest()[:-2] == image.digest.hex()[:-2]
+            return picture.taken() if is_same else None
+    except ImageError as error:
+        return None if image.digest or error.cause in OUT_OF_REACH else "NaT"

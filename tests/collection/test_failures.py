@@ -139,8 +139,8 @@ def test_a_second_writer_is_refused_and_a_reader_is_not(photos, python):
 
 def test_a_newer_format_is_refused(photos):
     with closing(sqlite3.connect(photos.folder / "catalogue.sqlite")) as db:
-        db.execute("PRAGMA user_version = 3")
-    with pytest.raises(InputError, match=r"format 3, newer .* Upgrade"):
+        db.execute("PRAGMA user_version = 4")
+    with pytest.raises(InputError, match=r"format 4, newer .* Upgrade"):
         Collection.open(photos.folder)
 
 

@@ -89,7 +89,7 @@ def test_an_older_collection_gains_dates_unencoded_and_follows_its_files(dated, 
 
 @pytest.mark.parametrize("way", ["index", "rebuild", "ranks"])
 def test_no_decoded_file_is_opened_again_for_its_date(dated, model, tmp_path, monkeypatch, way):
-    monkeypatch.delattr("retrieval.collection.facts.path_in")
+    monkeypatch.delattr("retrieval.collection.facts._time_within")
     (dated.folder / FILE).unlink()
     photos = dated if way == "rebuild" else Collection.create(tmp_path / "new", model)
     if way == "ranks":
@@ -157,3 +157,29 @@ def test_the_command_prints_bare_paths(dated, tmp_path, run):
         run("teach", "x", "-c", dated.folder, "--yes", 1, "--in", "2023/summer", "--paths")
         == f"{expected[1]}\n"
     )
+
+
+def test_dates_read_after_a_renumbering_stay_with_their_pictures(dated, tmp_path):
+    (dated.folder / FILE).unlink()
+    dated.catalogue.delete("contents", "1")  # as an older release left it
+    first, second = (tmp_path / "pictures" / name for name in ("2023/a.jpg", "plain.jpg"))
+    spare = first.rename(tmp_path / "spare")
+    second.rename(first), spare.rename(second)
+    assert Collection.open(dated.folder).count(before="2023-02") == 0
+    dated.add()
+    assert [(hit.id, hit.name) for hit in dated.search(before="2023-02")] == [(2, "plain.jpg")]
+
+
+def test_dates_follow_sidecars_and_names_without_encoding(dated, tmp_path, encoded):
+    def of(year):
+        dated.add()
+        return stems(dated.search(after=str(year), before=str(year + 1)))
+
+    sidecar = tmp_path / "pictures" / "2024" / "d.png.xmp"
+    for year in (1990, 1991):
+        sidecar.write_text(f"<exif:DateTimeOriginal>{year}-05-01</exif:DateTimeOriginal>")
+        assert of(year) == {"d"}
+    sidecar.unlink()
+    assert of(2024) == {"d"}
+    (tmp_path / "pictures" / "plain.jpg").rename(tmp_path / "pictures" / "IMG-20190714-WA0031.jpg")
+    assert (of(2019), encoded) == ({"IMG-20190714-WA0031"}, [])

@@ -8,6 +8,7 @@ from PIL import Image
 
 from retrieval import Collection, InputError, Model
 from retrieval.collection.sync import scanning
+from retrieval.data.finding import list_pictures
 from retrieval.data.images import content_digest
 
 
@@ -78,6 +79,47 @@ def test_a_picture_keeps_its_id_when_its_tags_are_edited(photos, album, ids_by_n
     (album / "00.jpg").write_bytes(content[:2] + b"\xff\xfe\x00\x07hello" + content[2:])
     assert counts(photos.add()) == {"added": 1, "changed": 1, "unchanged": 5, "total": 6}
     assert ids_by_name(photos) == before
+
+
+def test_a_picture_keeps_its_id_when_a_tag_turns_it(photos, album, ids_by_name):
+    before, content, tags = ids_by_name(photos), (album / "00.jpg").read_bytes(), Image.Exif()
+    tags[0x0112] = 6
+    segment = b"\xff\xe1" + (len(tags.tobytes()) + 2).to_bytes(2) + tags.tobytes()
+    (album / "00.jpg").write_bytes(content[:2] + segment + content[2:])
+    photos.add()
+    assert (ids_by_name(photos), photos.catalogue.images_by_id([1])[0].height) == (before, 320)
+
+
+@pytest.mark.parametrize(("name", "second", "kept"), [("00", 0, True), ("00", 1, False), ("next", 0, False)])
+def test_a_frame_from_a_tripod_is_told_by_its_name_or_time(photos, album, scenes, name, second, kept):
+    def shoot(name, second, quality):
+        (tags := Image.Exif()).get_ifd(0x8769)[0x9003] = f"2020:01:01 10:00:0{second}"
+        Image.open(scenes[0]).save(album / f"{name}.jpg", quality=quality, exif=tags.tobytes())
+        photos.add()
+        return photos.find(album / f"{name}.jpg")
+
+    assert shoot("00", 0, 99) == 1
+    (album / "00.jpg").unlink()
+    assert (shoot(name, second, 100) == 1) == kept
+
+
+def test_a_missing_decoder_loses_no_image(photos, album, monkeypatch):
+    Image.new("RGB", (64, 48), "teal").save(path := album / "a.webp")
+    assert photos.add().total == 7
+    monkeypatch.setattr("retrieval.data.images.formats._has", lambda _: False)
+    os.utime(path)
+    report = photos.add()
+    assert (report.total, [problem.cause for problem in report.skipped]) == (7, ["no_decoder"])
+    with pytest.raises(InputError, match=r"cannot be loaded|would lose"):
+        photos.rebuild()
+    assert len(photos) == 7
+
+
+def test_an_export_is_passed_over_unless_it_is_named(photos, album, fill):
+    (fill(album / "set" / "images", [7, 8]).parent / ".retrieval-export.json").write_text("{}")
+    report = photos.add()
+    assert (report.total, report.passed_over) == (6, [str(album / "set")])
+    assert len(list_pictures(album)) == photos.add(album / "set").total == 8
 
 
 def test_ids_return_with_their_pictures_and_never_go_to_others(photos, album, fill, ids_by_name):

@@ -58,7 +58,7 @@ def icc(gamma, primaries=None):
     return (header + white[8:]).ljust(128, b"\0") + table + body
 
 
-def dng(pixels, orientation=1, preview=None):
+def dng(pixels, orientation=1, preview=None, taken=None):
     """A Bayer mosaic of the pixels, behind a first picture that is a black thumbnail or a JPEG preview."""
     height, width = pixels.shape[:2]
     rows, columns = np.indices((height, width))
@@ -91,6 +91,8 @@ def dng(pixels, orientation=1, preview=None):
     main |= {254: (4, 1), 258: (3, 8, 8, 8), 274: (3, orientation), 277: (3, 3), 330: (4, directory(sensor))}
     main |= {259: (3, 1), 262: (3, 2)} if preview is None else {259: (3, 7), 262: (3, 6)}
     main |= {271: (2, *b"Maker\0"), 272: (2, *b"Model\0"), 50706: (1, 1, 4, 0, 0), 50778: (3, 21)}
+    if taken:
+        main[34665] = (4, directory({36867: (2, *taken.encode(), 0)}))
     main[50728] = (10, 1, 1, 1, 1, 1, 1)  # The light was white.
     main[50721] = (10, *(part for value in from_xyz for part in (value, 10_000)))
     content[4:8] = struct.pack("<I", directory(main))

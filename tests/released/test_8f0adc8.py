@@ -97,3 +97,18 @@ def test_a_model_gives_its_codes_and_saves_again(tmp_path, name):
         assert np.unpackbits(np.uint8(found["codes"]) ^ np.uint8(expected["codes"])).sum() <= 2
         np.testing.assert_allclose(found["probabilities"], expected["probabilities"], atol=5e-3)
         np.testing.assert_allclose(found["embeddings"], expected["embeddings"], atol=1e-3)
+
+
+def test_images_gain_their_fingerprints_with_no_model(root, monkeypatch):
+    monkeypatch.delattr(Model, "load")
+    (photos := Collection.open(root / "photos.collection")).add()
+    digests = [bytes.fromhex(photo.digest) for photo in photos.get_many(x.id for x in photos.browse())]
+    assert len({fingerprint for *_, fingerprint in photos.catalogue.contents(digests)}) == 11
+    assert not photos.catalogue.state().lacks_contents
+
+
+def test_a_file_that_was_retagged_before_it_had_a_fingerprint_keeps_its_label(root):
+    content = (path := root / "photos" / "00.jpg").read_bytes()
+    path.write_bytes(content[:2] + b"\xff\xfe\x00\x07hello" + content[2:])
+    assert (photos := Collection.open(root / "photos.collection")).add().changed == 1
+    assert (photos.find(path), photos.teach("mine").labels[1]) == (1, True)

@@ -49,7 +49,7 @@ def test_a_collection_is_read_without_being_changed(root, name):
 @pytest.mark.parametrize("job", [Collection.add, Collection.rebuild])
 def test_the_first_write_upgrades_a_collection_and_keeps_its_labels(root, job):
     reader, photos = (Collection.open(root / "photos.collection") for _ in range(2))
-    assert (reader.info()["format_version"], job(photos).total, reader.info()["format_version"]) == (1, 11, 2)
+    assert (reader.info()["format_version"], job(photos).total, reader.info()["format_version"]) == (1, 11, 3)
     assert_answers(reader, "photos")
     assert not photos.folder.stat().st_mode & 0o077
     (root / "gone.jpg").rename(root / "photos" / "back.jpg")

@@ -16,11 +16,13 @@ from retrieval.collection.store.state import State
 from retrieval.common.files import private_folder
 from retrieval.errors import DamageError, InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE = "catalogue.sqlite"
 PATIENCE = 120  # seconds to wait for another process's transaction
 MOST_VALUES = 900  # in one statement
 
+# What reading a file's bytes gave: the date in its own metadata, and the fingerprint of its pixels.
+_CONTENTS = "CREATE TABLE contents (digest BLOB PRIMARY KEY, taken TEXT, fingerprint BLOB, checksum INTEGER)"
 _SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE state (json TEXT NOT NULL, checksum INTEGER);
@@ -39,6 +41,7 @@ CREATE INDEX gone ON images (id) WHERE NOT present;
 CREATE TABLE skipped (
     folder INTEGER, name BLOB, cause TEXT, detail BLOB, checksum INTEGER, PRIMARY KEY (folder, name)
 );
+{_CONTENTS};
 """
 
 
@@ -64,6 +67,7 @@ COLUMNS = {
     "folders": ("id", "path", "from_collection"),
     "images": Image._fields,
     "skipped": ("folder", "name", "cause", "detail"),
+    "contents": ("digest", "taken", "fingerprint"),
 }
 
 
@@ -78,7 +82,7 @@ def create_catalogue(folder: Path, state: State) -> None:
 
 
 class Catalogue:
-    """One connection, which threads take in turn. Version 1 is read as it is, and upgraded by a write."""
+    """One connection, which threads take in turn. An older version is read as it is; a write upgrades it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.path, self._lock = folder, folder / FILE, threading.RLock()
@@ -116,7 +120,7 @@ class Catalogue:
                 return
             self._db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             with self._db:
-                if writing and self.version() == 1:
+                if writing and self.version() < FORMAT_VERSION:
                     self._upgrade()
                 yield self._db
 
@@ -141,7 +145,7 @@ class Catalogue:
                 return found
         rows = [row[:width] for row in found]
         if any(_checksum(*row) != stored[-1] for row, stored in zip(rows, found, strict=True)):
-            if table in ("images", "skipped"):
+            if table in ("images", "skipped", "contents"):
                 raise self.state().damage(self.path, "damaged: a record differs from its checksum")
             raise _beyond_repair(self.folder, f"damaged: its {table} table differs from its checksum")
         return rows
@@ -150,14 +154,26 @@ class Catalogue:
         return list(map(Image._make, self.rows("images", where, *values)))
 
     def images_by_id(self, ids: Sequence[int]) -> list[Image]:
-        found: dict[int, Image] = {}
         with self.transaction():
-            for start in range(0, len(ids), MOST_VALUES):
-                some = ids[start : start + MOST_VALUES]
-                found |= {x.id: x for x in self.images(f"id IN ({','.join('?' * len(some))})", *some)}
+            found = {row[0]: Image._make(row) for row in self._keyed("images", ids)}
             if not found.keys() >= set(ids):
                 raise self.state().damage(self.path, "damaged, or the arrays beside it are: an id is unknown")
         return [found[number] for number in ids]
+
+    def contents(self, digests: Sequence[bytes]) -> Iterator[tuple[bytes, str, bytes]]:
+        """The digest, date and fingerprint of those that are recorded. Versions 1 and 2 recorded none."""
+        return self._keyed("contents", digests if self.version() > 2 else ())
+
+    def _keyed(self, table: str, keys: Sequence[object]) -> Iterator[Any]:
+        for start in range(0, len(keys), MOST_VALUES):
+            some = keys[start : start + MOST_VALUES]
+            yield from self.rows(table, f"{COLUMNS[table][0]} IN ({','.join('?' * len(some))})", *some)
+
+    def drop_stale_contents(self) -> None:
+        """A fingerprint hints at its picture, so it goes when that picture's encoding does."""
+        self.delete(
+            "contents", "NOT EXISTS (SELECT 1 FROM images WHERE digest = contents.digest AND present)"
+        )
 
     def all_images(self) -> Iterator[Image]:
         """In the order of their ids, a block at a time."""
@@ -198,24 +214,30 @@ class Catalogue:
 
     def repair(self) -> None:
         """Count damaged images as gone, so that their files can claim them again."""
-        with self.committing(), self.transaction() as db:
+        with self.committing() as state, self.transaction() as db:
             db.execute("REINDEX")
-            if any(_checksum(*row[:-1]) != row[-1] for row in self.select("SELECT * FROM skipped")):
-                db.execute("DELETE FROM skipped")
+            for table in ("skipped", "contents"):
+                if any(_checksum(*row[:-1]) != row[-1] for row in db.execute(f"SELECT * FROM {table}")):
+                    db.execute(f"DELETE FROM {table}")
+                    state.lacks_contents = True
             damaged = [x[:-1] for x in db.execute("SELECT * FROM images") if _checksum(*x[:-1]) != x[-1]]
             self.put("images", (Image(*row)._replace(present=0) for row in damaged))
 
     def _upgrade(self) -> None:
         state = self.state()
-        with suppress(FileNotFoundError):
-            state.model_checksum = zlib.crc32((state.model_folder(self.folder) / "model.json").read_bytes())
-        self._db.execute("UPDATE state SET json = ?", [state.text()])
-        self._db.create_function("checksum_of", -1, _checksum)
-        for table, columns in COLUMNS.items():
-            self._db.execute(f"ALTER TABLE {table} ADD COLUMN checksum INTEGER")
-            self._db.execute(f"UPDATE {table} SET checksum = checksum_of({', '.join(columns)})")
+        if self.version() == 1:
+            with suppress(FileNotFoundError):
+                description = state.model_folder(self.folder) / "model.json"
+                state.model_checksum = zlib.crc32(description.read_bytes())
+            self._db.create_function("checksum_of", -1, _checksum)
+            for table in COLUMNS.keys() - {"contents"}:
+                self._db.execute(f"ALTER TABLE {table} ADD COLUMN checksum INTEGER")
+                self._db.execute(f"UPDATE {table} SET checksum = checksum_of({', '.join(COLUMNS[table])})")
+            private_folder(self.folder)
+        state.lacks_contents = state.model is not None
+        self._db.execute(_CONTENTS)
+        self._db.execute("UPDATE state SET json = ?, checksum = ?", (text := state.text(), _checksum(text)))
         self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        private_folder(self.folder)
 
 
 def _checksum(*values: object) -> int:

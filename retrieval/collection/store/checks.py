@@ -1,5 +1,6 @@
 """Reading all that the store holds, to find what is damaged."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -43,5 +44,7 @@ def _check_images(catalogue: Catalogue) -> None:
     with catalogue.transaction():
         snapshot = Snapshot(catalogue)
         listed = np.fromiter((image.id for image in catalogue.all_images() if image.present), np.int64)
+        digests = [x for (x,) in catalogue.select("SELECT digest FROM images WHERE digest NOT NULL")]
+        deque(catalogue.contents(digests), 0)
     if not np.array_equal(listed, np.sort(snapshot.ids[snapshot.live])):
         raise snapshot.state.damage(catalogue.path, "damaged: it and the arrays do not hold the same images")

@@ -24,6 +24,7 @@ class State:
     forgotten: dict[str, dict[str, bool]] = field(default_factory=dict)
     model_suffix: str = ""  # parts the folders of two models that differ only in their descriptions
     model_checksum: int | None = None  # CRC-32 of that description
+    lacks_contents: bool = False  # Some images were indexed before dates and fingerprints were recorded.
 
     @classmethod
     def parse(cls, text: str) -> "State":

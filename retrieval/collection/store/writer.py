@@ -98,6 +98,7 @@ def tidy(catalogue: Catalogue, may_compact: Callable[[], bool] = lambda: True) -
             add_rows(catalogue.folder, packed, snapshot.ids[rows], snapshot.encoding[rows])
         with catalogue.committing() as state:
             state.generation, state.extents = packed.generation, packed.extents
+            catalogue.drop_stale_contents()
     finally:
         sweep(catalogue)
     return snapshot.count

@@ -1,6 +1,6 @@
 """What is in a file, and where its encoding lies."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,9 @@ class Content(NamedTuple):
     height: int
     source: Callable[[], Encoding] | None = None  # None if it has no encoding that can be read
     row: int = -1
-    taken: str | None = None  # when, or "NaT", if it was decoded; no file is then opened for its date
+    # If it has just been decoded. Otherwise the catalogue has them, unless an older release indexed it.
+    taken: str | None = None
+    fingerprint: bytes | None = None
 
 
 class Arrival(NamedTuple):
@@ -25,8 +27,9 @@ class Arrival(NamedTuple):
     content: Content
 
 
-def times_of(contents: Iterable[Content]) -> dict[bytes, str]:
-    return {content.digest: content.taken for content in contents if content.taken}
+def records_of(contents: Iterable[Content]) -> Iterator[tuple]:
+    """For the catalogue's table of contents."""
+    return ((x.digest, x.taken, x.fingerprint) for x in contents if x.fingerprint)
 
 
 def gather(contents: Sequence[Content]) -> Encoding:

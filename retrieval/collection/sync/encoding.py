@@ -85,7 +85,8 @@ class Encoder:
                     elif read.frame is None:
                         yield self.known[bytes.fromhex(read.digest)]
                     else:
-                        yield Content(bytes.fromhex(read.digest), *read.size, source or None, row, read.taken)
+                        digest = bytes.fromhex(read.digest)
+                        yield Content(digest, *read.size, source or None, row, read.taken, read.fingerprint)
                         row += 1
 
 

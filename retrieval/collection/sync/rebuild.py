@@ -12,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from retrieval.collection.facts import facts_of
 from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.results import IndexReport
 from retrieval.collection.store.catalogue import Catalogue, Image
@@ -20,7 +19,7 @@ from retrieval.collection.store.models import keep_model
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.collection.store.state import State
 from retrieval.collection.store.writer import sweep
-from retrieval.collection.sync.contents import times_of
+from retrieval.collection.sync.contents import records_of
 from retrieval.collection.sync.encoding import Encoder
 from retrieval.collection.sync.membership import enter_folders
 from retrieval.collection.sync.scanning import File, scan
@@ -56,6 +55,11 @@ def rebuild(
         images = catalogue.images("present ORDER BY id")
         encoder = _stage(catalogue, staging, images, new, progress)
         stale = [image for image in images if image.digest not in staging.contents]
+        for path, cause, detail in encoder.problems:
+            if cause == "no_decoder":
+                raise InputError(
+                    f"{path}: {detail}. A rebuild would lose it, so the collection is as it was."
+                )
         undecodable = [problem for problem in encoder.problems if problem.cause not in OUT_OF_REACH]
         if not stale or (attempt == ATTEMPTS and len(undecodable) == len(stale)):
             break
@@ -67,7 +71,6 @@ def rebuild(
             "The collection is as it was; run the same command again to resume."
         )
     _swap(catalogue, fresh, staging, images)
-    facts_of(catalogue, times=times_of(staging.contents.values()))
     report = update(catalogue, lambda: new, [], progress)
     return replace(report, added=report.total, changed=0, moved=0, unchanged=0)
 
@@ -124,6 +127,13 @@ def _swap(catalogue: Catalogue, fresh: State, staging: Staging, images: list[Ima
     append_contents(catalogue.folder, fresh, contents)
     with catalogue.committing() as state:
         catalogue.put("images", (image._replace(present=0) for image in images if image.id not in contents))
+        # An older release may have missed that a picture is turned.
+        sized = (
+            x._replace(width=new.width, height=new.height) for x in images if (new := contents.get(x.id))
+        )
+        catalogue.put("images", set(sized).difference(images))
+        catalogue.put("contents", records_of(contents.values()))
+        catalogue.drop_stale_contents()
         vars(state).update(
             vars(replace(fresh, revision=state.revision, inodes=state.inodes, forgotten=state.forgotten))
         )

@@ -1,8 +1,10 @@
 """Comparing a folder of photographs with the catalogue, by names and time stamps alone."""
 
 import os
+import zlib
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
@@ -15,10 +17,11 @@ from retrieval.data.clutter import is_clutter_or_export
 from retrieval.data.dataset import Problem
 from retrieval.data.finding import list_files
 from retrieval.data.images import ImageError, read_image
+from retrieval.data.images.sidecars import SIDECAR_SUFFIXES, sidecars_of
 from retrieval.data.suffixes import PICTURE_SUFFIXES, raw_pairs
 
 # Size, and times of modification and change. While they stay the same, so does the file: the last catches
-# edits that restore the others.
+# edits that restore the others, and is mixed with the stamps of the file's sidecars.
 Stamp = tuple[int, int, int]
 
 
@@ -86,6 +89,14 @@ def _entries(catalogue: Catalogue, scope: Scope) -> dict[bytes, tuple]:
     return {row[0]: row[1:] for row in catalogue.select(query, *values)}
 
 
+def _stamp_of(sidecars: list[str]) -> int:
+    stamps = []
+    for sidecar in sidecars:
+        with suppress(OSError):
+            stamps.append(((status := Path(sidecar).stat()).st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return zlib.crc32(ascii(stamps).encode())
+
+
 def _is_picture(file: File) -> bool:
     try:
         read_image(file.path, max_side=32)
@@ -94,11 +105,8 @@ def _is_picture(file: File) -> bool:
     return True
 
 
-def _photographs(scope: Scope, known: Collection[bytes], result: Scan) -> list[str]:
+def _photographs(paths: list[str], scope: Scope, known: Collection[bytes], result: Scan) -> list[str]:
     """One file for each photograph. What the collection holds is never passed over, as it may have labels."""
-    paths = list_files(
-        scope.path, PICTURE_SUFFIXES, result.problems, result.passed_over, is_clutter_or_export
-    )
     pairs = raw_pairs(paths)
     if not (pairs or result.passed_over):
         return paths
@@ -123,7 +131,10 @@ def _photographs(scope: Scope, known: Collection[bytes], result: Scan) -> list[s
 
 def _compared(catalogue: Catalogue, scope: Scope) -> Scan:
     result, known = Scan(), _entries(catalogue, scope)
-    paths = _photographs(scope, known, result)
+    suffixes = PICTURE_SUFFIXES + SIDECAR_SUFFIXES
+    paths = list_files(scope.path, suffixes, result.problems, result.passed_over, is_clutter_or_export)
+    sidecars = {path for path in paths if path[-5:].lower().endswith(SIDECAR_SUFFIXES)}
+    paths = _photographs([x for x in paths if x not in sidecars] if sidecars else paths, scope, known, result)
     marks = catalogue.state().forgotten.get(str(scope.number), {})
     result.problems = [p for p in result.problems if not is_forgotten(marks, scope.name_of(p.path) + b"/")]
     unlisted = tuple(problem.path + os.sep for problem in result.problems)
@@ -143,6 +154,8 @@ def _compared(catalogue: Catalogue, scope: Scope) -> Scan:
         try:
             status = os.stat(path)  # noqa: PTH116  (a Path for each file would double a scan's time)
             stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if sidecars and (beside := sidecars_of(path, sidecars.__contains__)):
+                stamp = *stamp[:2], stamp[2] ^ _stamp_of(beside)
             if entry is not None and entry[2:] == stamp:
                 result.unchanged += 1
                 continue

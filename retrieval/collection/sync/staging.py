@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +55,7 @@ class Staging:
                 digests=np.array([content.digest.hex() for content in contents]),
                 sizes=np.array([(content.width, content.height) for content in contents]),
                 times=np.array([content.taken or "" for content in contents]),
+                fingerprints=np.array([(content.fingerprint or b"").hex() for content in contents], "S"),
                 **gather(contents).arrays(),
             )
         self._enter(path)
@@ -66,11 +66,13 @@ class Staging:
     def _enter(self, path: Path) -> None:
         arrays, source = self._read(path), partial(self._rows, path)
         source()  # It may lack an array.
-        columns = (arrays[name].tolist() for name in ("names", "stamps", "digests", "sizes"))
-        times = arrays["times"].tolist() if "times" in arrays else repeat("")  # An earlier release kept none.
-        for row, (name, (folder, *stamp), text, size, time) in enumerate(zip(*columns, times, strict=False)):
+        columns = (
+            arrays[x].tolist() for x in ("names", "stamps", "digests", "sizes", "times", "fingerprints")
+        )
+        for row, (name, (folder, *stamp), text, size, time, pixels) in enumerate(zip(*columns, strict=True)):
             self._digests[folder, name, *stamp] = digest = bytes.fromhex(text)
-            self.contents[digest] = Content(digest, size[0], size[1], source, row, time or None)
+            fingerprint = bytes.fromhex(pixels.decode()) or None
+            self.contents[digest] = Content(digest, size[0], size[1], source, row, time or None, fingerprint)
 
     def _rows(self, path: Path) -> Encoding:
         return Encoding.from_arrays(self._read(path), self._state.bits, len(self._state.classes))

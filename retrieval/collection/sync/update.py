@@ -21,7 +21,8 @@ from retrieval.collection.store.catalogue import Catalogue, Image
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.collection.store.state import State
 from retrieval.collection.store.writer import BLOCK, add_rows, tidy
-from retrieval.collection.sync.contents import Arrival, Content, gather, times_of
+from retrieval.collection.sync.catching_up import catch_up
+from retrieval.collection.sync.contents import Arrival, Content, gather, records_of
 from retrieval.collection.sync.encoding import Encoder
 from retrieval.collection.sync.membership import drop_folder, enter_folders, has_read_all
 from retrieval.collection.sync.plan import Plan
@@ -58,15 +59,15 @@ def update(
                 *(folder, kept),
             )
     scans = {scope: found for scope, found in scans.items() if os.path.isdir(scope.root)}  # noqa: PTH112
-    job = Update(catalogue, scans, Snapshot(catalogue), model, progress)
-    report = job.run()
+    report = Update(catalogue, scans, Snapshot(catalogue), model, progress).run()
     for number, root in folders_of(catalogue).items():
         if not os.path.isdir(root):  # noqa: PTH112
             held = catalogue.select("SELECT count(*) FROM images WHERE folder = ? AND present", number)
             report.out_of_reach += held[0][0]
             log.warning("%s cannot be found. Its images are kept: index its new place, or --forget it.", root)
     report.total = tidy(catalogue, lambda: has_read_all(catalogue))
-    facts_of(catalogue, again=True, times=job.times)
+    catch_up(catalogue, progress)
+    facts_of(catalogue, again=True)
     return report
 
 
@@ -81,7 +82,6 @@ class Update:
         model: "Callable[[], Model] | None",
         progress: bool,
     ) -> None:
-        self.times: dict[bytes, str] = {}  # when each picture that it has entered was taken, by digest
         self.catalogue, self.scans, self.snapshot, self.model = catalogue, scans, snapshot, model
         self.label = "Indexing" if progress else None
         self.files = [file for x in scans.values() for file in sorted([*x.new, *x.touched])]
@@ -136,9 +136,8 @@ class Update:
         ids = vanished.union(*(x.out_of_reach for x in scans))
         loose = self.catalogue.images_by_id(sorted(ids)) + self.catalogue.images("NOT present")
         rows = {image.id: row for image in loose if (row := self._row_of(image.id)) >= 0}
-        return Plan(
-            loose, vanished, rows, self.snapshot.encoding.embeddings if self.snapshot else np.empty((0, 0))
-        )
+        embeddings = self.snapshot.encoding.embeddings if self.snapshot else np.empty((0, 0))
+        return Plan(loose, vanished, rows, embeddings, self.catalogue.contents)
 
     def read(
         self, files: list[File], loose: Sequence[Image] = ()
@@ -196,7 +195,6 @@ class Update:
         last: bool = False,
     ) -> None:
         catalogue = self.catalogue
-        self.times |= times_of(content for _, content in arrivals)
         with catalogue.committing() as state:
             new_ids, images, lacking = count(catalogue.last_id() + 1), [], {}
             for (file, content), owner in zip(arrivals, owners, strict=True):
@@ -210,6 +208,7 @@ class Update:
                     lacking[number] = content
             append_contents(catalogue.folder, state, lacking)
             catalogue.put("images", [*images, *(image._replace(present=0) for image in removed)])
+            catalogue.put("contents", records_of(content for _, content in arrivals))
             state.inodes |= self._inodes()
             if last:
                 self._record_folders()
