@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from retrieval.common import devices
+from retrieval.errors import first_line
 from retrieval.models.graphs import Stage, capture
 
 log = logging.getLogger(__name__)
@@ -117,7 +118,7 @@ class Runner:
         try:
             stage = make(launcher.inputs[0])
         except Exception as error:  # It needs a C compiler, and each of its parts has its own errors.
-            log.warning("The backbone stays uncompiled: %s.", devices.first_line(error))
+            log.warning("The backbone stays uncompiled: %s.", first_line(error))
         else:
             self._launchers[BATCH_SIZES[-1]] = Launcher(stage, launcher.inputs)
 
@@ -147,7 +148,7 @@ class Launcher:
                 graph.replay()
                 devices.require_agreement(outputs, expected, REPLAY_ERROR)
         except RuntimeError as error:  # A graph keeps its memory, which a small GPU may not have.
-            log.warning("The network runs without a CUDA graph: %s.", devices.first_line(error))
+            log.warning("The network runs without a CUDA graph: %s.", first_line(error))
             return False
         self.graph, self.outputs = graph, outputs
         return True

@@ -12,7 +12,7 @@ import huggingface_hub.constants
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from retrieval.common.files import cache_folder
-from retrieval.errors import InputError
+from retrieval.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -88,8 +88,7 @@ def downloading(what: str) -> Iterator[None]:
         raise
     except Exception as error:  # The hub's client raises types of several libraries.
         raise InputError(
-            f"{what} could not be downloaded or built "
-            f"({str(error).strip().partition(chr(10))[0][:160] or type(error).__name__}).\n"
+            f"{what} could not be downloaded or built ({first_line(error)}).\n"
             "Connect to huggingface.co once, or copy its cache from another machine and set HF_HOME."
         ) from error
 

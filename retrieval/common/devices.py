@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from retrieval.errors import InputError
+from retrieval.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -138,10 +138,6 @@ def has_fast_int8(device: torch.device) -> bool:
     """Whether oneDNN has a vectorised int8 product for it, as for any x86 processor with AVX2."""
     is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:160].rstrip(". ") or type(error).__name__
 
 
 @cache

@@ -29,7 +29,7 @@ from retrieval.data.features import FeatureSet
 from retrieval.data.from_torch import from_torch
 from retrieval.data.module import TrainingData
 from retrieval.data.presets import configured_splits
-from retrieval.errors import InputError
+from retrieval.errors import InputError, first_line
 from retrieval.models.cache import FeatureCache, Known
 from retrieval.models.module import HashingModule
 from retrieval.models.network.backbone import GivenFeatures
@@ -267,7 +267,7 @@ def _blaming(group: str) -> Iterator[None]:
     except (TypeError, ValueError, RuntimeError, MisconfigurationException) as error:
         if is_out_of_memory(error):
             raise
-        raise InputError(f"A setting of `{group}` is wrong: {str(error).partition(chr(10))[0]}") from error
+        raise InputError(f"A setting of `{group}` is wrong: {first_line(error)}.") from error
 
 
 @contextmanager
