@@ -130,7 +130,7 @@ def teaching(folder: Path, labels: int, lessons: int) -> Contenders:
 
     shutil.rmtree(folder / "searches", ignore_errors=True)
     photos = Collection.open(folder)
-    rows = photos.snapshot().searcher.column(5).rows
+    rows = photos.snapshot().searcher.trained_class(5).members.rows
     wanted, lesson = set(photos.snapshot().ids[rows].tolist()), photos.teach("0")
     yield "the first questions", lambda: lesson.suggest(8)
     with lesson.changing() as search:

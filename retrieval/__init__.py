@@ -10,12 +10,13 @@ if not (Path(__file__).parent / "models").exists():
 
 # Lazy, so that programs which neither encode nor learn never import torch.
 _EXPORTS = {
-    "Collection": "retrieval.collection.photos",
+    "Collection": "retrieval.collection.collection",
     "Collections": "retrieval.collection.several",
     "FeedbackSearch": "retrieval.feedback.search",
     "HammingIndex": "retrieval.index.hamming",
     "InputError": "retrieval.errors",
     "Model": "retrieval.models.trained",
+    "Query": "retrieval.collection.query.query",
     "ShardedHammingIndex": "retrieval.index.sharded",
     "load_dataset": "retrieval.data.loading",
     "propose": "retrieval.models.proposals.api",

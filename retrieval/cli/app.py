@@ -2,8 +2,11 @@
 
 import signal
 import sys
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from retrieval.cli.compare import compare
 from retrieval.cli.demo import demo
@@ -19,6 +22,16 @@ from retrieval.cli.search import search
 from retrieval.cli.serve import serve
 from retrieval.cli.teach import teach
 from retrieval.cli.train_proposals import train_proposals
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of an option that takes one value, the parser would keep the last and drop the rest in silence."""
+        for option, times in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                ctx.fail(f"{option.opts[0]} takes one value, and was given {times} times.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Find photographs by the objects in them.",
@@ -40,7 +53,7 @@ for command in (
     propose,
     train_proposals,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def main() -> None:

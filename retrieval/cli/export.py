@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from retrieval.cli.filters import After, Before, Folders, TaughtIn, Without, filters_from, warn_of_undated
+from retrieval.cli.filters import (
+    After,
+    Before,
+    Folders,
+    MinScore,
+    TaughtIn,
+    Without,
+    query_from,
+    warn_of_undated,
+)
 from retrieval.cli.showing import CollectionFolder, Overwrite, say
 from retrieval.errors import InputError
 
@@ -33,31 +42,31 @@ def export(
     after: After = None,
     before: Before = None,
     taught_in: TaughtIn = None,
+    min_score: MinScore = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="The real-valued vectors too.")] = False,
     words: Annotated[bool, typer.Option("--words", help="The word codes too, with their codebook.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Export classes as a dataset with labels and boxes, or the codes with their names and bit order."""
+    from retrieval.collection.collection import Collection
     from retrieval.collection.export.datasets import SUFFIXES
-    from retrieval.collection.photos import Collection
 
     photos = Collection.open(collection)
-    filters = filters_from(classes, without, folders, after, before, taught_in)
+    query = query_from(
+        classes, without, taught_in, folder=folders, after=after, before=before, min_score=min_score
+    )
     datasets = [x for x in files if x.suffix.lower() in SUFFIXES and (labels or x.suffix.lower() != ".csv")]
-    narrowed = confirmed or background is not None or without or folders or after or before or taught_in
-    if len(datasets) < len(files) and (narrowed or labels):
+    if len(datasets) < len(files) and (confirmed or background is not None or labels):
         raise InputError("Those options are for a dataset: a .json or .yaml file, or a .csv with --labels.")
-    if len(datasets) < len(files) and len(classes or ()) > 1:
-        raise InputError("Codes are exported for one --class or for all. A dataset may have several.")
     if datasets == files and (embeddings or words):
         raise InputError("A dataset holds no embeddings or word codes. Export those to .npz.")
-    warn_of_undated([photos], filters)
+    warn_of_undated([photos], query)
     for file in files:
         if file in datasets:
             written = photos.export_dataset(
-                file, confirmed_only=confirmed, background=background, overwrite=overwrite, **filters
+                file, query, confirmed_only=confirmed, background=background, overwrite=overwrite
             )
         else:
-            written = photos.export(file, classes[0] if classes else None, embeddings, overwrite, words)
+            written = photos.export(file, query, embeddings, overwrite, words)
         for path in written:
             say(f"Wrote {path}")

@@ -13,8 +13,9 @@ from retrieval.collection.export.paths import path_lines
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
-    from retrieval.collection.photos import Collection
-    from retrieval.collection.results import Hit
+    from retrieval.collection.collection import Collection
+    from retrieval.collection.query.query import Query
+    from retrieval.collection.records import Hit
 
 Classes = Annotated[
     list[str] | None, typer.Option("--class", help="Only images with this class, taught search or word.")
@@ -29,33 +30,32 @@ TaughtIn = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Another collection, whose taught searches serve as classes."),
 ]
+MinScore = Annotated[
+    float | None,
+    typer.Option(help="The threshold of every class and text. Beside a picture, the least score of a hit."),
+]
 Paths = Annotated[bool, typer.Option("--paths", help="Print only the paths, one on each line.")]
 Null = Annotated[bool, typer.Option("--null", "-0", help="As --paths, each ended by NUL, for xargs -0.")]
 
 
-def filters_from(
-    classes: list[str] | None,
-    without: list[str] | None,
-    folders: list[str] | None,
-    after: str | None,
-    before: str | None,
-    taught_in: Path | None = None,
-) -> dict[str, Any]:
-    """As `Collection.search` takes them."""
-    names: dict[str, Any] = {"classes": classes or [], "without": without or []}
+def query_from(
+    classes: list[str] | None, without: list[str] | None, taught_in: Path | None = None, **options: Any
+) -> "Query":
+    from retrieval.collection.collection import Collection
+    from retrieval.collection.query.query import Query
+
+    names: list[list[Any]] = [classes or [], without or []]
     if taught_in is not None:
-        from retrieval.collection.photos import Collection
-
         other = Collection.open(taught_in)
-        if not any(other.lesson_named(name) for some in names.values() for name in some):
-            saved = ", ".join(other.lessons()) or "none"
+        if not any(other.taught_search(name) for some in names for name in some):
+            saved = ", ".join(other.taught_searches()) or "none"
             raise InputError(f"No --class or --without names a search taught in {taught_in}. Saved: {saved}.")
-        names = {key: [other.lesson_named(name) or name for name in some] for key, some in names.items()}
-    return names | {"folder": folders or [], "after": after, "before": before}
+        names = [[other.taught_search(name) or name for name in some] for some in names]
+    return Query.of(classes=names[0], without=names[1], **options)
 
 
-def warn_of_undated(collections: Iterable["Collection"], filters: dict[str, Any]) -> None:
-    if (filters["after"] or filters["before"]) and (count := sum(x.snapshot().undated for x in collections)):
+def warn_of_undated(collections: Iterable["Collection"], query: "Query") -> None:
+    if query.is_dated and (count := sum(x.snapshot().undated for x in collections)):
         say(f"Left out for having no date: {count:,}", aside=True)
 
 

@@ -10,7 +10,7 @@ from retrieval.common.ranks import launched_as
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
-    from retrieval.collection.results import IndexReport
+    from retrieval.collection.records import IndexReport
 
 
 def index(
@@ -38,13 +38,13 @@ def index(
     as_json: AsJson = False,
 ) -> None:
     """Index folders of photographs. Run it again to follow what was added, changed, moved or deleted."""
-    from retrieval.collection.photos import Collection
+    from retrieval.collection.collection import Collection
 
     folders = photos or []
     if forget + (vectors is not None) + (rebuild or model is not None) > 1:
         raise InputError("--forget and --vectors each go alone, without --model or --rebuild.")
     if launched_as().world_size > 1:
-        from retrieval.collection.ranks import index_across_ranks
+        from retrieval.collection.indexing import index_across_ranks
 
         if forget or vectors or rebuild:
             raise InputError("--forget, --vectors and --rebuild take one process. Run them without torchrun.")
@@ -52,11 +52,11 @@ def index(
     elif forget:
         report = Collection.open(collection).forget(*folders)
     elif vectors is not None:
-        from retrieval.collection.opening import index_vectors
+        from retrieval.collection.indexing import index_vectors
 
         report = index_vectors(collection, vectors, folders)
     else:
-        from retrieval.collection.opening import open_for_indexing
+        from retrieval.collection.indexing import open_for_indexing
 
         opened = open_for_indexing(collection, folders, model, device, any_model=rebuild)
         report = (

@@ -16,7 +16,7 @@ def info(
     as_json: AsJson = False,
 ) -> None:
     """Show a collection's counts by class, size and skipped files, and check its integrity."""
-    from retrieval.collection.photos import Collection
+    from retrieval.collection.collection import Collection
 
     summary = Collection.open(collection).info(check or None)
     if as_json:
@@ -39,7 +39,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
     if summary["unfinished_rebuild"]:
         yield "A rebuild is unfinished. The same command resumes it; deleting `rebuild` gives it up."
     if summary["searches"]:
-        yield f"Saved searches: {', '.join(summary['searches'])}"
+        yield f"Taught searches: {', '.join(summary['searches'])}"
     if summary["classes"]:
         yield "Images by class:"
     width = max(map(len, summary["classes"]), default=0)

@@ -1,8 +1,7 @@
-"""`retrieval search`: find photographs by words, a picture, a part of one, or filters."""
+"""`retrieval search`: find photographs by words, pictures, a part of one, or filters."""
 
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,12 +10,13 @@ from retrieval.cli.filters import (
     Before,
     Classes,
     Folders,
+    MinScore,
     Null,
     Paths,
     TaughtIn,
     Without,
-    filters_from,
     print_paths,
+    query_from,
     warn_of_undated,
 )
 from retrieval.cli.showing import (
@@ -31,6 +31,10 @@ from retrieval.cli.showing import (
 from retrieval.errors import InputError
 from retrieval.search.ways import SEARCHES
 
+if TYPE_CHECKING:
+    from retrieval.collection.query.query import Query
+    from retrieval.collection.query.results import Results
+
 
 def search(
     collections: Annotated[
@@ -39,8 +43,11 @@ def search(
             "--collection", "-c", help="The collection's folder. Repeat it to search several as one."
         ),
     ],
-    image: Annotated[str | None, typer.Argument(help="A picture, in the collection or not.")] = None,
-    text: Annotated[str | None, typer.Option(help="Any words, in place of IMAGE.")] = None,
+    images: Annotated[list[str] | None, typer.Argument(help="Pictures, in the collection or not.")] = None,
+    texts: Annotated[
+        list[str] | None,
+        typer.Option("--text", help='Any words. "without X", "no X" and "-X" leave X out. It may repeat.'),
+    ] = None,
     k: Annotated[int, typer.Option("-k", min=1, help="How many hits; for each class, where grouped.")] = 20,
     classes: Classes = None,
     without: Without = None,
@@ -50,12 +57,9 @@ def search(
     taught_in: TaughtIn = None,
     box: Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="Only this part, in pixels.")] = None,
     by: Annotated[str, typer.Option(help=f"One of {', '.join(SEARCHES)}.")] = "default",
-    min_score: Annotated[
-        float | None,
-        typer.Option(help="Leave out hits that score less. For classes, it replaces the threshold."),
-    ] = None,
-    number: Annotated[
-        int | None, typer.Option("--id", help="An indexed image's id, in place of IMAGE.")
+    min_score: MinScore = None,
+    ids: Annotated[
+        list[int] | None, typer.Option("--id", help="An indexed image's id, as a picture.")
     ] = None,
     clusters: Annotated[int, typer.Option(help="By clusters: how many may answer each region.")] = 1,
     reach: Annotated[float, typer.Option(help="By clusters: scales their geodesic thresholds.")] = 1.0,
@@ -69,50 +73,84 @@ def search(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Search a collection by any words, a picture, a box in it, or filters alone."""
+    """Search a collection by any words, pictures, a box in one, or filters, alone or together."""
+    from retrieval.collection.collection import Collection
     from retrieval.collection.several import Collections
-    from retrieval.common.files import expanded
 
     if as_json and (paths or null):
         raise InputError("--json and --paths each take the whole output. Give one of them.")
-    photos = Collections(collections, device, compiled=False)
-    filters = filters_from(classes, without, folders, after, before, taught_in)
-    in_one = partial(photos.parts[0].search, clusters=clusters, reach=reach)
-    hits = (in_one if len(photos.parts) == 1 else photos.search)(
-        image, k, text=text, by=by, id=number, box=box, min_score=min_score, **filters
+    ranking = {
+        "image": images,
+        "text": texts,
+        "id": ids,
+        "box": box,
+        "by": by,
+        "clusters": clusters,
+        "reach": reach,
+    }
+    query = query_from(
+        classes,
+        without,
+        taught_in,
+        folder=folders,
+        after=after,
+        before=before,
+        min_score=min_score,
+        **ranking,
     )
-    warn_of_undated(photos.parts, filters)
+    photos = (
+        Collections(collections, device, compiled=False)
+        if collections[1:]
+        else Collection(collections[0], device, compiled=False)
+    )
+    hits = photos.search(query, k)
+    for note in hits.notes:
+        say(note, aside=True)
+    warn_of_undated(photos.parts if isinstance(photos, Collections) else [photos], query)
     for written in () if export is None else hits.export(export, overwrite):
         say(f"Wrote {written}", aside=True)
     if html is not None:
-        from retrieval.collection.export.sheet import check_sheet_path, write_search_sheet
-
-        check_sheet_path(html, overwrite)
-        if number is not None:
-            image = photos.parts[0].get(number).path
-        elif image is not None and not expanded(image).is_file():
-            image = next(
-                (part.get(found).path for part in photos.parts if (found := part.find(image))), image
-            )
-        asked = [*([text] if text else ()), *(classes or ()), *(f"without {name}" for name in without or ())]
-        write_search_sheet(html, hits, image, box, [f"by {by}", *asked] if image else asked)
-        say(f"Contact sheet: {html}", aside=True)
+        _write_sheet(html, query, hits, overwrite)
     if paths or null:
+        if hits.matches is not None and hits.matches < len(hits):
+            say(
+                f"Only the first {hits.matches} match. --class in place of --text leaves out the rest.",
+                aside=True,
+            )
         return print_paths(hits, null)
     if as_json:
-        print_json(hits.summary())
-        return
+        return print_json(hits.summary())
     if hits.objects:
         say("In the query: " + ", ".join(f"{found.label} {found.probability:.2f}" for found in hits.objects))
-    if hits and hits.matches_well is False:
-        say("Nothing matches well. These come closest.", aside=True)
     for label, group in hits.groups().items():
         if hits.objects:
             say()
         if label in hits.headings:
             say(f"The cluster nearest to the query's {hits.headings[label]}")
-        print_hits(group)
-    if not hits and hits.grouped and not hits.objects:
+        print_hits(group, hits.matches)
+    if hits.matches == k:
+        say(f"All {k:,} match, and a larger -k may show more.", aside=True)
+    elif not hits and hits.grouped and not hits.objects:
         say("No class was found in the query. The default search, or --by appearance, needs none.")
     elif not hits:
         say("No image matches." if len(photos) else "The collection is empty.")
+
+
+def _write_sheet(path: Path, query: "Query", hits: "Results", overwrite: bool) -> None:
+    from retrieval.collection.export.sheet import QueryPicture, check_sheet_path, write_sheet
+    from retrieval.collection.records import end_of_matches
+
+    check_sheet_path(path, overwrite)
+    drawn = [("", query.box)] if query.box else []
+    pictures = [
+        QueryPicture(file, [(f"{x.label} {x.probability:.2f}", x.box) for x in objects] + drawn)
+        for file, objects in hits.pictures.items()
+    ]
+    title = [*(Path(file).name for file in hits.pictures), *([f"by {query.by}"] if pictures else ())]
+    title += [*query.texts, *(getattr(x, "name", x) for x in query.classes)]
+    title += [f"without {getattr(x, 'name', x)}" for x in (*query.without, *query.ruled_out)]
+    sections = {label or "Results": group for label, group in hits.groups().items()}
+    if (count := hits.matches) is not None:
+        sections = {"Results": hits[:count], end_of_matches(count): hits[count:]}
+    write_sheet(path, ", ".join(map(str, title)), sections, pictures)
+    say(f"Contact sheet: {path}", aside=True)

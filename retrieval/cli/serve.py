@@ -23,7 +23,7 @@ def serve(
     device: Device = None,
 ) -> None:
     """Browse, search and teach a collection in the browser."""
-    from retrieval.collection.photos import Collection
+    from retrieval.collection.collection import Collection
     from retrieval.web.access import Access
     from retrieval.web.app import create_app
     from retrieval.web.server import listen, opening_page, page_address, run

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from retrieval.collection.results import Hit
+    from retrieval.collection.records import Hit
 
 MOST_SHOWN = 50
 
@@ -29,8 +29,10 @@ def print_json(content: Any) -> None:
     print(json.dumps(content, indent=1))
 
 
-def print_hits(hits: Sequence["Hit"]) -> None:
-    """The path comes last and whole, so that it can be copied."""
+def print_hits(hits: Sequence["Hit"], matches: int | None = None) -> None:
+    """The path comes last and whole, so that it can be copied. A line says where the `matches` end."""
+    from retrieval.collection.records import end_of_matches
+
     boxes = ["{:.0f},{:.0f},{:.0f},{:.0f}".format(*hit.box) if hit.box else "-" for hit in hits]
     table = [("id", "score", "class", "box", "path")]
     table += [
@@ -38,7 +40,9 @@ def print_hits(hits: Sequence["Hit"]) -> None:
         for hit, box in zip(hits, boxes, strict=True)
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for number, score, label, box, path in table:
+    for place, (number, score, label, box, path) in enumerate(table, -1):
+        if place == matches:
+            say(end_of_matches(place), aside=True)
         say(f"{number:>{widths[0]}}  {score:>{widths[1]}}  {label:{widths[2]}}  {box:{widths[3]}}  {path}")
 
 

@@ -1,5 +1,6 @@
 """`retrieval teach`: find any category by saying which images belong to it."""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,8 +15,8 @@ from retrieval.cli.filters import (
     Null,
     Paths,
     Without,
-    filters_from,
     print_paths,
+    query_from,
     warn_of_undated,
 )
 from retrieval.cli.showing import (
@@ -30,9 +31,9 @@ from retrieval.cli.showing import (
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
-    from retrieval.collection.photos import Collection
-    from retrieval.collection.results import Hit
-    from retrieval.collection.sessions import FeedbackSession
+    from retrieval.collection.collection import Collection
+    from retrieval.collection.records import Hit
+    from retrieval.collection.teaching.taught_search import TaughtSearch
 
 QUESTIONS = 8
 Images = list[str] | None
@@ -70,8 +71,8 @@ def teach(
     overwrite: Overwrite = False,
 ) -> None:
     """Teach a named search by words and examples. Every label is saved, and it resumes by its name."""
-    from retrieval.collection.photos import Collection
-    from retrieval.collection.sessions import answers_from
+    from retrieval.collection.collection import Collection
+    from retrieval.collection.teaching.taught_search import answers_from
 
     if len(set(collections)) > 1:
         raise InputError(
@@ -81,49 +82,49 @@ def teach(
     if as_json and (paths or null):
         raise InputError("--json and --paths each take the whole output. Give one of them.")
     photos = Collection.open(collections[0], device=device)
-    filters = filters_from(classes, without, folders, after, before)
+    filters = query_from(classes, without, folder=folders, after=after, before=before)
     changes = yes or no or skip or unlabel or stop_audit or audit is not None or text is not None
     if name is None:
         if changes or undo or like or ask or export or html or paths or null:
             raise InputError("Give the search a name, as in: retrieval teach sunsets --yes PICTURE.")
         return _list(photos, as_json)
-    session = photos.teach(name).within(**filters)
-    if audit is not None:
-        session.require_whole()
-    if (undo or export) and not (changes or ask or session.file.exists()):
-        raise InputError(f"There is no search {name!r}. Saved: {', '.join(photos.lessons()) or 'none'}.")
+    taught = photos.teach(name).within(filters)
+    if (undo or export) and not (changes or ask or taught.file.exists()):
+        raise InputError(
+            f"There is no search {name!r}. Saved: {', '.join(photos.taught_searches()) or 'none'}."
+        )
     _check_outputs(export, html, overwrite)
     answers = answers_from({True: _ids(photos, yes), False: _ids(photos, no), None: _ids(photos, unlabel)})
     skipped = _ids(photos, skip)
-    if text is not None:
-        photos.snapshot().require_words()
-    if like is not None and not session.file.exists():
-        session.start_from(like)  # So that later rounds and calls go on from it too.
-    if changes or undo:
-        with session.changing() as search:
-            if undo and not search.undo():
-                say("There is nothing to undo.", aside=True)
-            if text is not None:
-                search.describe(text)
-            search.label(answers)
-            search.skip(skipped)
-            if stop_audit:
-                search.stop_audit()
-            if audit is not None:
-                search.audit(audit)
-    questions: list[Hit] = session.suggest(QUESTIONS) if like is None else session.resembling(like, QUESTIONS)
+    starts = like is not None and not taught.file.exists()
+    with taught.changing() if starts or changes or undo else nullcontext():  # All are saved, or none.
+        if undo and not taught.undo():
+            say("There is nothing to undo.", aside=True)
+        if starts and like is not None:
+            taught.start_from(like)  # So that later rounds and calls go on from it too.
+        if text is not None:
+            taught.describe(text)
+        if answers:
+            taught.label(answers)
+        if skipped:
+            taught.skip(skipped)
+        if stop_audit:
+            taught.stop_audit()
+        if audit is not None:
+            taught.audit(audit)
+    questions: list[Hit] = taught.suggest(QUESTIONS) if like is None else taught.resembling(like, QUESTIONS)
     if ask:
-        questions = _ask(session, questions, k, html)
+        questions = _ask(taught, questions, k, html)
     warn_of_undated([photos], filters)
-    best = session.rank(k)
-    exported = None if export is None else session.export(export, overwrite)
-    _write_sheet(html, session, best, questions)
+    best = taught.rank(k)
+    exported = None if export is None else taught.export(export, overwrite)
+    _write_sheet(html, taught, best, questions)
     if paths or null:
         return print_paths(best, null)
     if not as_json:  # A reader knows the confirmed images already.
-        found = len(session.ids("confirmed"))
-        best = session.rank(found + k)[found:]
-    _show(session, best, questions, exported, any(filters.values()), as_json)
+        found = len(taught.ids("confirmed"))
+        best = taught.rank(found + k)[found:]
+    _show(taught, best, questions, exported, filters.is_filtered, as_json)
     if exported is not None and not as_json:
         say()
         say(f"Written to {export}: " + ", ".join(f"{count:,} {kind}" for kind, count in exported.items()))
@@ -131,15 +132,17 @@ def teach(
 
 def _list(photos: "Collection", as_json: bool) -> None:
     if as_json:
-        return print_json({"searches": photos.lessons()})
-    for line in photos.lessons() or ["No saved searches. Start one: retrieval teach NAME --yes PICTURE"]:
+        return print_json({"searches": photos.taught_searches()})
+    for line in photos.taught_searches() or [
+        "No taught searches. Start one: retrieval teach NAME --yes PICTURE"
+    ]:
         say(line)
 
 
 def _check_outputs(export: Path | None, html: Path | None, overwrite: bool) -> None:
     """Before any step is taken, so that a refused command can be given again."""
     from retrieval.collection.export.sheet import check_sheet_path
-    from retrieval.collection.sessions import export_paths
+    from retrieval.collection.teaching.taught_search import export_paths
 
     if export is not None:
         export_paths(export, overwrite)
@@ -160,25 +163,25 @@ def _ids(photos: "Collection", images: Images) -> list[int]:
     return ids
 
 
-def _ask(session: "FeedbackSession", questions: "list[Hit]", k: int, html: Path | None) -> "list[Hit]":
+def _ask(taught: "TaughtSearch", questions: "list[Hit]", k: int, html: Path | None) -> "list[Hit]":
     """Until the user quits or nothing is left to ask. Gives the questions that would come next."""
     while questions:
-        _write_sheet(html, session, session.rank(k), questions)
+        _write_sheet(html, taught, taught.rank(k), questions)
         for hit in questions:
             say(f"{hit.id}  {hit.path}", aside=True)
             answer = ""
             while answer not in ("y", "n", "s", "u", "q"):
                 answer = _reply()
             if answer == "q":
-                return session.suggest(QUESTIONS)
+                return taught.suggest(QUESTIONS)
             if answer == "u":
-                session.undo()
+                taught.undo()
                 break
             if answer == "s":
-                session.skip([hit.id])
+                taught.skip([hit.id])
             else:
-                session.label({hit.id: answer == "y"})
-        questions = session.suggest(QUESTIONS)
+                taught.label({hit.id: answer == "y"})
+        questions = taught.suggest(QUESTIONS)
     return questions
 
 
@@ -191,32 +194,32 @@ def _reply() -> str:
 
 
 def _write_sheet(
-    html: Path | None, session: "FeedbackSession", best: "list[Hit]", questions: "list[Hit]"
+    html: Path | None, taught: "TaughtSearch", best: "list[Hit]", questions: "list[Hit]"
 ) -> None:
     if html is not None:
         from retrieval.collection.export.sheet import write_sheet
 
         write_sheet(
-            html, session.name, {"Best results": best, "Next questions": questions}, labels=session.labels
+            html, taught.name, {"Best results": best, "Next questions": questions}, labels=taught.labels
         )
         say(f"Contact sheet: {html}", aside=True)
 
 
 def _show(
-    session: "FeedbackSession",
+    taught: "TaughtSearch",
     best: "list[Hit]",
     questions: "list[Hit]",
     exported: dict[str, int] | None,
     is_filtered: bool,
     as_json: bool,
 ) -> None:
-    labels, estimate = session.labels, session.estimate()
-    confirmed, rejected = (len(session.ids(kind)) for kind in ("confirmed", "rejected"))
+    labels, estimate = taught.labels, taught.estimate()
+    confirmed, rejected = (len(taught.ids(kind)) for kind in ("confirmed", "rejected"))
     if as_json:
         return print_json(
             {
-                "name": session.name,
-                "text": session.text,
+                "name": taught.name,
+                "text": taught.text,
                 "confirmed": confirmed,
                 "rejected": rejected,
                 "hits": [hit.summary() | {"relevant": labels.get(hit.id)} for hit in best],
@@ -227,7 +230,7 @@ def _show(
         )
     outside = len(labels) - confirmed - rejected
     others = f", and {outside:,} more outside the filters" if outside else ""
-    say(f"{session.name}: {confirmed:,} confirmed, {rejected:,} rejected{others}")
+    say(f"{taught.name}: {confirmed:,} confirmed, {rejected:,} rejected{others}")
     if estimate is not None:
         where = " in the whole collection" if is_filtered else ""
         say(f"About {estimate.count:,} are relevant{where} ({estimate.low:,} to {estimate.high:,}).")

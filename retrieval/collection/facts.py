@@ -45,7 +45,7 @@ class Facts:
         """(albums,) bool. `wanted` is a path, or else a name within the indexed folders."""
         found, whole = np.zeros(len(self.album_names), bool), absolute(wanted)
         for number, root in folders.items():
-            for inner, outer in ((whole, root), (whole.resolve(), root.resolve())):
+            for inner, outer in ((whole, root), (_real(whole), _real(root))):
                 if outer.is_relative_to(inner):
                     found |= self.album_folders == number
                 elif inner.is_relative_to(outer):
@@ -54,6 +54,10 @@ class Facts:
 
     def _starting(self, name: Path) -> np.ndarray:
         return np.strings.startswith(self.album_names, os.fsencode(name.as_posix()) + b"/")
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Unlike Path.resolve, it never fails on a loop of links.
 
 
 def read_facts(folder: Path) -> Facts | None:

@@ -12,8 +12,10 @@ from retrieval.evaluation.hashing import held_out, load_model, require_shared_la
 from retrieval.evaluation.metrics import score_similarity
 from retrieval.evaluation.report import print_table
 from retrieval.search.clusters import Clusters
-from retrieval.search.searcher import Matches, Searcher
-from retrieval.search.ways import offered, search
+from retrieval.search.matches import Matches
+from retrieval.search.request import Request
+from retrieval.search.searcher import Searcher
+from retrieval.search.ways import SEARCHES, offered
 
 _COLUMNS = {
     "map": "mAP",
@@ -63,13 +65,13 @@ def score_search(searcher: Searcher, labels: np.ndarray, by: str, k: int, **opti
 
     In mAP, what a search does not return comes last, in random order. The figures at k count it as a miss.
     """
-    count = len(labels)
+    count, search = len(labels), SEARCHES[by].run
     firsts = np.full((count, min(k, count - 1)), -1)
 
     def scorer(queries: slice) -> np.ndarray:
         scores = np.zeros((queries.stop - queries.start, count), np.float32)
         for place, row in enumerate(range(count)[queries]):
-            ranking = in_turn(search(searcher, searcher.encoding[[row]], by, count, **options))
+            ranking = in_turn(search(searcher, Request(count, by, [searcher.encoding[[row]]], **options)))
             ranking = ranking[ranking != row]
             scores[place, ranking] = count - np.arange(len(ranking))
             firsts[row, : len(ranking[:k])] = ranking[:k]
@@ -84,7 +86,7 @@ def score_search(searcher: Searcher, labels: np.ndarray, by: str, k: int, **opti
     seconds = []
     for row in scored[:: max(1, len(scored) // 200)]:
         query, start = searcher.encoding[[row]], time.perf_counter()
-        search(searcher, query, by, k, **options)
+        search(searcher, Request(k, by, [query], **options))
         seconds.append(time.perf_counter() - start)
     return {
         "map": scores.map,

@@ -1,1 +1,1 @@
-"""Search over binary codes. Only the GPU modules import torch."""
+"""Classes, and the ways of searching an encoding. None of it imports torch, except on a GPU."""

@@ -64,6 +64,13 @@ class WordIndex:
         found[rows] = self.logits(term, rows) > threshold
         return found
 
+    def may_pass(self, term: Term, chance: float) -> np.ndarray:
+        """(n,) bool: the images whose estimate leaves room for this chance."""
+        if len(self) <= SHORTLIST or not 0 < chance < 1:
+            return np.ones(len(self), bool)
+        near = self.estimates(term) > np.log(chance / (1 - chance)) - DOUBT
+        return near if isinstance(near, np.ndarray) else near.cpu().numpy()
+
     def shortlist(self, estimate: Callable[[], Any], k: int, among: np.ndarray | None) -> np.ndarray:
         """The rising rows that are worth an exact score, if the best k are wanted."""
         count = len(self if among is None else among)

@@ -3,20 +3,22 @@
 import mimetypes
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
+from retrieval.collection.collection import Collection
 from retrieval.collection.export.spreadsheet import as_unicode
-from retrieval.collection.photos import Collection
 from retrieval.errors import InputError
 from retrieval.web.access import Access, Guard
-from retrieval.web.pictures import Pictures
-from retrieval.web.searching import picture_routes, search_routes
-from retrieval.web.teaching import teach_routes
+from retrieval.web.picture_cache import Pictures
+from retrieval.web.routes.finding import search_routes
+from retrieval.web.routes.pictures import picture_routes
+from retrieval.web.routes.shapes import refuse_repeats
+from retrieval.web.routes.teaching import teach_routes
 
 STATIC = Path(__file__).with_name("static")
 UPLOAD_LIMIT = 50 * 10**6
@@ -32,9 +34,12 @@ def create_app(photos: Collection, access: Access, upload_limit: int = UPLOAD_LI
         title="retrieval", version="1", openapi_url="/api/openapi.json", docs_url=None, redoc_url=None
     )
     pictures = Pictures()
-    app.include_router(search_routes(photos, pictures, upload_limit), prefix="/api")
-    app.include_router(picture_routes(photos, pictures), prefix="/api")
-    app.include_router(teach_routes(photos, pictures), prefix="/api")
+    for router in (
+        search_routes(photos, pictures, upload_limit),
+        picture_routes(photos, pictures),
+        teach_routes(photos, pictures),
+    ):
+        app.include_router(router, prefix="/api", dependencies=[Depends(refuse_repeats)])
     for path in ("/", "/search", "/teach"):
         app.add_api_route(path, _page, methods=["GET", "HEAD"], include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))

@@ -10,11 +10,11 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 
-from retrieval.collection.photos import Collection
+from retrieval.collection.collection import Collection
 from retrieval.common.files import cache_folder, write_whole
 from retrieval.errors import InputError
 from retrieval.web.access import Access
-from retrieval.web.pictures import Pictures
+from retrieval.web.picture_cache import Pictures
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def _prepare(photos: Collection) -> None:
             photos.search(id=photos.browse(count=1)[0].id)
             if photos.snapshot().has_words:
                 photos.search(text="photograph")
-            photos.teach("\N{MIDDLE DOT}").suggest(1)  # Any lesson builds what all share; none is saved.
+            photos.teach("\N{MIDDLE DOT}").suggest(1)  # Any search builds what all share; none is saved.
             if photos.classes:
                 logger.debug("Loaded %r", photos.model)
         Pictures().tidy()

@@ -179,7 +179,7 @@ def test_a_file_of_the_users_is_not_replaced_unasked(tmp_path, run, monkeypatch,
     Path(name).write_text("mine")
     with pytest.raises(InputError, match="--overwrite"):
         run(*arguments)
-    assert (Path(name).read_text(), photos.lessons()) == ("mine", [])
+    assert (Path(name).read_text(), photos.taught_searches()) == ("mine", [])
     assert {path.name for path in tmp_path.iterdir()} == {"collection", name}
     run(*arguments, "--overwrite")
     run(*arguments)

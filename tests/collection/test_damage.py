@@ -159,7 +159,7 @@ def test_a_lost_search_comes_back_from_its_spare(photos):
     shutil.copy(lesson.path.parent / "spare" / "mine.json", lesson.path)
     assert lesson.labels == {2: True}
     lesson.delete()
-    assert (photos.lessons(), problems_of(photos.folder)) == ([], [])
+    assert (photos.taught_searches(), problems_of(photos.folder)) == ([], [])
 
 
 def test_a_collection_that_lost_its_catalogue_is_not_started_afresh(photos, model):

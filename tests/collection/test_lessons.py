@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from retrieval import Collection, FeedbackSearch, InputError
-from retrieval.collection.learning import AT_HAND
+from retrieval.collection.teaching.loaded import AT_HAND
 from retrieval.models.encoding import Encoding
 
 
@@ -98,7 +98,7 @@ def test_any_name_stays_inside_the_collection(blobs):
     names = ["../up", ".hidden", "50% a/b", "=1+1", "夕方 🪁", "a.json"]
     for name in names:
         blobs.teach(name).label({1: True})
-    assert blobs.lessons() == sorted(names)
+    assert blobs.taught_searches() == sorted(names)
     assert {blobs.teach(name).path.parent for name in names} == {blobs.folder / "searches"}
     for name in (" ", "long" * 99):
         with pytest.raises(InputError, match="name"):

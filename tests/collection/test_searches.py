@@ -16,8 +16,10 @@ from retrieval.models.encoding import Encoding
 from retrieval.models.vectors import sketch, unit
 from retrieval.search import fused
 from retrieval.search.categories import CategoryTable
-from retrieval.search.searcher import Matches, Searcher
-from retrieval.search.ways import SEARCHES, search
+from retrieval.search.matches import Matches
+from retrieval.search.request import Request
+from retrieval.search.searcher import Searcher
+from retrieval.search.ways import SEARCHES, Way
 from retrieval.settings import configure
 from retrieval.training import train
 
@@ -141,7 +143,7 @@ def test_paths_arrays_ids_and_boxes_are_one_query(forty, encoded):
     ("query", "message"),
     [
         ({}, "nothing to search for"),
-        ({"classes": "flowers"}, "Did you mean flower"),
+        ({"classes": "flowr"}, "Did you mean flower"),
         ({"classes": "ball", "without": "Ball"}, "both with and without"),
         ({"id": 41}, "no image with the id 41"),
         ({"id": 1, "by": "colour"}, "The searches are"),
@@ -152,7 +154,7 @@ def test_paths_arrays_ids_and_boxes_are_one_query(forty, encoded):
         ({"id": 1, "box": (900, 900, 990, 990)}, "holds nothing"),
         ({"classes": "ball", "box": (0, 0, 9, 9)}, "needs an image"),
         ({"image": "absent.jpg"}, "no such file"),
-        ({"image": "absent.jpg", "id": 1}, "one query"),
+        ({"id": [1, 2], "box": (0, 0, 9, 9)}, "only one"),
     ],
 )
 def test_bad_queries_are_explained(forty, query, message):
@@ -181,7 +183,7 @@ def test_the_shortlist_keeps_the_exact_best(forty, model, monkeypatch, filtered)
     def best(**options):
         live = np.arange(20_000) % 2 == 0 if filtered else None
         searcher = Searcher(rows, model.category_bits, lambda: model.ranking, None, live, **options)
-        return search(searcher, rows[[0]], "default", 20)[0]
+        return SEARCHES["default"].run(searcher, Request(20, pictures=[rows[[0]]], allowed=live))[0]
 
     exact = best()
     monkeypatch.setattr(fused, "EXACT_UP_TO", 0)
@@ -205,7 +207,7 @@ def test_ordering_agrees_with_a_full_sort(seed):
 
 def test_the_comparison_scores_what_each_search_returns(monkeypatch):
     lists = [Matches(np.array([0, 1]), np.ones(2)), Matches(np.array([2]), np.ones(1))]
-    monkeypatch.setattr("retrieval.evaluation.searches.search", lambda *_: lists)
+    monkeypatch.setitem(SEARCHES, "any", Way(lambda *_: lists))
     searcher = SimpleNamespace(encoding=Encoding.of_vectors(np.eye(4)))
 
     # In turn, that is 0, 2, 1. The four queries then see [2, 1], [0, 2], [0, 1] and [0, 2].

@@ -28,7 +28,7 @@ def ids(hits):
 
 
 def confirmed_in(hits):
-    return {entry.id for entry in hits.entries() if entry.marks[0].status == "confirmed"}
+    return {image.id for image in hits.labelled().images if any(x.confirmed for x in image.labels)}
 
 
 def test_it_is_a_class_in_searches_and_filters(taught):
@@ -51,7 +51,7 @@ def test_only_the_users_own_answers_are_marked_confirmed(taught, model, tmp_path
     other = Collection.create(tmp_path / "other", model)
     other.add(fill(tmp_path / "later", range(16, 40)))  # Its ids are those of other pictures.
     both = Collections([other.folder, taught.folder]).search(classes="mine", k=99, min_score=0)
-    marked = {entry.path for entry in both.entries() if entry.marks[0].status == "confirmed"}
+    marked = {image.path for image in both.labelled().images if image.labels[0].confirmed}
     assert marked == {photo.path for photo in taught.get_many(confirmed)}
 
 
@@ -168,7 +168,7 @@ def test_names_that_look_the_same_are_one_search(taught):
     ):
         taught.teach(name).label({1: True})
     assert taught.teach("crème").labels == taught.teach("no break").labels == {1: True}
-    assert len(taught.lessons()) == 5
+    assert len(taught.taught_searches()) == 5
 
 
 def test_a_search_of_format_2_under_a_decomposed_name_opens(taught):

@@ -56,7 +56,7 @@ def listed(hits):
 
 def answers_of(collection, name):
     answers = {by: listed(collection.search(id=1, k=5, by=by)) for by in WAYS[name]}
-    answers["counts"], answers["lessons"] = collection.counts(), collection.lessons()
+    answers["counts"], answers["lessons"] = collection.counts(), collection.info()["searches"]
     if name != "vectors":
         answers["2020"] = [hit.id for hit in collection.browse(after="2020-01-01", before="2021-01-01")]
     if name == "words":

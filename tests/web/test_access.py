@@ -79,7 +79,7 @@ def test_host_and_origin(client, headers, status):
 
 def test_another_site_changes_nothing(client, photos):
     response = client.post("/api/lessons", json={"name": "x"}, headers={"Origin": "http://stranger.example"})
-    assert (response.status_code, photos.lessons()) == (403, [])
+    assert (response.status_code, photos.taught_searches()) == (403, [])
 
 
 def test_no_path_gives_a_picture(client, photos, new_scene):

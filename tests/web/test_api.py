@@ -13,7 +13,7 @@ from PIL import Image
 
 from retrieval import Collection, load_dataset
 from retrieval.search.ways import SEARCHES
-from retrieval.web.pictures import prune
+from retrieval.web.picture_cache import prune
 
 LESSON = {"name": "../a/b #1"}
 
@@ -66,7 +66,7 @@ def test_a_search_gives_what_the_collection_does(client, photos, new_scene, by):
         ("/api/search?upload=0123", 400, "no longer kept"),
         ("/api/images/9999", 404, "9999"),
         ("/api/images/99999999999999999999999/thumbnail", 400, "id"),
-        ("/api/lesson?name=unknown", 404, "no saved search"),
+        ("/api/lesson?name=unknown", 404, "no taught search"),
         ("/api/lesson?name=%00", 400, "printable"),
     ],
 )
@@ -111,14 +111,14 @@ def test_creating_listing_exporting_and_deleting(client, photos, lesson):
     assert "damaged" in damaged["error"]
     assert client.delete("/api/lesson", params=LESSON).status_code == 204
     assert post(client, "labels", relevant=[2]).status_code == 404
-    assert photos.lessons() == ["damaged"]
+    assert photos.taught_searches() == ["damaged"]
 
 
 def test_a_search_that_has_only_its_spare_is_explained_and_can_be_deleted(client, photos, lesson):
     lesson.path.unlink()
     assert "missing or damaged" in client.get("/api/lesson", params=LESSON).json()["error"]
     assert client.delete("/api/lesson", params=LESSON).status_code == 204
-    assert photos.lessons() == []
+    assert photos.taught_searches() == []
 
 
 def test_an_audit_of_everything_counts_exactly(client, lesson):
@@ -159,7 +159,7 @@ def test_thumbnails_are_cached_upright_bare_and_follow_their_file(connect, tmp_p
     address, picture = fetch()
     assert (picture.size, dict(picture.getexif())) == ((120, 240), {})
     with monkeypatch.context() as patch:
-        patch.delattr("retrieval.web.pictures.read_image")
+        patch.delattr("retrieval.web.picture_cache.read_image")
         assert fetch()[0] == address
     save("blue")
     changed, picture = fetch()

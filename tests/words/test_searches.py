@@ -146,7 +146,7 @@ def test_a_collection_without_words_says_how_to_rebuild_it_and_keeps_its_labels(
             ask()
     photos.rebuild(model=towers.model)
     assert ids(photos.search(text="red", k=40, min_score=0.5)) == holding(towers.dataset, "red")
-    assert (photos.lessons(), photos.teach("mine", text="red").labels) == (["mine"], {1: True})
+    assert (photos.taught_searches(), photos.teach("mine", text="red").labels) == (["mine"], {1: True})
     photos.rebuild(model=tiny_model)
     assert (photos.teach("mine").text, photos.teach("mine").rank(3)[0].id) == ("red", 1)
 

@@ -7,11 +7,10 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from retrieval.collection.export.labels import Entry, Mark, is_table, table_text
+from retrieval.collection.export.labels import LabelledImage, LabelledImages, is_table, table_text
 from retrieval.collection.export.paths import head, require_replaceable
 from retrieval.common.files import absolute, write_whole
 from retrieval.errors import InputError
@@ -35,32 +34,27 @@ def check_dataset_path(path: Path, overwrite: bool) -> None:
         raise InputError(f"YOLO's labels go into {folder}, which holds other files. Choose another name.")
 
 
-def write_dataset(
-    entries: Sequence[Entry], path: str | os.PathLike[str], overwrite: bool, classes: Sequence[str] = ()
-) -> list[Path]:
+def write_dataset(labelled: LabelledImages, path: str | os.PathLike[str], overwrite: bool) -> list[Path]:
     check_dataset_path(path := absolute(path), overwrite)
     if path.suffix.lower() in YOLO:
-        return _write_yolo(entries, path, _class_names(entries, classes))
-    text = table_text(entries) if path.suffix.lower() == ".csv" else coco_text(entries, classes)
-    write_whole(path, text.encode())
+        return _write_yolo(labelled, path)
+    write_whole(path, (table_text if path.suffix.lower() == ".csv" else coco_text)(labelled).encode())
     return [path]
 
 
-def coco_text(entries: Sequence[Entry], classes: Sequence[str] = ()) -> str:
-    names, images, annotations = _class_names(entries, classes), [], list[dict]()
-    for number, entry in enumerate(entries, 1):  # Ids would clash between collections.
-        width, height = size = _size(entry)
-        images.append({"id": number, "file_name": entry.path, "width": width, "height": height})
-        for mark in entry.marks:
-            if mark.label is None:
-                images[-1]["status"] = mark.status
-                continue
-            x0, y0, x1, y1 = _box(mark, size)
+def coco_text(labelled: LabelledImages) -> str:
+    names, images, annotations = labelled.classes, [], list[dict]()
+    for number, image in enumerate(labelled.images, 1):  # Ids would clash between collections.
+        width, height = _size(image)
+        images.append({"id": number, "file_name": image.path, "width": width, "height": height})
+        images[-1] |= {} if image.labels else {"status": image.status}
+        for label in image.labels:
+            x0, y0, x1, y1 = label.rough_box or (0, 0, width, height)  # COCO has no label without a box.
             box = [x0, y0, round(x1 - x0, 1), round(y1 - y0, 1)]
             annotations.append(
-                {"id": len(annotations) + 1, "image_id": number, "category_id": names.index(mark.label) + 1}
+                {"id": len(annotations) + 1, "image_id": number, "category_id": names.index(label.name) + 1}
                 | {"bbox": box, "area": round(box[2] * box[3], 1), "iscrowd": 0}
-                | {"score": mark.score, "status": mark.status, "located": mark.box is not None}
+                | {"score": label.chance, "status": label.status, "located": label.rough_box is not None}
             )
     return json.dumps(
         {
@@ -72,11 +66,11 @@ def coco_text(entries: Sequence[Entry], classes: Sequence[str] = ()) -> str:
     )
 
 
-def zip_yolo(entries: Sequence[Entry], file: IO[bytes]) -> None:
+def zip_yolo(labelled: LabelledImages, file: IO[bytes]) -> None:
     """With the photographs themselves, as links would lead nowhere on another machine."""
     from retrieval.data.images import read_header
 
-    config, files = _yolo(entries, "dataset", _class_names(entries, ()))
+    config, files = _yolo(labelled, "dataset")
     with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
         archive.writestr("dataset.yaml", config)
         for name, content in files.items():
@@ -87,9 +81,9 @@ def zip_yolo(entries: Sequence[Entry], file: IO[bytes]) -> None:
                 archive.write(content, f"dataset/{name}")
 
 
-def _write_yolo(entries: Sequence[Entry], path: Path, names: list[str]) -> list[Path]:
+def _write_yolo(labelled: LabelledImages, path: Path) -> list[Path]:
     """YOLO finds labels by the pictures' paths, so a folder beside the file holds links to them."""
-    config, files = _yolo(entries, (folder := path.with_suffix("")).name, names)
+    config, files = _yolo(labelled, (folder := path.with_suffix("")).name)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
         made = Path(scratch, "new")
@@ -105,22 +99,22 @@ def _write_yolo(entries: Sequence[Entry], path: Path, names: list[str]) -> list[
     return [path, folder]
 
 
-def _yolo(entries: Sequence[Entry], folder: str, names: list[str]) -> tuple[bytes, dict[str, bytes | str]]:
+def _yolo(labelled: LabelledImages, folder: str) -> tuple[bytes, dict[str, bytes | str]]:
     """The YAML file, and its folder's files, each as bytes or a photograph's path. The table is last."""
     import yaml
 
-    splits, files, listed = {}, dict[str, bytes | str](), []
-    for number, entry in enumerate(entries, 1):
-        split, (width, height) = "train" if number % HELD_OUT else "val", _size(entry)
+    names, splits, files, listed = labelled.classes, {}, dict[str, bytes | str](), []
+    for number, image in enumerate(labelled.images, 1):
+        split, (width, height) = "train" if number % HELD_OUT else "val", _size(image)
         splits[split], lines = f"{folder}/images/{split}", []
-        for mark in (mark for mark in entry.marks if mark.label is not None):
-            x0, y0, x1, y1 = _box(mark, (width, height))
+        for label in image.labels:
+            x0, y0, x1, y1 = label.rough_box or (0, 0, width, height)  # YOLO has no label without a box.
             box = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
-            lines.append(f"{names.index(str(mark.label))} {' '.join(f'{x:.6f}' for x in box)}\n")
-        picture = f"images/{split}/{number:06}{Path(entry.path).suffix}"
-        files |= {f"labels/{split}/{number:06}.txt": "".join(lines).encode(), picture: entry.path}
-        listed.append(entry._replace(name=picture))
-    files[_STATUSES] = table_text(listed).encode()
+            lines.append(f"{names.index(label.name)} {' '.join(f'{x:.6f}' for x in box)}\n")
+        picture = f"images/{split}/{number:06}{Path(image.path).suffix}"
+        files |= {f"labels/{split}/{number:06}.txt": "".join(lines).encode(), picture: image.path}
+        listed.append(image._replace(name=picture))
+    files[_STATUSES] = table_text(LabelledImages(names, listed)).encode()
     config = yaml.safe_dump(splits | {"names": dict(enumerate(names))}, allow_unicode=True, sort_keys=False)
     return b"%b %d\n%b" % (_YOLO_MARK, FORMAT_VERSION, config.encode()), files
 
@@ -148,18 +142,8 @@ def _link(picture: str, link: Path) -> None:
         shutil.copyfile(picture, link)
 
 
-def _class_names(entries: Sequence[Entry], classes: Sequence[str]) -> list[str]:
-    used = (mark.label for entry in entries for mark in entry.marks if mark.label is not None)
-    return list(dict.fromkeys([*classes, *used]))
-
-
-def _size(entry: Entry) -> tuple[int, int]:
+def _size(image: LabelledImage) -> tuple[int, int]:
     """A collection of the user's own vectors has not read its pictures."""
     from retrieval.data.images import read_header
 
-    return entry.size or read_header(entry.path)[0]
-
-
-def _box(mark: Mark, size: tuple[int, int]) -> tuple[float, float, float, float]:
-    """Neither format has a label without a box, so the whole picture stands in."""
-    return mark.box or (0, 0, *size)
+    return image.size or read_header(image.path)[0]

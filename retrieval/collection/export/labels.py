@@ -1,39 +1,60 @@
 """Images with their labels, as every dataset format takes them, and the table among those formats."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from retrieval.collection.export.spreadsheet import csv_text, has_header
+from retrieval.collection.records import Box
 
 COLUMNS = ("id", "name", "path", "score", "label", "status", "x0", "y0", "x1", "y1")
 
 
-class Mark(NamedTuple):
-    label: str | None  # None says that the image holds none of the classes
-    box: tuple[float, float, float, float] | None  # always the model's, even where the label is confirmed
-    score: float
-    status: str  # "confirmed" or "rejected" by the user, or "predicted"
+class Label(NamedTuple):
+    """A class that an image holds."""
+
+    name: str
+    chance: float
+    confirmed: bool  # by the user
+    rough_box: Box | None  # always the model's, even where the label is confirmed
+
+    @property
+    def status(self) -> str:
+        return "confirmed" if self.confirmed else "predicted"
 
 
-class Entry(NamedTuple):
+class LabelledImage(NamedTuple):
     id: int
     path: str
     name: str
     size: tuple[int, int] | None
-    marks: list[Mark]
+    labels: list[Label]
+    rejected: list[str]  # the classes that the user said it does not hold
+    chance: float  # of the likeliest of the classes, held or not
+
+    @property
+    def status(self) -> str:
+        """Of an image with no label."""
+        return "rejected" if self.rejected else "predicted"
 
 
-def table_rows(entries: Iterable[Entry]) -> list[tuple]:
-    return [
-        (entry.id, entry.name, entry.path, mark.score, mark.label, mark.status, *(mark.box or [None] * 4))
-        for entry in entries
-        for mark in entry.marks
-    ]
+class LabelledImages(NamedTuple):
+    classes: list[str]  # all that were asked
+    images: list[LabelledImage]
 
 
-def table_text(entries: Iterable[Entry]) -> str:
-    return csv_text(COLUMNS, table_rows(entries))
+def table_rows(labelled: LabelledImages) -> Iterator[tuple]:
+    """A row for each label, and one for each image that has none."""
+    for image in labelled.images:
+        start = image.id, image.name, image.path
+        for label in image.labels:
+            yield *start, label.chance, label.name, label.status, *(label.rough_box or [None] * 4)
+        if not image.labels:
+            yield *start, image.chance, None, image.status, *[None] * 4
+
+
+def table_text(labelled: LabelledImages) -> str:
+    return csv_text(COLUMNS, table_rows(labelled))
 
 
 def is_table(path: Path) -> bool:

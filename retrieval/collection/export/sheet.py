@@ -10,15 +10,14 @@ from jinja2 import Environment, StrictUndefined
 from retrieval.collection.export.paths import head, require_replaceable
 from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.export.thumbnails import thumbnails_of
-from retrieval.collection.querying import checked_box
-from retrieval.collection.results import Box, Hit, Results
+from retrieval.collection.records import Box, Hit
 from retrieval.common.files import expanded, write_whole
 from retrieval.errors import InputError
 
 _MARK = b'<meta name="generator" content="multilabel-retrieval">'
 
 
-class Asked(NamedTuple):
+class QueryPicture(NamedTuple):
     path: str
     boxes: list[tuple[str, Box]]
 
@@ -29,26 +28,16 @@ def check_sheet_path(path: Path, overwrite: bool) -> None:
     require_replaceable(expanded(path), lambda file: _MARK in head(file), overwrite)
 
 
-def write_search_sheet(
-    path: Path, hits: Results, image: str | None, box: str | None, terms: Sequence[str]
-) -> None:
-    boxes = [(f"{found.label} {found.probability:.2f}", found.box) for found in hits.objects]
-    boxes += [] if box is None else [("", checked_box(box))]
-    asked = None if image is None else Asked(str(expanded(image)), boxes)
-    title = ", ".join([*([Path(image).name] if image else []), *terms])
-    write_sheet(path, title, {label or "Results": group for label, group in hits.groups().items()}, asked)
-
-
 def write_sheet(
     path: Path,
     title: str,
     sections: Mapping[str, Sequence[Hit]],
-    asked: Asked | None = None,
+    asked: Sequence[QueryPicture] = (),
     labels: Mapping[int, bool] | None = None,
 ) -> None:
     """To a path that `check_sheet_path` has passed."""
     pictures = [hit.path for hits in sections.values() for hit in hits]
-    thumbnails = thumbnails_of([*pictures, asked.path] if asked else pictures)
+    thumbnails = thumbnails_of([*pictures, *(picture.path for picture in asked)])
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

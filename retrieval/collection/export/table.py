@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from retrieval.collection.export.spreadsheet import as_unicode
-from retrieval.collection.filtering import Conditions, Filter
 from retrieval.collection.folders import folders_of, path_in
-from retrieval.collection.reader import Reader
+from retrieval.collection.searchable import Searchable
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.models.encoding import WORD_ARRAYS, Encoding
 
@@ -66,8 +65,10 @@ class Export:
         )
 
 
-def gathered(collection: Reader, label: str | None, embeddings: bool, words: bool) -> Export:
-    catalogue, snapshot = collection.catalogue, collection.snapshot()
+def gathered(
+    snapshot: Searchable, allowed: np.ndarray | None, label: int | None, embeddings: bool, words: bool
+) -> Export:
+    """The images of a mask, or all. If each has a region of the class `label`, they keep that one alone."""
     state, unread = (
         snapshot.state,
         {"sketches", "regions", *([] if words else WORD_ARRAYS), *([] if embeddings else ["embeddings"])},
@@ -75,19 +76,15 @@ def gathered(collection: Reader, label: str | None, embeddings: bool, words: boo
     snapshot.verify("ids", *snapshot.arrays.keys() - unread)
     arrays = {name: x[:, :0] if name in unread else x for name, x in snapshot.encoding.arrays().items()}
     encoding, ids, only = Encoding.from_arrays(arrays, state.bits, len(state.classes)), snapshot.ids, None
-    filters = Filter(collection, snapshot, Conditions.of(() if label is None else label)).filters
-    if filters.taught or filters.words:
-        kept = snapshot.searcher.rows_in(snapshot.searcher.allowed(filters))
-        encoding, ids = encoding[kept], ids[kept]
-    elif filters.classes:
-        (number,) = filters.classes
-        column, only = snapshot.searcher.column(number), state.classes[number]
-        encoding, ids = (
-            replace(encoding, region_table=encoding.region_table[column.objects])[column.rows],
-            ids[column.rows],
-        )
-    elif snapshot.count < len(ids):  # Otherwise the mapped arrays serve as they are.
-        encoding, ids = encoding[snapshot.live], ids[snapshot.live]
+    if label is not None and allowed is not None:
+        column = snapshot.searcher.trained_class(label).column
+        if len(objects := column.objects[allowed[column.rows]]) == np.count_nonzero(allowed):
+            encoding, only = (
+                replace(encoding, region_table=encoding.region_table[objects]),
+                state.classes[label],
+            )
+    if allowed is not None and not allowed.all():  # Otherwise the mapped arrays serve as they are.
+        encoding, ids = encoding[allowed], ids[allowed]
     header = {
         "format_version": FORMAT_VERSION,
         "model": state.model,
@@ -99,7 +96,7 @@ def gathered(collection: Reader, label: str | None, embeddings: bool, words: boo
         "thresholds": state.thresholds,
         "only_class": only,
     }
-    names, paths = _names_and_paths(catalogue, ids)
+    names, paths = _names_and_paths(snapshot.catalogue, ids)
     worded = {}
     if words:  # MATLAB has neither half precision nor dots in names.
         worded = {

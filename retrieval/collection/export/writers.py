@@ -10,22 +10,15 @@ import numpy as np
 
 from retrieval.collection.export.paths import head, require_replaceable
 from retrieval.collection.export.spreadsheet import has_header
-from retrieval.collection.export.table import Export, gathered
-from retrieval.collection.reader import Reader
+from retrieval.collection.export.table import Export
 from retrieval.common.files import replacing
 from retrieval.errors import InputError
 
 _FAISS_MARK = b'{"index_crc32": '
 
 
-def export(
-    collection: Reader,
-    path: Path,
-    label: str | None,
-    embeddings: bool,
-    overwrite: bool,
-    words: bool,
-) -> list[Path]:
+def code_writer(path: Path, embeddings: bool, overwrite: bool, words: bool) -> Callable[[Export], list[Path]]:
+    """What writes to this path and gives the files. It refuses a wrong request before any slow work."""
     suffix = path.suffix.lower()
     if suffix not in _WRITERS:
         raise InputError(
@@ -41,7 +34,7 @@ def export(
         raise InputError(
             "Word codes and their codebook are arrays of several shapes. Export them to .npz or .mat."
         )
-    return [path, *(_WRITERS[suffix](gathered(collection, label, embeddings, words), path) or ())]
+    return lambda table: [path, *(_WRITERS[suffix](table, path) or ())]
 
 
 def _is_export(path: Path) -> bool:

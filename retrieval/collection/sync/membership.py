@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from retrieval.collection.folders import folders_of, holds_its_images, record_folder, settle_folders
-from retrieval.collection.results import IndexReport
+from retrieval.collection.records import IndexReport
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.store.state import State
 from retrieval.collection.store.writer import tidy

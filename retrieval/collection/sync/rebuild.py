@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retrieval.collection.folders import folders_of, path_in
-from retrieval.collection.results import IndexReport
+from retrieval.collection.records import IndexReport
 from retrieval.collection.store.catalogue import Catalogue, Image
 from retrieval.collection.store.models import keep_model
 from retrieval.collection.store.snapshot import Snapshot

@@ -16,7 +16,7 @@ import numpy as np
 
 from retrieval.collection.facts import facts_of
 from retrieval.collection.folders import folders_of, path_in
-from retrieval.collection.results import IndexReport
+from retrieval.collection.records import IndexReport
 from retrieval.collection.store.catalogue import Catalogue, Image
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.collection.store.state import State

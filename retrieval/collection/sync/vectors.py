@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from retrieval.collection.folders import folders_of, holds_its_images, record_folder
-from retrieval.collection.results import IndexReport
+from retrieval.collection.records import IndexReport
 from retrieval.collection.store.catalogue import Catalogue, Image
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.collection.store.writer import BLOCK, add_rows, tidy

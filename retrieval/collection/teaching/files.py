@@ -1,4 +1,4 @@
-"""The files of saved searches, and their names. Labels cannot be made again, so each has a spare copy."""
+"""The files of taught searches, and their names. Labels cannot be made again, so each has a spare copy."""
 
 import unicodedata
 from contextlib import AbstractContextManager
@@ -15,7 +15,7 @@ _JOINERS = "\u200c\u200d" + "".join(map(chr, range(0xE0020, 0xE0080)))  # of scr
 
 
 @dataclass(frozen=True)
-class SavedSearch:
+class SearchFile:
     path: Path
 
     @property
@@ -63,23 +63,23 @@ class SavedSearch:
             self.path.unlink(missing_ok=True)
 
 
-def saved_in(collection: Path) -> list[SavedSearch]:
+def files_in(collection: Path) -> list[SearchFile]:
     """In the order of their names."""
     folder = collection / SEARCHES
     names = {path.name for place in (folder, folder / SPARES) for path in place.glob("[!.]*.json")}
-    return sorted((SavedSearch(folder / name) for name in names), key=lambda saved: saved.name)
+    return sorted((SearchFile(folder / name) for name in names), key=lambda file: file.name)
 
 
-def saved_as(collection: Path, name: str) -> SavedSearch:
+def file_for(collection: Path, name: str) -> SearchFile:
     """Where the search of this name is, or will be. One saved under another spelling keeps its file."""
-    new = SavedSearch(collection / SEARCHES / f"{_file_stem(plain := _plain_name(name))}.json")
-    spelt = [] if plain.isascii() else [x for x in saved_in(collection) if _plain_name(x.name) == plain]
-    return min(spelt, key=lambda saved: saved.name != name.strip(), default=new)
+    new = SearchFile(collection / SEARCHES / f"{_file_stem(plain := _plain_name(name))}.json")
+    spelt = [] if plain.isascii() else [x for x in files_in(collection) if _plain_name(x.name) == plain]
+    return min(spelt, key=lambda file: file.name != name.strip(), default=new)
 
 
-def saved_like(collection: Path, name: str) -> SavedSearch | None:
+def file_like(collection: Path, name: str) -> SearchFile | None:
     """The saved search of this name, in any spelling or letter case that leaves no doubt."""
-    searches = saved_in(collection)
+    searches = files_in(collection)
     for form in (str, _plain_name, lambda text: _plain_name(text).casefold()):
         if len(same := [x for x in searches if form(x.name) == form(name)]) == 1:
             return same[0]

@@ -7,19 +7,22 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from fastapi import Depends, Query, Response
+from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
 from retrieval.collection.export.datasets import coco_text, zip_yolo
-from retrieval.collection.export.labels import Entry, table_text
+from retrieval.collection.export.labels import LabelledImages, table_text
 from retrieval.collection.export.paths import path_lines
 from retrieval.collection.export.spreadsheet import as_unicode
-from retrieval.collection.results import Hit, Photo
+from retrieval.collection.records import Hit, Photo
+from retrieval.collection.teaching.taught_search import Mark
 from retrieval.data.images import read_header
-from retrieval.web.pictures import Pictures, stamp
+from retrieval.errors import InputError
+from retrieval.web.picture_cache import Pictures, stamp
 
 MOST_HITS = 10_000
+REPEATABLE = {"class", "without", "folder", "text", "id", "upload"}
 FILES = {
     "csv": ("csv", "text/csv"),
     "coco": ("json", "application/json"),
@@ -30,7 +33,6 @@ FILES = {
 Json = dict[str, Any]
 Id = Annotated[int, Field(ge=0, lt=2**63)]
 Count = Annotated[int, Field(ge=0, le=MOST_HITS)]
-Mark = Literal["confirmed", "rejected", "skipped", "none"]
 Format = Literal["csv", "coco", "yolo", "paths"]
 Repeated = Annotated[list[str] | None, Query()]
 
@@ -41,9 +43,18 @@ def _filters(
     folder: Repeated = None,
     after: str | None = None,
     before: str | None = None,
+    min_score: float | None = None,
 ) -> Json:
-    lists = {"classes": classes or (), "without": without or (), "folder": folder or ()}
-    return lists | {"after": after, "before": before}
+    """As `Query.of` takes them."""
+    lists = {"classes": classes, "without": without, "folder": folder}
+    return lists | {"after": after, "before": before, "min_score": min_score}
+
+
+async def refuse_repeats(request: Request) -> None:
+    """Of a parameter that takes one value, the framework would keep the last and drop the rest in silence."""
+    for name in request.query_params.keys() - REPEATABLE:
+        if len(set(request.query_params.getlist(name))) > 1:
+            raise InputError(f"The parameter {name!r} takes one value, and was given several.")
 
 
 Filters = Annotated[Json, Depends(_filters)]
@@ -53,7 +64,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class NewLesson(Body):
+class NewSearch(Body):
     name: str
     text: str | None = None
     relevant: list[Id] = []
@@ -97,22 +108,22 @@ def upload_json(key: str, path: Path) -> Json:
     return {"upload": key, "size": read_header(path)[0], "picture": f"/api/uploads/{key}/picture"}
 
 
-def download(entries: list[Entry], title: str, form: Format) -> Response:
+def download(labelled: LabelledImages, title: str, form: Format) -> Response:
     suffix, kind = FILES[form]
     headers = attachment(f"{title}.{suffix}")
     if form == "yolo":
-        return StreamingResponse(_zipped(entries), media_type=kind, headers=headers)
+        return StreamingResponse(_zipped(labelled), media_type=kind, headers=headers)
     if form == "paths":
-        content = path_lines([entry.path for entry in entries], "Export a table instead.")
+        content = path_lines([image.path for image in labelled.images], "Export a table instead.")
     else:
-        content = (coco_text(entries) if form == "coco" else table_text(entries)).encode()
+        content = (coco_text(labelled) if form == "coco" else table_text(labelled)).encode()
     return Response(content, media_type=kind, headers=headers)
 
 
-def _zipped(entries: list[Entry]) -> Iterator[bytes]:
+def _zipped(labelled: LabelledImages) -> Iterator[bytes]:
     """It is made whole before the reply begins, so that a failure can still be explained."""
     with ExitStack() as stack:
-        zip_yolo(entries, file := stack.enter_context(tempfile.TemporaryFile(dir=Pictures().root)))
+        zip_yolo(labelled, file := stack.enter_context(tempfile.TemporaryFile(dir=Pictures().root)))
         stack.pop_all()
 
     def parts() -> Iterator[bytes]:

@@ -1,28 +1,34 @@
-"""A named feedback search on a collection, saved at every label."""
+"""A named feedback search on a collection, saved at every step."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from retrieval.collection.counting import count_predicted
-from retrieval.collection.export.labels import is_table, table_text
+from retrieval.collection.export.labels import LabelledImages, is_table, table_text
 from retrieval.collection.export.paths import require_replaceable
-from retrieval.collection.filtering import Conditions, Date, Filter, Folders, Names
-from retrieval.collection.learning import Learning
-from retrieval.collection.querying import Query
-from retrieval.collection.reader import Lesson
-from retrieval.collection.results import Results, hits_of
-from retrieval.collection.saved import SavedSearch
-from retrieval.collection.view import View
+from retrieval.collection.query.labelling import label_images
+from retrieval.collection.query.names import TAUGHT, Source
+from retrieval.collection.query.negation import split_text
+from retrieval.collection.query.plan import Plan
+from retrieval.collection.query.query import Names, Query
+from retrieval.collection.query.results import Results
+from retrieval.collection.query.selection import Selection
+from retrieval.collection.records import Hit, Photo, hits_of, photos_at
+from retrieval.collection.searchable import Searchable
+from retrieval.collection.teaching.files import SearchFile
+from retrieval.collection.teaching.loaded import LoadedSearches
+from retrieval.collection.teaching.quick_count import count_predicted
 from retrieval.common.files import expanded, write_whole
 from retrieval.errors import InputError
+from retrieval.search.classes import TaughtClass
 from retrieval.search.matches import Matches
-from retrieval.search.searcher import Taught
 
 if TYPE_CHECKING:
     from retrieval.feedback.audit import Estimate
@@ -31,52 +37,54 @@ if TYPE_CHECKING:
 KINDS = ("confirmed", "predicted", "rejected", "shortlist", "likely")
 LEADS = 200  # look-alikes of a starting picture that are kept with the search
 
+Mark = Literal["confirmed", "rejected", "skipped", "none"]
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class FeedbackSession(Lesson):
-    """One named search, by catalogue ids. Any number of threads and processes may use it at once."""
+class TaughtSearch:
+    """By catalogue ids. Any number of threads and processes may use it at once."""
 
-    _learning: Learning = field(compare=False, repr=False)
-    file: SavedSearch
-    _conditions: Conditions = field(default=Conditions(), compare=False, repr=False)
+    file: SearchFile
+    _source: Source = field(compare=False, repr=False)
+    _loaded: LoadedSearches = field(compare=False, repr=False)
+    _filters: Query = field(default=Query(), compare=False, repr=False)
+    _may_be_empty: bool = field(default=False, compare=False, repr=False)  # as a class
 
     @property
     def name(self) -> str:
         return self.file.name
 
     @property
+    def full_name(self) -> str:
+        return TAUGHT + self.name
+
+    @property
     def path(self) -> Path:
         return self.file.path
 
-    def within(
-        self,
-        classes: Names = (),
-        without: Names = (),
-        folder: Folders = (),
-        after: Date = None,
-        before: Date = None,
-    ) -> "FeedbackSession":
+    def within(self, classes: Query | Names = (), **filters: Any) -> "TaughtSearch":
         """The same search, whose questions, results, counts and exports keep to these filters."""
-        if conditions := Conditions.of(classes, without, folder, after, before):
-            Filter(collection := self._learning.collection, collection.snapshot(), conditions)
-        return replace(self, _conditions=conditions)
+        if (query := Query.of_filters(classes, **filters)).is_filtered:
+            Selection(query, self._source).warn()
+        return replace(self, _filters=query)
 
     @contextmanager
     def reading(self) -> Iterator["FeedbackSearch"]:
         """The FeedbackSearch, up to date, for several questions about one moment. Do not change it."""
-        with self._learning.reading(self.file) as loaded:
+        with self._loaded.reading(self.file) as loaded:
             yield loaded.search
 
     def changing(self) -> AbstractContextManager["FeedbackSearch"]:
-        """The FeedbackSearch, which is saved when the block ends. If the block fails, nothing has changed."""
-        return self._learning.changing(self.file)
+        """The steps taken within the block are saved when it ends. If it fails, nothing has changed."""
+        return self._loaded.changing(self.file)
 
     @property
     def labels(self) -> dict[int, bool]:
         """The answers for images that are in the collection, oldest first."""
         with (
-            self._learning.holding() as (snapshot, _),
-            self._learning.reading(self.file, learns=False) as loaded,
+            self._loaded.holding() as (snapshot, _),
+            self._loaded.reading(self.file, learns=False) as loaded,
         ):
             labels = loaded.search.labels
             numbers = list(map(int, labels))
@@ -87,11 +95,34 @@ class FeedbackSession(Lesson):
         with self.reading() as search:
             return search.text
 
+    def marks(self) -> dict[int, Mark]:
+        """Of the images in the collection that were skipped or labelled."""
+        with self._loaded.holding() as (snapshot, _), self.reading() as search:
+            marks: dict[int, Mark] = {
+                int(n): "skipped" for n in search.skipped if snapshot.row_of(int(n)) >= 0
+            }
+            return marks | {n: "confirmed" if yes else "rejected" for n, yes in self.labels.items()}
+
+    def marked(self, mark: Mark) -> list[int]:
+        """The images with this mark that pass the filters, the last to change first."""
+        with self.reading() as search:
+            marks = self.marks()
+            return self.passing([int(n) for n in search.answered if marks.get(int(n)) == mark])
+
     def describe(self, text: str) -> None:
         """Start from these words, which stay in the ranking beside the labels."""
-        self._learning.collection.snapshot().require_words()
+        self._source.snapshot().require_words()
+        wanted, ruled_out = split_text(text)
+        if not wanted:
+            raise InputError(
+                f"{text!r} only rules things out. Say what to look for, or put it in double quotes."
+            )
+        if ruled_out:
+            logger.warning(
+                "It starts from %r. To leave out %r, answer no or filter.", wanted, ", ".join(ruled_out)
+            )
         with self.changing() as search:
-            search.describe(text)
+            search.describe(wanted)
 
     def start_from(self, image: str | Path | np.ndarray) -> None:
         """Ask about the look-alikes of any picture until one is relevant."""
@@ -108,19 +139,30 @@ class FeedbackSession(Lesson):
         with self.changing() as search:
             search.skip(ids)
 
+    def mark(self, ids: Iterable[int], mark: Mark, was: Mark) -> None:
+        """One step, for those of these images whose mark still is `was`. So it can safely be taken twice."""
+        with self._loaded.holding() as (snapshot, _), self.changing() as search:
+            marks, present = self.marks(), [n for n in dict.fromkeys(ids) if snapshot.row_of(n) >= 0]
+            due = [n for n in present if marks.get(n, "none") == was != mark]
+            if mark == "skipped":
+                search.skip(due, unlabel=was != "none")
+            else:
+                search.label(dict.fromkeys(due, None if mark == "none" else mark == "confirmed"))
+
     def undo(self) -> bool:
         with self.changing() as search:
             return search.undo()
 
     def audit(self, clicks: int = 200) -> list[int]:
         """Draw images at random for `estimate`. `suggest` then asks about them first."""
-        self.require_whole()
+        if self._filters.is_filtered:
+            raise InputError("An audit counts in the whole collection. Take the filters away first.")
         with self.changing() as search:
             return search.audit(clicks).tolist()
 
-    def require_whole(self) -> None:
-        if self._conditions:
-            raise InputError("An audit counts in the whole collection. Take the filters away first.")
+    def stop_audit(self) -> None:
+        with self.changing() as search:
+            search.stop_audit()
 
     def estimate(self, recall: float = 0.9, confidence: float = 0.9) -> "Estimate | None":
         """How many images are relevant; None until an audit of the present images has an answer.
@@ -136,7 +178,7 @@ class FeedbackSession(Lesson):
                 whole = search.estimate(recall, confidence)
             except InputError:
                 return None
-            if not self._conditions:
+            if not self._filters.is_filtered:
                 return whole
             ranking = search.rank(whole.cutoff).tolist()
             likely, safe = (len(self.passing(x)) for x in (ranking[: whole.likely_cutoff], ranking))
@@ -150,20 +192,19 @@ class FeedbackSession(Lesson):
     def suggest(self, k: int = 5) -> Results:
         """The images to ask about next."""
         with self.reading() as search:
-            checks = [] if self._conditions else search.audit_left() or []
+            checks = [] if self._filters.is_filtered else search.audit_left() or []
             return self._hits(search, checks[:k] or search.suggest(k, self._among()))
 
     def resembling(self, image: str | Path | np.ndarray, k: int = 5) -> Results:
         """Questions to start from: the look-alikes of any picture, neither labelled nor skipped."""
         with self.reading() as search:
             asked = {*search.labels, *search.skipped}
-        query = Query(self._learning.collection, "appearance", k + len(asked), self._conditions)
-        return Results(
-            [hit for hit in query.answer(image, None, None, None, 1, 1) if hit.id not in asked][:k]
-        )
+        plan = Plan(replace(self._filters, images=(image,), by="appearance"), [self._source], k + len(asked))
+        hits = plan.results([search() for search in plan.searches])
+        return hits.at([place for place, hit in enumerate(hits) if hit.id not in asked][:k])
 
     def rank(self, k: int = 20) -> Results:
-        """The best results: those labelled relevant, then the rest by score. Above 0 is judged relevant."""
+        """The best results: those labelled relevant, then the rest by their chances."""
         with self.reading() as search:
             return self._hits(
                 search, search.rank(k, among=self._among()) if self._has_learned(search) else []
@@ -192,21 +233,31 @@ class FeedbackSession(Lesson):
         with self.reading():
             return self.hits(self.ids(kind))
 
+    def labelled(self, kind: str) -> LabelledImages:
+        """The images of `ids`. Only those that hold the class have its label."""
+        with self._loaded.holding() as (snapshot, _):
+            return self._label(snapshot, photos_at(snapshot, snapshot.rows_of(self.ids(kind))))
+
     def hits(self, ids: Iterable[int]) -> Results:
-        """These images, with this search's scores and boxes."""
+        """These images, with this search's chances and boxes."""
         with self.reading() as search:
             return self._hits(search, list(ids))
 
     def passing(self, ids: list[int]) -> list[int]:
         """Those of these images that pass the filters."""
-        with self._learning.holding() as (snapshot, _):
+        with self._loaded.holding() as (snapshot, _):
             allowed = self._allowed()
             return ids if allowed is None else list(compress(ids, allowed[snapshot.rows_of(ids)]))
 
-    def as_class(self, snapshot: View) -> Taught:
-        from retrieval.collection.classing import taught_class
+    def as_class(self, snapshot: Searchable) -> TaughtClass:
+        """For the images of its own collection, or of another with the same model."""
+        from retrieval.collection.teaching.chances import taught_class
 
-        with self._learning.holding() as (own, _), self._learning.reading(self.file) as loaded:
+        with self._loaded.holding() as (own, _), self._loaded.reading(self.file) as loaded:
+            if not (loaded.search.has_a_lead or self._may_be_empty):
+                raise InputError(
+                    f"The search {self.name!r} has no relevant image yet, so it cannot serve as a class."
+                )
             if loaded.as_class is None or loaded.as_class[0] != (own, snapshot):
                 loaded.as_class = (own, snapshot), taught_class(self.name, loaded.search, own, snapshot)
             return loaded.as_class[1]
@@ -215,25 +266,24 @@ class FeedbackSession(Lesson):
         """Write a .csv file for each kind of `images`, and say how many images each lists."""
         paths = export_paths(folder, overwrite)
         with self.reading():
-            lists = {kind: self.images(kind) for kind in KINDS}
-        for kind, hits in lists.items():
-            write_whole(paths[kind], table_text(hits.entries()).encode())
-        return {kind: len(hits) for kind, hits in lists.items()}
+            lists = {kind: self.labelled(kind) for kind in KINDS}
+        for kind, labelled in lists.items():
+            write_whole(paths[kind], table_text(labelled).encode())
+        return {kind: len(labelled.images) for kind, labelled in lists.items()}
 
     def delete(self) -> None:
         self.file.delete()
 
     def _allowed(self) -> np.ndarray | None:
         """The snapshot's rows that pass the filters, or None for all."""
-        if not self._conditions:
+        if not self._filters.is_filtered:
             return None
-        with self._learning.holding() as (snapshot, _):
-            filters = Filter(self._learning.collection, snapshot, self._conditions).filters
-            return snapshot.searcher.allowed(filters)
+        with self._loaded.holding() as (snapshot, _):
+            return Selection(self._filters, self._source, snapshot=snapshot).allowed
 
     def _among(self) -> np.ndarray | None:
         """The same, for the items of the Space."""
-        with self._learning.holding() as (snapshot, space):
+        with self._loaded.holding() as (snapshot, space):
             allowed = self._allowed()
             return allowed if allowed is None or len(allowed) == len(space) else allowed[snapshot.live]
 
@@ -241,16 +291,16 @@ class FeedbackSession(Lesson):
         return search.has_a_lead or bool(self.labels)
 
     def _hits(self, search: "FeedbackSearch", ids: Any) -> Results:
-        ids, labels = np.asarray(ids, np.int64), search.labels
-        scores = search.scores(ids) if len(ids) and self._has_learned(search) else np.zeros(len(ids))
-        with self._learning.holding() as (snapshot, _):
-            rows = snapshot.rows_of(ids)
-            # Only word codes can say where the thing taught is. A trained class's box would show another.
-            guidance = search.concept().guidance if search.has_a_lead else None
-            boxes = snapshot.searcher.words.boxes(guidance.model, rows) if guidance else None
-            matches = Matches(rows, scores, boxes=boxes, text=self.name)
-            hits = hits_of(self._learning.collection.catalogue, snapshot, matches)
-        return Results(hits, answers={hit.path: labels[hit.id] for hit in hits if hit.id in labels})
+        from retrieval.collection.teaching.chances import chances_of, locator
+
+        with self._loaded.holding() as (snapshot, _):
+            matches = Matches(snapshot.rows_of(ids), chances_of(search, list(map(int, ids))))
+            hits = hits_of(snapshot, matches, locator(self.name, search, snapshot))
+        return Results((hit._replace(label=self.name) for hit in hits), partial(self._label, snapshot))
+
+    def _label(self, snapshot: Searchable, photos: Sequence[Photo | Hit]) -> LabelledImages:
+        selection = Selection(Query(), self._source, snapshot=snapshot)
+        return label_images(selection, [replace(self, _may_be_empty=True)], photos)
 
 
 def answers_from(groups: Mapping[bool | None, Iterable[int]]) -> dict[int, bool | None]:

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 CLUSTERS = "clusters-1.npz"
 
 
-class View(Snapshot):
+class Searchable(Snapshot):
     def __init__(self, catalogue: Catalogue, device: str | None, compiled: bool) -> None:
-        self._device, self._catalogue, self._compiled = device, catalogue, compiled
+        self._device, self.catalogue, self._compiled = device, catalogue, compiled
         with catalogue.transaction():
             super().__init__(catalogue)
             self.folders = folders_of(catalogue)
@@ -54,7 +54,7 @@ class View(Snapshot):
             device,
             self._compiled,
             codebook=lambda: self.codebook,
-            thresholds=self.state.thresholds,
+            classes=list(zip(self.state.classes, self.state.thresholds, strict=True)),
         )
 
     @cached_property
@@ -103,7 +103,7 @@ class View(Snapshot):
 
     @cached_property
     def facts(self) -> Facts:
-        return facts_of(self._catalogue)
+        return facts_of(self.catalogue)
 
     @cached_property
     def albums(self) -> np.ndarray:

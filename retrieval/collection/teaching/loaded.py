@@ -1,8 +1,8 @@
-"""The feedback searches that a collection has in memory. Their files hold all that matters."""
+"""The taught searches that a collection has in memory. Their files hold all that matters."""
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from retrieval.collection.reader import Reader
-from retrieval.collection.saved import SavedSearch
-from retrieval.collection.view import View
+from retrieval.collection.searchable import Searchable
+from retrieval.collection.teaching.files import SearchFile
 from retrieval.errors import InputError
-from retrieval.search.searcher import Taught
+from retrieval.search.classes import TaughtClass
 
 if TYPE_CHECKING:
     from retrieval.feedback.search import FeedbackSearch
@@ -27,20 +26,23 @@ AT_HAND = 8  # searches that keep their kernel values, which may take 100 MB eac
 class Loaded:
     search: "FeedbackSearch"
     content: bytes | None  # of its file, as `search` knows it
-    as_class: tuple[tuple[View, View], Taught] | None = None  # with its own snapshot and the class's
+    as_class: tuple[tuple[Searchable, Searchable], TaughtClass] | None = (
+        None  # with its own snapshot and the class's
+    )
+    is_changing: bool = False
 
 
-class Learning:
+class LoadedSearches:
     """The searches share one `Space`, and so one lock."""
 
-    def __init__(self, collection: Reader) -> None:
-        self.collection = collection
+    def __init__(self, latest: Callable[[], Searchable], device: str | None) -> None:
+        self._latest, self._device = latest, device
         self._lock, self._depth = threading.RLock(), 0
-        self._space: tuple[View, Space] | None = None
+        self._space: tuple[Searchable, Space] | None = None
         self._loaded: OrderedDict[Path, Loaded] = OrderedDict()  # least recently used first
 
     @contextmanager
-    def holding(self) -> "Iterator[tuple[View, Space]]":
+    def holding(self) -> "Iterator[tuple[Searchable, Space]]":
         """The lock, and the images as they are now. Calls within the block see the same images."""
         with self._lock:
             if self._space is None or not self._depth:
@@ -54,7 +56,7 @@ class Learning:
                 self._depth -= 1
 
     @contextmanager
-    def reading(self, file: SavedSearch, learns: bool = True) -> Iterator[Loaded]:
+    def reading(self, file: SearchFile, learns: bool = True) -> Iterator[Loaded]:
         """The search as its file has it now. Unless it `learns`, it pushes no other out of memory."""
         from retrieval.feedback.search import FeedbackSearch
 
@@ -70,28 +72,34 @@ class Learning:
             yield loaded
 
     @contextmanager
-    def changing(self, file: SavedSearch) -> Iterator["FeedbackSearch"]:
-        with self.holding(), file.locked(), self.reading(file) as loaded:
-            try:
+    def changing(self, file: SearchFile) -> Iterator["FeedbackSearch"]:
+        """It is saved when the outermost such block ends. If that fails, nothing has changed."""
+        with self.holding():
+            if (loaded := self._loaded.get(file.path)) and loaded.is_changing:
                 yield loaded.search
-                loaded.search.save(file.path)
-                loaded.content, loaded.as_class = file.make_spare(), None
-            except BaseException:
-                self._loaded.pop(file.path, None)
-                raise
+                return
+            with file.locked(), self.reading(file) as loaded:
+                try:
+                    loaded.is_changing = True
+                    yield loaded.search
+                    loaded.search.save(file.path)
+                    loaded.content, loaded.as_class, loaded.is_changing = file.make_spare(), None, False
+                except BaseException:
+                    self._loaded.pop(file.path, None)
+                    raise
 
-    def _refreshed(self) -> "tuple[View, Space]":
+    def _refreshed(self) -> "tuple[Searchable, Space]":
         from retrieval.feedback.space import Space
 
-        snapshot = self.collection.snapshot()
+        snapshot = self._latest()
         if not snapshot.count:
-            raise InputError(f"{self.collection.folder} holds no images to teach with. Index some first.")
+            raise InputError(f"{snapshot.folder} holds no images to teach with. Index some first.")
         if self._space is not None and self._space[0].holds_the_same(snapshot):
             return snapshot, self._space[1]
         self._loaded.clear()
         rows = slice(None) if snapshot.live.all() else snapshot.live
         vectors, ids = snapshot.encoding.embeddings[rows], snapshot.ids[rows]
-        space = Space(vectors, ids, device=self.collection.device)
+        space = Space(vectors, ids, device=self._device)
         if snapshot.has_words:
             from retrieval.feedback.word_guide import WordGuide
 

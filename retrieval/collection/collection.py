@@ -1,31 +1,40 @@
 """A collection of photographs on disk."""
 
 import os
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from retrieval.collection.filtering import Conditions, Date, Folders, Names
 from retrieval.collection.inspection import describe_collection
-from retrieval.collection.learning import Learning
-from retrieval.collection.querying import Query, id_at, id_named
-from retrieval.collection.reader import Location, Reader
-from retrieval.collection.results import IndexReport, Photo, Results, photos_at
-from retrieval.collection.saved import saved_as, saved_in, saved_like
-from retrieval.collection.sessions import FeedbackSession
+from retrieval.collection.query.labelling import dataset_rows, label_images, labelling_classes
+from retrieval.collection.query.names import TAUGHT
+from retrieval.collection.query.pictures import id_of
+from retrieval.collection.query.plan import Plan
+from retrieval.collection.query.query import Location, Names, Query
+from retrieval.collection.query.results import Results
+from retrieval.collection.query.selection import Selection
+from retrieval.collection.records import IndexReport, Photo, photos_at
+from retrieval.collection.searchable import Searchable
 from retrieval.collection.store import writer
+from retrieval.collection.store.catalogue import Catalogue
+from retrieval.collection.store.checks import store_problems
 from retrieval.collection.store.state import State
+from retrieval.collection.teaching.files import file_for, file_like, files_in
+from retrieval.collection.teaching.loaded import LoadedSearches
+from retrieval.collection.teaching.taught_search import TaughtSearch
 from retrieval.common.files import absolute
-from retrieval.errors import InputError
+from retrieval.errors import DamageError, InputError
 from retrieval.models.vectors import SKETCH_BITS
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
 
 
-class Collection(Reader):
+class Collection:
     """Get one from `create`, `open` or `from_vectors`.
 
     Any number of threads and processes may read it, and each call sees the latest commit. Only encoding
@@ -34,8 +43,11 @@ class Collection(Reader):
 
     def __init__(self, folder: Location, device: str | None = None, compiled: bool = True) -> None:
         """For one search, a plain scan ends before the `compiled` one has loaded."""
-        super().__init__(folder, device, compiled)
-        self._learning = Learning(self)
+        self.folder, self.device, self._compiled = absolute(folder), device, compiled
+        self.catalogue, self._loaded = Catalogue(self.folder), LoadedSearches(self.snapshot, device)
+        self._snapshot: Searchable | None = None
+        self._model: Model | None = None
+        self._loading = threading.Lock()
 
     @classmethod
     def create(
@@ -104,6 +116,32 @@ class Collection(Reader):
     def classes(self) -> list[str]:
         return self.catalogue.state().classes
 
+    @property
+    def model(self) -> "Model":
+        """Loaded when first needed, and again after a rebuild with another."""
+        from retrieval.collection.store.models import describe, kept_model
+
+        state = self.catalogue.state()
+        if state.model is None:
+            raise InputError(
+                f"{self.folder} was made from vectors and has no model to encode pictures with. "
+                "Give it vectors, or search by one of its own items."
+            )
+        with self._loading:
+            if self._model is None or describe(self._model).model_identity != state.model_identity:
+                place = kept_model(self.folder, state)
+                from retrieval.models.trained import Model
+
+                self._model = Model.load(place, self.device)
+            return self._model
+
+    def snapshot(self) -> Searchable:
+        """The arrays as of the latest commit."""
+        with self.catalogue.transaction():
+            if self._snapshot is None or self._snapshot.revision != self.catalogue.revision():
+                self._snapshot = Searchable(self.catalogue, self.device, self._compiled)
+            return self._snapshot
+
     def add(self, *folders: Location, progress: bool = False) -> IndexReport:
         """Follow what is new, changed, moved or gone in these folders, or in all that are known."""
         from retrieval.collection.sync.membership import photo_folders
@@ -144,50 +182,31 @@ class Collection(Reader):
         with writer.writing(self.folder) as catalogue:
             return forget(catalogue, [absolute(folder) for folder in folders])
 
-    def search(
-        self,
-        image: Location | np.ndarray | None = None,
-        k: int = 20,
-        *,
-        text: str | None = None,
-        by: str = "default",
-        id: int | None = None,
-        vector: Any = None,
-        box: Any = None,
-        classes: Names = (),
-        without: Names = (),
-        min_score: float | None = None,
-        clusters: int = 1,
-        reach: float = 1.0,
-        folder: Folders = (),
-        after: Date = None,
-        before: Date = None,
+    def search(self, image: Any = None, k: int = 20, **options: Any) -> Results:
+        """The best k by pictures, texts or filters alone; k for each class by category, labels or clusters.
+
+        Give a `Query`, or the arguments of `Query.of`: an image, `text`, `id`, `vector`, `box`, `by`,
+        `classes`, `without`, `folder`, `after`, `before`, `min_score`, `clusters` and `reach`.
+        """
+        with self.diagnosing():
+            plan = Plan(Query.of_search(image, **options), [self], k)
+            return plan.results([search() for search in plan.searches])
+
+    def browse(
+        self, label: Query | Names | None = None, start: int = 0, count: int = 60, **filters: Any
     ) -> Results:
-        """Search by an image (a path or an array), a text, an indexed image's id, a vector, or filters alone.
+        """A page of the images of some classes, surest first, or of all images in the order of indexing.
 
-        `box` takes that part of the image as the query. Hits hold all of `classes` and none of `without`,
-        lie under a `folder`, and were taken from `after` on and before `before`.
-        The searches by category, labels and clusters give up to k hits for each class. In the last, each
-        region is answered by its nearest `clusters` clusters within `reach` times their threshold.
+        Here and below, `filters` are `without`, `folder`, `after`, `before` and `min_score`, as in `search`.
         """
         with self.diagnosing():
-            query = Query(
-                self, by, k, Conditions.of(classes, without, folder, after, before), min_score, text
-            )
-            return query.answer(image, id, vector, box, clusters, reach)
+            plan = Plan(Query.of_filters(label, **filters), [self], count, start)
+            return plan.results([search() for search in plan.searches])
 
-    def browse(self, label: Names | None = None, start: int = 0, count: int = 60, **filters: Any) -> Results:
-        """A page of the images of a class, surest first, or of all images in the order of indexing.
-
-        `filters` are `without`, `folder`, `after` and `before`, as in `search`.
-        """
-        with self.diagnosing():
-            return Query(self, "default", count, Conditions.of(label or (), **filters)).page(start)
-
-    def count(self, classes: Names = (), **filters: Any) -> int:
+    def count(self, classes: Query | Names = (), **filters: Any) -> int:
         """How many images pass these filters."""
         with self.diagnosing():
-            return Query(self, "default", 0, Conditions.of(classes, **filters)).count()
+            return Selection(Query.of_filters(classes, **filters), self).warn().count()
 
     def counts(self) -> dict[str, int]:
         """The number of images in which each class was found."""
@@ -200,33 +219,31 @@ class Collection(Reader):
         with self.diagnosing():
             snapshot = self.snapshot()
             rows = np.array([snapshot.checked_row(number) for number in ids], np.int64)
-            return photos_at(self.catalogue, snapshot, rows)
+            return photos_at(snapshot, rows)
 
     def find(self, path: Location) -> int | None:
         """The id of the image indexed at a path, or under a name within its folder; None if there is none."""
-        snapshot = self.snapshot()
-        return id_at(self.catalogue, snapshot, path) or id_named(self.catalogue, snapshot, path)
+        return id_of(self.snapshot(), path)
 
-    def teach(self, name: str, text: str | None = None) -> FeedbackSession:
-        """The feedback search of this name, resumed or new. Any `text` stays in its ranking."""
-        session = FeedbackSession(self._learning, saved_as(self.folder, name))
+    def teach(self, name: str, text: str | None = None) -> TaughtSearch:
+        """The taught search of this name, resumed or new. Any `text` stays in its ranking."""
+        taught = TaughtSearch(file_for(self.folder, name), self, self._loaded)
         if text is not None:
-            session.describe(text)
-        return session
+            taught.describe(text)
+        return taught
 
-    def lessons(self) -> list[str]:
-        """The names of the saved feedback searches."""
-        return [saved.name for saved in saved_in(self.folder)]
+    def taught_searches(self) -> list[str]:
+        return [file.name for file in files_in(self.folder)]
 
-    def lesson_named(self, name: str) -> FeedbackSession | None:
-        """The saved search of this name, in any letter case if that leaves no doubt."""
-        saved = saved_like(self.folder, name)
-        return None if saved is None else FeedbackSession(self._learning, saved)
+    def taught_search(self, name: str) -> TaughtSearch | None:
+        """The saved one that a filter means by this name: in any letter case, and perhaps after "taught:"."""
+        file = file_like(self.folder, name) or file_like(self.folder, name.removeprefix(TAUGHT))
+        return None if file is None else TaughtSearch(file, self, self._loaded)
 
     def export_dataset(
         self,
         path: Location,
-        classes: Names = (),
+        classes: Query | Names = (),
         *,
         confirmed_only: bool = False,
         background: int | None = None,
@@ -239,32 +256,53 @@ class Collection(Reader):
         by default as many as hold one.
         """
         from retrieval.collection.export.datasets import check_dataset_path, write_dataset
-        from retrieval.collection.export.labelling import labelled
 
         check_dataset_path(absolute(path), overwrite)
         with self.diagnosing():
-            entries, names = labelled(self, Conditions.of(classes, **filters), confirmed_only, background)
-        return write_dataset(entries, path, overwrite, names)
+            selection = Selection(Query.of_filters(classes, **filters), self).warn()
+            rows = dataset_rows(selection, names := labelling_classes(selection), confirmed_only, background)
+            labelled = label_images(selection, names, photos_at(selection.snapshot, rows), confirmed_only)
+        return write_dataset(labelled, path, overwrite)
 
     def export(
         self,
         path: Location,
-        label: str | None = None,
+        label: Query | Names | None = None,
         embeddings: bool = False,
         overwrite: bool = False,
         words: bool = False,
+        **filters: Any,
     ) -> list[Path]:
-        """Write .npz, .parquet, .csv, .mat or .faiss, and give the files. `label` keeps one class.
+        """Write the codes as .npz, .parquet, .csv, .mat or .faiss, and give the files.
 
-        `words` adds the word codes and their codebook.
+        `label` keeps one class, and `words` adds the word codes and their codebook.
         """
-        from retrieval.collection.export.writers import export
+        from retrieval.collection.export.table import gathered
+        from retrieval.collection.export.writers import code_writer
 
-        return export(self, absolute(path), label, embeddings, overwrite, words)
+        write = code_writer(absolute(path), embeddings, overwrite, words)
+        selection = Selection(Query.of_filters(label, **filters), self).warn()
+        if selection.wanted[1:]:
+            raise InputError("Codes are exported for one class or for all. A dataset may have several.")
+        snapshot = selection.snapshot
+        only = selection.classes(selection.wanted)[0].label if selection.wanted and snapshot.count else None
+        return write(gathered(snapshot, selection.allowed, only, embeddings, words))
 
     def info(self, check: bool | None = None) -> dict[str, Any]:
         """Counts, size, skipped files and problems. `check` reads every byte: by default if quick."""
-        return describe_collection(self, check)
+        return describe_collection(self.catalogue, self.snapshot, check)
+
+    @contextmanager
+    def diagnosing(self) -> Iterator[None]:
+        """A large collection is not read whole when opened, so its damage may first show as any error."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, MemoryError) as error:
+            if problems := store_problems(self.catalogue):
+                raise DamageError(problems[0]) from error
+            raise
 
 
 def _model_or_folder(model: "Model | Location") -> "Model | Path":

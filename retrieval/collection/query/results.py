@@ -1,0 +1,91 @@
+"""A list of hits, with how the query was read and where its matches end."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, SupportsIndex, overload
+
+from retrieval.collection.export.labels import COLUMNS, LabelledImages, table_rows
+from retrieval.collection.records import Found, Hit
+from retrieval.errors import InputError
+
+Labeller = Callable[[Sequence[Hit]], LabelledImages]
+
+
+class Results(list[Hit]):
+    """The hits, best first; where `grouped`, class by class."""
+
+    grouped = False
+    searched = 0  # how many images passed the filters
+    objects: Sequence[Found] = ()  # in the query's pictures
+    notes: Sequence[str] = ()  # how the query was read, and hints about its names
+    matches: int | None = None  # in a search by texts, how many hits show them. The rest only come closest.
+
+    def __init__(self, hits: Iterable[Hit] = (), labeller: Labeller | None = None) -> None:
+        super().__init__(hits)
+        self._labeller = labeller
+        self.pictures: dict[str, list[Found]] = {}  # the query's, by their paths, with the objects of each
+        self.headings: dict[str, str] = {}  # for each cluster, the query's classes that it answers
+
+    @property
+    def matches_well(self) -> bool | None:
+        return None if self.matches is None else self.matches > 0
+
+    @overload
+    def __getitem__(self, place: SupportsIndex) -> Hit: ...
+
+    @overload
+    def __getitem__(self, place: slice) -> "Results": ...
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.at(range(len(self))[place]) if isinstance(place, slice) else super().__getitem__(place)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_labeller": None}  # An open collection cannot be pickled.
+
+    def at(self, places: Sequence[int]) -> "Results":
+        """Some of the hits, as results of the same query."""
+        vars(part := Results(map(super().__getitem__, places))).update(vars(self))
+        if self.matches is not None:
+            part.matches = sum(place < self.matches for place in places)
+        return part
+
+    def groups(self) -> dict[str | None, list[Hit]]:
+        """The hits under each class, or all under None if the search does not group them."""
+        groups: dict[str | None, list[Hit]] = {}
+        for hit in self:
+            groups.setdefault(hit.label if self.grouped else None, []).append(hit)
+        return groups
+
+    def summary(self) -> dict[str, Any]:
+        return (
+            {"hits": [hit.summary() for hit in self], "objects": [x.summary() for x in self.objects]}
+            | ({} if self.matches is None else {"matches": self.matches, "matches_well": self.matches_well})
+            | ({"notes": list(self.notes)} if self.notes else {})
+        )
+
+    def labelled(self) -> LabelledImages:
+        """Each image once, labelled with the query's texts and classes, or else with the model's classes."""
+        if self._labeller is None:
+            raise InputError("A copy of some hits has no collection to take labels from. Search again.")
+        return self._labeller(list({hit.path: hit for hit in self}.values()))
+
+    def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> list[Path]:
+        """Write the `labelled` images as COCO (.json), YOLO (.yaml) or a table (.csv), and give the files."""
+        from retrieval.collection.export.datasets import write_dataset
+
+        return write_dataset(self.labelled(), path, overwrite)
+
+    def to_pandas(self) -> Any:
+        """The exported table as a DataFrame, with each image's score in this search as `hit_score`."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise InputError("A DataFrame needs pandas: pip install pandas") from error
+        frame = pandas.DataFrame(table_rows(self.labelled()), columns=list(COLUMNS))
+        return frame.assign(hit_score=frame["path"].map({hit.path: hit.score for hit in reversed(self)}))
+
+    def _repr_html_(self) -> str:
+        from retrieval.collection.export.notebook import gallery
+
+        return gallery(self, self.notes, self.matches)

@@ -1,0 +1,1 @@
+"""Taught searches: their files, their steps, and what they make of each image."""
