@@ -84,7 +84,7 @@ def found_in(rows: Encoding, objects: np.ndarray, classes: Sequence[str]) -> lis
         rounded(table.probabilities[objects]),
         _boxes(table.boxes[objects]),
     )
-    return [Found(classes[label], *rest) for label, *rest in zip(*values, strict=True)]
+    return [Found(classes[label], chance, box) for label, chance, box in zip(*values, strict=True)]
 
 
 def photos_at(snapshot: Searchable, rows: np.ndarray) -> list[Photo]:

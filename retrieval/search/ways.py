@@ -59,7 +59,7 @@ def _category(searcher: Searcher, asked: Request) -> list[Matches]:
 
 
 def _labels(searcher: Searcher, asked: Request) -> list[Matches]:
-    lists = []
+    lists: list[Matches] = []
     for label in asked.picture.region_table.labels[asked.regions()].tolist():
         wanted = searcher.trained_class(label).at(asked.min_score)
         lists += (

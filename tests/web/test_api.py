@@ -211,14 +211,10 @@ def test_words_search_and_start_a_lesson(connect, client, towers, tmp_path):
         assert (refused.status_code, "--rebuild" in refused.json()["error"]) == (400, True)
 
 
-def test_the_hits_of_a_box_are_exported_with_their_boxes(connect, towers, tmp_path):
-    photos = Collection.create(tmp_path / "squares", towers.model)
-    photos.add(towers.folder / "squares" / "images")
-    best = photos.search(text="red")[0]
-    asked = {"id": best.id, "box": ",".join(map(str, best.box)), "k": 3}
-    coco = connect(photos).get("/api/search/export", params=asked | {"format": "coco"}).json()
-    assert [x["bbox"][:2] for x in coco["annotations"]] == [list(x.box[:2]) for x in photos.search(**asked)]
-    assert coco["categories"] == [{"id": 1, "name": "match"}]
+def test_repeated_parameters_are_used_or_refused(client, photos):
+    found = client.get("/api/search?id=2&id=5").json()["hits"]
+    assert numbers(found) == [hit.id for hit in photos.search(id=[2, 5])]
+    assert "takes one value" in client.get("/api/count?after=2020&after=2021").json()["error"]
 
 
 def test_answers_touch_only_the_marks_that_were_seen(client, lesson):

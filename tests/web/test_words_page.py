@@ -28,6 +28,9 @@ def test_type_words_see_their_boxes_and_teach_from_them(browser, towers, tmp_pat
             page.get_by_label("Search", exact=True).fill(text)
             page.keyboard.press("Enter")
             expect(page.locator(".heading")).to_contain_text(f"{text}40 images searched. {verdict}")
+        expect(page.locator(".rows > :has(+ .cutoff)")).to_have_attribute(
+            "data-id", str(photos.browse("red")[-1].id)
+        )
         best = photos.search(text="red")[0]
         expect(page.locator(".tile:has(.box)").first).to_have_attribute("data-id", str(best.id))
         page.get_by_role("button", name="Teach", exact=True).click()
@@ -35,7 +38,15 @@ def test_type_words_see_their_boxes_and_teach_from_them(browser, towers, tmp_pat
         expect(page.locator(f".results .tile[data-id='{best.id}'] .box")).to_be_visible()
         page.get_by_role("link", name="Browse").click()
         expect(page.locator(".heading")).to_contain_text(f"red{photos.count('red')} images")
-        page.goto(f"{page.url.partition('/?')[0]}/search?id={best.id}&box={','.join(map(str, best.box))}")
+        for text, note in (("red without blue", "'red', without 'blue'"), ("red without:flowr", "'flower'?")):
+            page.goto(page.url.partition("/?")[0].partition("/search")[0])
+            page.get_by_label("Search", exact=True).fill(text)  # The taught search "red" does not shadow it.
+            page.keyboard.press("Enter")
+            expect(page.locator(".notes")).to_contain_text(note)
+            expect(page.locator(".heading")).to_contain_text("Likeliest first")
+        page.goto(
+            f"{page.url.partition('/search')[0]}/search?id={best.id}&box={','.join(map(str, best.box))}"
+        )
         expect(page.locator(".heading")).to_contain_text("a part like the one in the box")
         expect(page.locator(".group .tile .box").first).to_be_visible()
         server.should_exit = True

@@ -60,6 +60,37 @@ def test_words_combine_with_each_other_with_classes_and_with_a_picture(squares, 
         assert len(squares.browse(name)) == count
 
 
+def test_a_text_leaves_out_what_it_rules_out_and_says_how_it_was_read(squares, towers):
+    red, blue = (holding(towers.dataset, name) for name in ("red", "blue"))
+    squares.teach("blue").label({1: False})  # A taught search never shadows a word of a text.
+    for text in ("red -blue", "red without blue", "red, but no blue"):
+        hits = squares.search(text=text, k=40)
+        assert (ids(hits[: hits.matches]), ids(hits) & blue) == (red - blue, set())
+        assert "'red', without 'blue'" in hits.notes[0]
+    whole = squares.search(text='"red without blue"', k=40)
+    assert (len(whole), whole.notes) == (40, [])
+    assert squares.teach("mine", text="red -blue").text == "red"
+
+
+def test_a_slip_or_a_list_is_read_as_words_with_a_hint(squares, caplog):
+    assert "Did you mean 'flower'?" in squares.search(without="flowr").notes[0]
+    assert squares.search(without="flowers").notes == squares.search(without="red and blue").notes == []
+    assert squares.count(without="flower, ball") == 40
+    assert "one phrase" in caplog.text
+
+
+def test_texts_combine_with_each_other_and_with_a_picture(squares, towers):
+    red, blue = (holding(towers.dataset, name) for name in ("red", "blue"))
+    hits = squares.search(text=["red", "blue"], k=40)
+    assert (ids(hits[: hits.matches]), len(hits), hits[1:].matches) == (red & blue, 40, len(red & blue) - 1)
+    number = min(red - blue)
+    alike = [hit.id for hit in squares.search(id=number, k=40, by="appearance") if hit.id in blue]
+    both = squares.search(id=number, text="blue", k=len(blue), by="appearance")
+    assert (ids(both), both[0].id, both.matches) == (blue, alike[0], None)
+    box = towers.dataset.with_classes(["red"]).boxes.of(number - 1).corners[0]
+    assert ids(squares.search(id=number, box=box, text="blue", k=len(red & blue))) == red & blue
+
+
 def test_a_box_searches_the_regions_and_needs_no_model(squares, towers):
     dataset, red = towers.dataset, holding(towers.dataset, "red")
     number = min(red & holding(dataset, "blue"))
@@ -119,7 +150,7 @@ def test_removed_images_are_not_found_and_several_collections_search_as_one(towe
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ({"text": "red", "id": 1}, "one query"),
+        ({"text": "red -red"}, "both with and without"),
         ({"text": "red", "box": [0, 0, 9, 9]}, "needs an image"),
         ({"text": "red", "by": "semantic"}, "needs an image"),
         ({"text": "Red", "without": "red."}, "both with and without"),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from retrieval.collection.export.spreadsheet import csv_text, has_header
 from retrieval.collection.records import Box
 
-COLUMNS = ("id", "name", "path", "score", "label", "status", "x0", "y0", "x1", "y1")
+COLUMNS = ("id", "name", "path", "score", "label", "status", "x0", "y0", "x1", "y1", "hit_score")
 
 
 class Label(NamedTuple):
@@ -31,6 +31,7 @@ class LabelledImage(NamedTuple):
     labels: list[Label]
     rejected: list[str]  # the classes that the user said it does not hold
     chance: float  # of the likeliest of the classes, held or not
+    hit_score: float | None = None  # in the search that found it
 
     @property
     def status(self) -> str:
@@ -48,9 +49,16 @@ def table_rows(labelled: LabelledImages) -> Iterator[tuple]:
     for image in labelled.images:
         start = image.id, image.name, image.path
         for label in image.labels:
-            yield *start, label.chance, label.name, label.status, *(label.rough_box or [None] * 4)
+            yield (
+                *start,
+                label.chance,
+                label.name,
+                label.status,
+                *(label.rough_box or [None] * 4),
+                image.hit_score,
+            )
         if not image.labels:
-            yield *start, image.chance, None, image.status, *[None] * 4
+            yield *start, image.chance, None, image.status, *[None] * 4, image.hit_score
 
 
 def table_text(labelled: LabelledImages) -> str:

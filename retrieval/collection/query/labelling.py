@@ -33,13 +33,17 @@ def label_images(
         held = np.flatnonzero(answers == CONFIRMED if confirmed_only else some.holds(rows, chances))
         boxes = rough_boxes(some, rows[held], [photos[place].size for place in held.tolist()])
         confirmed = (answers[held] == CONFIRMED).tolist()
-        for place, *said in zip(held.tolist(), rounded(chances[held]), confirmed, boxes, strict=True):
-            labels[place].append(Label(title, *said))
+        for place, chance, yes, box in zip(
+            held.tolist(), rounded(chances[held]), confirmed, boxes, strict=True
+        ):
+            labels[place].append(Label(title, chance, yes, box))
         for place in np.flatnonzero(answers == REJECTED).tolist():
             rejections[place].append(title)
         highest = np.maximum(highest, chances)
     described = zip(photos, labels, rejections, rounded(highest), strict=True)
-    return LabelledImages(titles, [LabelledImage(*photo[:4], *said) for photo, *said in described])
+    return LabelledImages(
+        titles, [LabelledImage(*x[:4], own, no, chance) for x, own, no, chance in described]
+    )
 
 
 def dataset_rows(

@@ -89,7 +89,7 @@ def _read(part: Selection, number: int | None, image: Any) -> Picture:
         from retrieval.data.images import read_header
 
         # A wrong path is refused before the model is loaded.
-        size = read_header(image)[0] if isinstance(image, Path) else np.shape(image)[1::-1]  # type: ignore[assignment]
+        size = read_header(image)[0] if isinstance(image, Path) else np.shape(image)[1::-1]
         model, boxes = part.source.model, None if box is None or by_words else [box]
         encoding = model.encode([image], boxes=boxes, regions=True).searchable(model.thresholds)
     objects, fractions = np.arange(len(encoding.region_table)), None

@@ -7,7 +7,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, cast
 
-from retrieval.collection.export.labels import LabelledImages
+from retrieval.collection.export.labels import LabelledImage, LabelledImages
 from retrieval.collection.query.labelling import label_images, labelling_classes
 from retrieval.collection.query.names import Source
 from retrieval.collection.query.pictures import query_pictures
@@ -17,7 +17,7 @@ from retrieval.collection.query.selection import Selection
 from retrieval.collection.records import Hit, hits_of
 from retrieval.common.checks import whole_number
 from retrieval.errors import InputError
-from retrieval.search.classes import WordClass
+from retrieval.search.classes import ImageClass, WordClass
 from retrieval.search.matches import Matches
 from retrieval.search.request import Request
 from retrieval.search.ways import SEARCHES, offered, search_for
@@ -98,7 +98,8 @@ class Plan:
 
     def _hits(self, part: Selection, matches: Matches, placed: bool) -> list[Hit]:
         """Unless the search says what matched, a hit shows the class that was asked for, or else its own."""
-        snapshot, asked, shown = part.snapshot, self._requests[part], None
+        snapshot, asked = part.snapshot, self._requests[part]
+        shown: ImageClass | None = None
         if matches.objects is None and matches.boxes is None:
             if matches.label is not None:
                 shown = snapshot.searcher.trained_class(matches.label)
@@ -122,7 +123,7 @@ class Plan:
         return [f"The text was read as: {', '.join(read)}. Double quotes keep a phrase whole.", *part.hints]
 
     def _labelled(self, hits: Sequence[Hit]) -> LabelledImages:
-        images, classes = {}, list[str]()
+        images, classes = dict[str, LabelledImage](), list[str]()
         for part in self.parts:
             folder = part.snapshot.folder
             own = [hit for hit in hits if getattr(hit, "collection", folder) == folder]

@@ -68,7 +68,11 @@ class Results(list[Hit]):
         """Each image once, labelled with the query's texts and classes, or else with the model's classes."""
         if self._labeller is None:
             raise InputError("A copy of some hits has no collection to take labels from. Search again.")
-        return self._labeller(list({hit.path: hit for hit in self}.values()))
+        firsts: dict[str, Hit] = {}
+        for hit in self:
+            firsts.setdefault(hit.path, hit)
+        classes, images = self._labeller(list(firsts.values()))
+        return LabelledImages(classes, [x._replace(hit_score=firsts[x.path].score) for x in images])
 
     def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> list[Path]:
         """Write the `labelled` images as COCO (.json), YOLO (.yaml) or a table (.csv), and give the files."""
@@ -77,13 +81,12 @@ class Results(list[Hit]):
         return write_dataset(self.labelled(), path, overwrite)
 
     def to_pandas(self) -> Any:
-        """The exported table as a DataFrame, with each image's score in this search as `hit_score`."""
+        """The exported table as a DataFrame."""
         try:
             import pandas
         except ImportError as error:
             raise InputError("A DataFrame needs pandas: pip install pandas") from error
-        frame = pandas.DataFrame(table_rows(self.labelled()), columns=list(COLUMNS))
-        return frame.assign(hit_score=frame["path"].map({hit.path: hit.score for hit in reversed(self)}))
+        return pandas.DataFrame(table_rows(self.labelled()), columns=list(COLUMNS))
 
     def _repr_html_(self) -> str:
         from retrieval.collection.export.notebook import gallery

@@ -1,13 +1,14 @@
 // The entry point: the views, the theme, and the three ways to hand over a picture.
 
-import { address, get, upload } from "./api.js";
-import { filtersIn } from "./asking.js";
-import { fill, iconButton } from "./dom.js";
-import { lessonsView } from "./lessons.js";
-import { complain } from "./notices.js";
-import { go, start } from "./router.js";
-import { searchView } from "./search.js";
-import { teachView } from "./teach.js";
+import { searchView } from "./find/view.js";
+import { address, get, upload } from "./lib/api.js";
+import { fill, iconButton } from "./lib/dom.js";
+import { filtersIn } from "./lib/filters.js";
+import { complain } from "./lib/notices.js";
+import { go, start } from "./lib/router.js";
+import { searchListView } from "./teach/search_list.js";
+import { watchLost } from "./teach/unsaved.js";
+import { teachView } from "./teach/view.js";
 
 const root = document.documentElement;
 const chooser = document.getElementById("file");
@@ -61,8 +62,5 @@ addEventListener("keydown", (event) => {
 
 root.dataset.theme = localStorage.theme ?? "";
 fill(document.getElementById("tools"), iconButton("theme", "Switch between light and dark", switchTheme));
-start({
-  "/": searchView,
-  "/search": searchView,
-  "/teach": (context) => (context.query.has("name") ? teachView(context) : lessonsView(context)),
-});
+const teaching = (context) => (context.query.has("name") ? teachView(context) : searchListView(context));
+start({ "/": searchView, "/search": searchView, "/teach": teaching }, watchLost);

@@ -1,13 +1,13 @@
-// The saved searches, and starting or deleting one.
+// The taught searches, and starting or deleting one.
 
-import { address, get, post, remove } from "./api.js";
-import { el, icon, iconButton, number } from "./dom.js";
-import { ask, emptyState } from "./notices.js";
-import { go, render } from "./router.js";
-import { frame } from "./tiles.js";
+import { address, get, post, remove } from "../lib/api.js";
+import { el, icon, iconButton, number } from "../lib/dom.js";
+import { ask, emptyState } from "../lib/notices.js";
+import { go, render } from "../lib/router.js";
+import { frame } from "../lib/tiles.js";
 
 /** `relevant` are ids to start from; `like` is an upload whose look-alikes are asked about first; `text` is words. */
-export function askForLesson({ relevant = [], like, text } = {}, filters = {}) {
+export function askForNewSearch({ relevant = [], like, text } = {}, filters = {}) {
   const input = el("input", {
     name: "name",
     value: text,
@@ -48,9 +48,9 @@ function card({ name, error, confirmed, rejected, examples = [] }) {
   );
 }
 
-export async function lessonsView() {
+export async function searchListView() {
   const { lessons } = await get("/lessons");
-  const begin = el("button.primary", { onclick: () => askForLesson() }, icon("teach"), "New search");
+  const begin = el("button.primary", { onclick: () => askForNewSearch() }, icon("teach"), "New search");
   const about = "Answer yes or no to a few pictures, and the search becomes a class of your own.";
   const content = lessons.length
     ? [

@@ -3,17 +3,16 @@
 
 import { get } from "./api.js";
 import { el, fill } from "./dom.js";
-import { watchLost } from "./lost.js";
 import { busyState, clearNotices, emptyState, errorState } from "./notices.js";
 
 const main = document.getElementById("view");
 const PATIENCE = 600; // ms for which the last view stays up while the next one loads
 const OVERLAY = "view"; // the parameter that opens something over a view, and leaves the view as it is
-let views, leaving, scrolling, current;
+let views, oncollection, leaving, scrolling, current;
 
 /** A view takes {query, collection, signal, length} and gives {title, content, shown?, more?, length?, overlay?}. */
-export function start(viewsByPath) {
-  views = viewsByPath;
+export function start(viewsByPath, watch) {
+  [views, oncollection] = [viewsByPath, watch];
   history.scrollRestoration = "manual";
   addEventListener("popstate", () => (current?.address === withOverlay(null) ? showOverlay() : render()));
   const rememberSoon = () => (clearTimeout(scrolling), (scrolling = setTimeout(rememberPlace, 150)));
@@ -92,7 +91,7 @@ export async function render() {
   try {
     collection = await get("/collection");
     fill(document.getElementById("collection"), collection.name);
-    watchLost(collection);
+    oncollection(collection);
     const query = new URLSearchParams(location.search);
     view = await (views[location.pathname] ?? notFound)({ query, collection, signal, length });
   } catch (error) {

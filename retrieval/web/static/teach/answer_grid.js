@@ -1,9 +1,9 @@
 // A grid of pictures that take answers.
 
-import { address } from "./api.js";
-import { el, icon, once } from "./dom.js";
-import { MATCH_HUE, frame, placeBox } from "./tiles.js";
-import { openViewer } from "./viewer.js";
+import { address } from "../lib/api.js";
+import { el, icon, once, percent } from "../lib/dom.js";
+import { MATCH_HUE, frame, placeBox } from "../lib/tiles.js";
+import { openViewer } from "../lib/viewer.js";
 
 const IN_SIGHT = 24; // tiles whose pictures are fetched without waiting for the layout
 const WORDS = { confirmed: "relevant", rejected: "not relevant", skipped: "skipped", none: "no answer" };
@@ -13,8 +13,8 @@ export class AnswerGrid {
   hits = [];
 
   /** `answer(grid, hit, mark)` and `acceptUpTo(hit)` are called on clicks. Questions have no `acceptUpTo`. */
-  constructor(selector, session, answer, acceptUpTo) {
-    Object.assign(this, { node: el(selector), session, answer, acceptUpTo });
+  constructor(selector, taught, answer, acceptUpTo) {
+    Object.assign(this, { node: el(selector), taught, answer, acceptUpTo });
   }
 
   get tiles() {
@@ -22,7 +22,7 @@ export class AnswerGrid {
   }
 
   get unanswered() {
-    return this.hits.filter((hit) => this.session.markOf(hit.id) === "none");
+    return this.hits.filter((hit) => this.taught.markOf(hit.id) === "none");
   }
 
   hitAt(node) {
@@ -47,9 +47,9 @@ export class AnswerGrid {
       const score = this.#tiles.get(hit.id).querySelector(".score");
       // Only a box of the thing taught is shown, and it moves as the search learns.
       const box = this.#tiles.get(hit.id).querySelector(".box");
-      if (box) box.hidden = !hit.box || hit.class !== this.session.name;
+      if (box) box.hidden = !hit.box || hit.class !== this.taught.name;
       if (box && !box.hidden) placeBox(box, hit.box, hit.size);
-      if (score) score.textContent = hit.score?.toFixed(2) ?? "";
+      if (score) score.textContent = hit.score == null ? "" : percent(hit.score);
     }
     arrange(this.node, this.tiles);
     this.paint();
@@ -59,7 +59,7 @@ export class AnswerGrid {
   paint() {
     const entry = this.unanswered[0] ?? this.hits[0]; // where Tab enters the grid
     for (const hit of this.hits) {
-      const [tile, mark] = [this.#tiles.get(hit.id), this.session.markOf(hit.id)];
+      const [tile, mark] = [this.#tiles.get(hit.id), this.taught.markOf(hit.id)];
       tile.tabIndex = hit === entry ? 0 : -1;
       if (tile.dataset.mark === mark) continue;
       tile.dataset.mark = mark;
@@ -73,7 +73,7 @@ export class AnswerGrid {
     const button = (picture, title, onclick, value) =>
       el("button", { tabindex: -1, title, "aria-label": title, value, onclick: once(onclick) }, icon(picture));
     const choice = (picture, title, mark) =>
-      button(picture, title, () => this.answer(this, hit, this.session.markOf(hit.id) === mark ? "none" : mark), mark);
+      button(picture, title, () => this.answer(this, hit, this.taught.markOf(hit.id) === mark ? "none" : mark), mark);
     const loading = { size: "small", eager: place < IN_SIGHT, priority: isQuestion ? "high" : "low" };
     const picture = frame(hit, loading, el("span.box", { "--hue": MATCH_HUE }));
     picture.onclick = () => enlarge(hit);

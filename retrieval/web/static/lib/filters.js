@@ -1,20 +1,17 @@
-// The one box for words, a picture and filters. What is asked lives in the address alone.
+// Filters by classes, folders and dates: in the address, as chips, and in their dialog.
 
-import { address, get } from "./api.js";
-import { el, icon, iconButton, number } from "./dom.js";
+import { get } from "./api.js";
+import { el, icon, number } from "./dom.js";
 import { ask, complain } from "./notices.js";
 import { go } from "./router.js";
 
 const FILTERS = { class: "With", without: "Without", folder: "In", after: "From", before: "Before" };
-const TYPED = { with: "class", without: "without", in: "folder", after: "after", before: "before" };
-const TOKEN = /(?<!\S)(with|without|in|after|before):(?:"([^"]+)"|(\S+))/g;
-const NO_PICTURE = { id: null, upload: null, box: null, by: null, object: null };
 
 /** The filters in a query string, each as a list. */
 export const filtersIn = (query) => Object.fromEntries(Object.keys(FILTERS).map((key) => [key, query.getAll(key)]));
 export const hasFilters = (filters) => Object.keys(FILTERS).some((key) => filters[key].length);
 
-function added(filters, key, value) {
+export function added(filters, key, value) {
   const others = key === "after" || key === "before" ? [] : filters[key].filter((other) => other !== value);
   return { ...filters, [key]: [...others, value] };
 }
@@ -37,7 +34,7 @@ export function filterChips(filters, link) {
 
 export const plainName = (name) => name.replace(/^taught:/, "");
 
-function nameList(collection, id) {
+export function nameList(collection, id) {
   const names = [...collection.taught, ...collection.classes].map((entry) => entry.class);
   return el(
     "datalist",
@@ -81,50 +78,5 @@ export function filterButton(collection, filters, link) {
     { type: "button", onclick: open, "aria-label": "Filters", "data-key": "filters" },
     icon("filter"),
     el("span.wide", {}, "Filters"),
-  );
-}
-
-/** `image` is the query picture, if there is one. Words then filter its results. */
-export function searchBox(collection, asked, image) {
-  const link = (changes) => address("/search", { ...asked, ...changes });
-  const words = image ? "Narrow by a word" : "Words, such as a red car";
-  const input = el("input", {
-    type: "search",
-    value: asked.text,
-    list: !collection.words && "box-names",
-    autocomplete: "off",
-    placeholder: collection.words ? words : "Type a class or a taught search",
-    "aria-label": "Search",
-    "data-key": "text",
-  });
-  function onsubmit(event) {
-    event.preventDefault();
-    let next = asked;
-    const take = (_, word, quoted, bare) => ((next = added(next, TYPED[word], quoted ?? bare)), "");
-    const text = input.value.replace(TOKEN, take).trim();
-    const taught = collection.taught.find(({ name }) => name.toLowerCase() === text.toLowerCase());
-    const isFilter = text && (image || taught || !collection.words);
-    go(
-      link(isFilter ? { ...added(next, "class", taught?.class ?? text), text: null } : { ...next, text: text || null }),
-    );
-  }
-  const picture =
-    image &&
-    el(
-      "a.chip",
-      { href: link(NO_PICTURE), title: "Take the picture away" },
-      el("img", { src: image.thumbnail ?? image.picture, alt: "The query" }),
-      icon("no"),
-    );
-  const choose = iconButton("picture", "Search by picture", () => document.getElementById("file").click());
-  return el(
-    "form.asking",
-    { role: "search", onsubmit },
-    el("div.terms", {}, picture, filterChips(asked, link)),
-    input,
-    nameList(collection, "box-names"),
-    collection.model && choose,
-    filterButton(collection, filtersIn(new URLSearchParams(location.search)), link),
-    el("button.primary", { "aria-label": "Find" }, icon("search")),
   );
 }

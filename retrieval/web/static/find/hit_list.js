@@ -1,10 +1,10 @@
 // A list of results that grows as it is scrolled, and the viewer that moves along it.
 
-import { el } from "./dom.js";
-import { complain } from "./notices.js";
-import { closeOverlay, setOverlay } from "./router.js";
-import { hitTile, moveByArrows, pager } from "./tiles.js";
-import { openViewer } from "./viewer.js";
+import { el } from "../lib/dom.js";
+import { complain } from "../lib/notices.js";
+import { closeOverlay, setOverlay } from "../lib/router.js";
+import { hitTile, moveByArrows, pager } from "../lib/tiles.js";
+import { openViewer } from "../lib/viewer.js";
 
 const PAGE = 60;
 const GROUP_PAGE = 18; // so that the next class of the query is in sight
@@ -17,7 +17,7 @@ export class Listing {
   #viewer = null;
   #viewed = null;
 
-  /** `fetch(start, end)` gives {hits, grouped, headings}. The query's own picture is `omit`. */
+  /** `fetch(start, end)` gives {hits, grouped, headings, matches}. The query's own picture is `omit`. */
   constructor({ fetch, most, omit, score, similar, signal }) {
     Object.assign(this, { fetch, most, omit, score, similar });
     this.pager = pager(() => !this.#isSplit && this.extend(), signal);
@@ -65,6 +65,8 @@ export class Listing {
       hit.key = label ? `${hit.id} ${label}` : `${hit.id}`;
       if (!this.score) hit.box = null;
       const tile = hitTile(hit, this.score?.(hit.score));
+      if (group.hits.length > 0 && group.hits.length === this.answer.matches)
+        group.grid.append(el("p.cutoff", {}, "The matches end here. These come closest."));
       group.hits.push(hit);
       group.grid.append(tile);
     }

@@ -1,15 +1,16 @@
 // Finding photographs: by words, a picture, filters, or nothing at all.
 
-import { address, get } from "./api.js";
-import { filtersIn, hasFilters, plainName, searchBox } from "./asking.js";
-import { classList } from "./classes.js";
-import { counted, el, fill, icon, percent } from "./dom.js";
-import { exportList } from "./exporting.js";
-import { askForLesson } from "./lessons.js";
-import { Listing } from "./listing.js";
-import { busyState, emptyState, errorState } from "./notices.js";
-import { queryPanel } from "./query.js";
-import { go, render } from "./router.js";
+import { address, get } from "../lib/api.js";
+import { counted, el, fill, icon, percent } from "../lib/dom.js";
+import { exportList } from "../lib/export.js";
+import { filtersIn, hasFilters, plainName } from "../lib/filters.js";
+import { busyState, emptyState, errorState } from "../lib/notices.js";
+import { go, render } from "../lib/router.js";
+import { askForNewSearch } from "../teach/search_list.js";
+import { classList } from "./class_list.js";
+import { Listing } from "./hit_list.js";
+import { queryPanel } from "./picture_panel.js";
+import { searchBox } from "./search_box.js";
 
 const RANKINGS = {
   default: ["Best match", "Most alike first."],
@@ -29,24 +30,30 @@ export async function searchView({ query, collection, signal, length }) {
   const link = (changes) => address("/search", { ...asked, ...changes });
   const source = asked.id ? `/images/${encodeURIComponent(asked.id)}` : `/uploads/${encodeURIComponent(asked.upload)}`;
   const image = (asked.id || asked.upload) && (await get(source));
-  const plan = planOf(collection, asked, filters, image);
+  const plan = planOf(collection, asked, filters, image, query);
   const similar = (hit) => address("/search", { id: hit.id, ...filters });
   const listing = new Listing({ ...plan, omit: image?.id, similar, signal });
   const panel = image && queryPanel(collection, image, asked, link);
   const side = panel ? panel.node : sideList(collection, asked, filters);
-  const [about, results] = [el("p"), el("div", {}, busyState("Searching…"))];
+  const [about, notes, results] = [el("p"), el("div.notes"), el("div", {}, busyState("Searching…"))];
 
   let total;
   const onexport = () => {
     const most = listing.finished ? listing.longest : Math.min(total, plan.most);
-    exportList(plan.exported, plan.isRanked ? listing.longest : most, most, listing.answer.grouped);
+    const { matches, grouped } = listing.answer;
+    exportList(plan.exported, plan.isRanked ? matches || listing.longest : most, most, grouped);
   };
   const exporting = el("button", { onclick: onexport, hidden: true }, icon("download"), "Export");
 
   async function shown() {
     side?.querySelector("a[aria-current=page]")?.scrollIntoView({ block: "nearest", inline: "center" });
     try {
-      [{ count: total }] = await Promise.all([get("/count", plan.counted), listing.extend(length || undefined)]);
+      const [counts] = await Promise.all([plan.isRanked || get("/count", filters), listing.extend(length || undefined)]);
+      total = listing.answer.searched ?? counts.count;
+      fill(
+        notes,
+        (listing.answer.notes ?? []).map((note) => el("p", {}, note)),
+      );
       panel?.showObjects(listing.answer.objects);
       fill(about, listing.hits.length > 0 && plan.about(total, listing.answer));
       fill(results, listing.hits.length ? listing.node : nothing(collection, listing.answer, link));
@@ -56,7 +63,8 @@ export async function searchView({ query, collection, signal, length }) {
     }
   }
 
-  const actions = [image && rankingField(collection, plan.by, link), teachButton(collection, asked, image), exporting];
+  const teaching = teachButton(collection, asked, image, listing);
+  const actions = [image && rankingField(collection, plan.by, link), teaching, exporting];
   const heading = el(
     "header.heading",
     {},
@@ -69,43 +77,42 @@ export async function searchView({ query, collection, signal, length }) {
     {},
     searchBox(collection, asked, image),
     side,
-    el("section", {}, heading, results),
+    el("section", {}, heading, notes, results),
   );
   return { title: plan.title, content, shown, length: () => listing.length, overlay: (key) => listing.view(key) };
 }
 
 /** How to fetch, count, describe and export what is asked. */
-function planOf(collection, asked, filters, image) {
+function planOf(collection, asked, filters, image, query) {
   const { object, ...rest } = asked;
   const known = (name) => collection.classes.find((entry) => entry.class.toLowerCase() === name.toLowerCase())?.class;
-  const isWord = (name) => !known(name) && !collection.taught.some((entry) => entry.class === name);
   if (!image && !asked.text) {
     const names = filters.class.map((name) => known(name) ?? plainName(name));
-    const isRanked = filters.class.some(isWord);
     return {
       title: names.join(" and ") || (hasFilters(filters) ? "Filtered images" : "All images"),
       fetch: (start, end) => get("/images", { ...filters, start, count: Math.min(end - start, MOST_FETCHED) }),
       exported: (count) => ["/images/export", { ...filters, count }],
-      about: (total) =>
-        isRanked ? "Likeliest first." : counted(total, "image") + (names.length ? ", surest first" : ""),
-      counted: filters,
+      about: (total) => counted(total, "image") + (names.length ? ", surest first" : ""),
       score: names.length ? percent : null,
       most: Infinity,
-      isRanked,
     };
   }
   const by = asked.by ?? (object && collection.searches.includes("category") ? "category" : "default");
-  const request = { ...rest, by, class: [...filters.class, object] };
+  const [text, id, upload] = ["text", "id", "upload"].map((key) => query.getAll(key).filter(Boolean));
+  const request = { ...rest, text, id, upload, by, class: [...filters.class, object] };
   const order = (answer) => {
+    if (!image && !answer.texts.length) return "In the order of indexing.";
     if (!image) return answer.matches_well ? "Likeliest first." : "Nothing matches well. These come closest.";
+    if (answer.texts.length) return "Those that are like it and show the words come first.";
     return by === "default" && asked.box ? "Those with a part like the one in the box come first." : RANKINGS[by][1];
   };
+  const others = id.length + upload.length - 1;
+  const like = image && `Like ${image.name?.split("/").at(-1) ?? "your picture"}${others ? ` and ${others} more` : ""}`;
   return {
-    title: image ? `Like ${image.name?.split("/").at(-1) ?? "your picture"}` : asked.text,
+    title: [like, ...text].filter(Boolean).join(", "),
     fetch: (start, k) => get("/search", { ...request, start, k }),
     exported: (count) => ["/search/export", { ...request, omit: image?.id, k: count }],
     about: (total, answer) => `${counted(total, "image")} searched. ${order(answer)}`,
-    counted: { ...filters, class: request.class },
     score: image ? (score) => score.toFixed(2) : percent,
     most: MOST_RANKED,
     isRanked: true,
@@ -129,11 +136,16 @@ function rankingField(collection, by, link) {
   return offered.length > 1 && el("select", attributes, offered.slice(0, 2).map(option), research);
 }
 
-function teachButton(collection, asked, image) {
+function teachButton(collection, asked, image, listing) {
   const taught = !image && !asked.text && collection.taught.find((entry) => asked.class.includes(entry.class));
   if (taught) return el("a.button", { href: address("/teach", { name: taught.name }) }, icon("teach"), "Teach more");
-  const seed = image ? (image.id ? { relevant: [image.id] } : { like: asked.upload }) : { text: asked.text };
-  const onclick = () => askForLesson(seed, filtersIn(new URLSearchParams(location.search)));
+  const seed = image ? (image.id ? { relevant: [image.id] } : { like: asked.upload }) : {};
+  function onclick() {
+    const { texts, ruled_out = [] } = listing.answer ?? {};
+    const filters = filtersIn(new URLSearchParams(location.search));
+    const without = [...filters.without, ...ruled_out];
+    askForNewSearch({ ...seed, text: (ruled_out.length ? texts.join(", ") : asked.text) || undefined }, { ...filters, without });
+  }
   const title = "Improve these results by answering yes or no, and keep them as a class";
   return (image || asked.text) && el("button", { onclick, title }, icon("teach"), "Teach");
 }

@@ -1,6 +1,6 @@
 // The list of classes, taught and trained, to browse by.
 
-import { el, number } from "./dom.js";
+import { el, number } from "../lib/dom.js";
 
 const MANY_CLASSES = 24;
 

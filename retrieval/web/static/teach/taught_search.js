@@ -1,16 +1,16 @@
-// One lesson's marks. The server's are the truth; an answer shows at once, and is saved in its turn.
+// One taught search's marks. The server's are the truth; an answer shows at once, and is saved in its turn.
 
-import { get, post } from "./api.js";
-import { lose, reconcile } from "./lost.js";
+import { get, post } from "../lib/api.js";
+import { lose, reconcile } from "./unsaved.js";
 
 const MARKS = ["confirmed", "rejected", "skipped"];
 
-// Shared by all sessions, so that a lesson opened again waits for the answers still on their way.
+// Shared by all searches, so that one that is opened again waits for the answers still on their way.
 let queue = Promise.resolve();
 let unsaved = 0;
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 
-export class Session {
+export class TaughtSearch {
   #saved = new Map();
   #pending = [];
   #outside = new Set(); // answered images that the filters leave out

@@ -1,9 +1,9 @@
 // The keyboard while teaching.
 
-import { enlarge } from "./answering.js";
-import { el } from "./dom.js";
-import { dialog } from "./notices.js";
-import { neighbour } from "./tiles.js";
+import { el } from "../lib/dom.js";
+import { dialog } from "../lib/notices.js";
+import { neighbour } from "../lib/tiles.js";
+import { enlarge } from "./answer_grid.js";
 
 const MARKS = { y: "confirmed", n: "rejected", s: "skipped", backspace: "none", delete: "none" };
 const HELP = [
@@ -34,7 +34,7 @@ export function showKeys() {
 }
 
 /** A key acts on the focused picture, or else on the first open question. */
-export function handleKey(event, room) {
+export function handleKey(event, view) {
   const key = event.key.toLowerCase();
   const open = document.querySelector("dialog[open]");
   if (open?.matches(".viewer") && key === " " && event.target === open && !event.repeat) {
@@ -44,25 +44,25 @@ export function handleKey(event, room) {
   const viewed = open?.matches(".viewer") && key in MARKS && !event.shiftKey && !event.repeat && open.dataset.id;
   if (viewed) open.close();
   else if (open || event.altKey) return;
-  const { results, questions } = room;
+  const { results, questions } = view;
   const grid = results.hitAt(document.activeElement) ? results : questions;
   const hit = grid.hitAt(document.activeElement) ?? questions.unanswered[0];
   if (viewed && hit?.id !== Number(viewed)) return; // The lists have moved behind the viewer.
   const onControl = event.target.matches("a, button") && !event.target.closest(".tile");
   const actions = {
-    u: () => room.undo(),
-    a: () => room.answerRest("confirmed"),
-    r: () => room.rerank(),
+    u: () => view.undo(),
+    a: () => view.answerRest("confirmed"),
+    r: () => view.rerank(),
     q: () => (grid === results ? questions : results).enter(),
     "?": showKeys,
-    enter: !onControl && grid === questions && (() => room.answerRest("rejected")),
+    enter: !onControl && grid === questions && (() => view.answerRest("rejected")),
     " ": !onControl && hit && (() => enlarge(hit)),
   };
   let action = actions[key];
   if (event.ctrlKey || event.metaKey) action = key === "z" && !event.shiftKey && actions.u;
-  else if (key === "y" && event.shiftKey && grid === results) action = () => room.acceptUpTo(hit);
-  else if (key in MARKS && hit) action = () => room.answer(grid, hit, MARKS[key], true);
-  else if (key.startsWith("arrow") && event.target.closest(".tile")) action = () => move(event, grid, room);
+  else if (key === "y" && event.shiftKey && grid === results) action = () => view.acceptUpTo(hit);
+  else if (key in MARKS && hit) action = () => view.answer(grid, hit, MARKS[key], true);
+  else if (key.startsWith("arrow") && event.target.closest(".tile")) action = () => move(event, grid, view);
   if (!action) return;
   event.preventDefault();
   // A key held down must not answer for pictures that nobody has looked at.

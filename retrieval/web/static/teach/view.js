@@ -1,16 +1,16 @@
 // Teaching: the best results above, the next questions below.
 
-import { AnswerGrid } from "./answering.js";
-import { address } from "./api.js";
-import { filterButton, filterChips, filtersIn, hasFilters } from "./asking.js";
-import { counted, el, fill, icon, iconButton, number, once } from "./dom.js";
-import { exportLesson } from "./exporting.js";
+import { address } from "../lib/api.js";
+import { counted, el, fill, icon, iconButton, number, once } from "../lib/dom.js";
+import { exportTaught } from "../lib/export.js";
+import { filterButton, filterChips, filtersIn, hasFilters } from "../lib/filters.js";
+import { complain, emptyState, tell } from "../lib/notices.js";
+import { pager, sourceOf } from "../lib/tiles.js";
+import { AnswerGrid } from "./answer_grid.js";
+import { Tally, askToAudit } from "./estimate.js";
 import { handleKey, showKeys } from "./keys.js";
-import { lostIn } from "./lost.js";
-import { complain, emptyState, tell } from "./notices.js";
-import { Session } from "./session.js";
-import { Tally, askToAudit } from "./tally.js";
-import { pager, sourceOf } from "./tiles.js";
+import { TaughtSearch } from "./taught_search.js";
+import { lostIn } from "./unsaved.js";
 
 const PAGE = 32;
 const MOST = 10000;
@@ -22,19 +22,19 @@ const LISTS = { best: "Best results", confirmed: "Relevant", rejected: "Not rele
 const questionCount = () => Math.min(8, Math.max(3, Math.floor(innerWidth / 145)));
 
 export async function teachView({ query, collection, signal }) {
-  const room = new Room(query, collection, signal);
-  await room.nextRound();
-  addEventListener("keydown", (event) => handleKey(event, room), { signal });
-  for (const event of ["focus", "answerschange"]) addEventListener(event, () => room.catchUp(), { signal });
+  const view = new TeachView(query, collection, signal);
+  await view.nextRound();
+  addEventListener("keydown", (event) => handleKey(event, view), { signal });
+  for (const event of ["focus", "answerschange"]) addEventListener(event, () => view.catchUp(), { signal });
   return {
-    title: room.session.name,
-    content: room.node,
-    more: room.pager.more,
-    shown: () => room.questions.enter(true),
+    title: view.taught.name,
+    content: view.node,
+    more: view.pager.more,
+    shown: () => view.questions.enter(true),
   };
 }
 
-class Room {
+class TeachView {
   #round = null; // the server's name for the questions shown
   #steps = new Map(); // by revision, where each of this page's steps was taken, so that undoing can go back there
   #turning = false; // a round is on its way, and keys would answer for pictures not yet seen
@@ -48,12 +48,12 @@ class Room {
     this.like = query.get("like");
     this.list = Object.hasOwn(LISTS, query.get("list")) ? query.get("list") : "best";
     const elsewhere = (count) => tell(`${counted(count, "answer")} changed outside this view, and will stay so.`, 6000);
-    this.session = new Session(query.get("name"), filtersIn(query), elsewhere);
+    this.taught = new TaughtSearch(query.get("name"), filtersIn(query), elsewhere);
     const answer = this.answer.bind(this);
-    this.results = new AnswerGrid("div.results", this.session, answer, this.acceptUpTo.bind(this));
-    this.questions = new AnswerGrid("div.questions", this.session, answer);
-    this.tally = new Tally(this.session, (revision) => {
-      if (revision !== this.session.revision && !this.session.saving) this.catchUp();
+    this.results = new AnswerGrid("div.results", this.taught, answer, this.acceptUpTo.bind(this));
+    this.questions = new AnswerGrid("div.questions", this.taught, answer);
+    this.tally = new Tally(this.taught, (revision) => {
+      if (revision !== this.taught.revision && !this.taught.saving) this.catchUp();
       this.#placeMarkers();
       this.#paint();
     });
@@ -62,7 +62,7 @@ class Room {
   }
 
   #build(collection) {
-    const { name, filters } = this.session;
+    const { name, filters } = this.taught;
     const own = this.list === "best" ? null : this.list;
     const link = (changes) => address("/teach", { name, like: this.like, list: own, ...filters, ...changes });
     const button = (picture, words, key, onclick) =>
@@ -110,7 +110,7 @@ class Room {
         once(() => this.answerRest("skipped")),
       ),
     ];
-    const exporting = button("download", "Export", null, () => this.#attempt(() => exportLesson(this.session)));
+    const exporting = button("download", "Export", null, () => this.#attempt(() => exportTaught(this.taught)));
     const undo = button(
       "undo",
       "Undo",
@@ -162,7 +162,7 @@ class Room {
 
   answer(grid, hit, mark, byKey = false) {
     if (this.#isBlind) return;
-    if (this.session.markOf(hit.id) !== mark) this.#save([hit], mark, grid);
+    if (this.taught.markOf(hit.id) !== mark) this.#save([hit], mark, grid);
     const after = (other) => grid.hits.indexOf(other) > grid.hits.indexOf(hit);
     const next =
       grid === this.questions ? (grid.unanswered.find(after) ?? grid.unanswered[0]) : byKey && grid.hits.find(after);
@@ -184,7 +184,7 @@ class Room {
   async #save(hits, mark, grid) {
     if (!hits.length) return null;
     const [isQuestion, round, asked] = [grid === this.questions, this.#round, this.questions.hits];
-    const saving = this.session.mark(
+    const saving = this.taught.mark(
       hits.map((hit) => hit.id),
       mark,
       isQuestion ? round : null,
@@ -199,7 +199,7 @@ class Room {
     if (!state || (endsRound && this.questions.unanswered.length)) this.#turning &&= !endsRound;
     if (!state) return this.#paint(); // The focus stays, as the next key is meant for the next picture.
     if (endsRound && this.#turning) await this.#attempt(() => this.nextRound());
-    else if (!this.session.saving && !this.#turning) await this.#attempt(() => this.#refresh());
+    else if (!this.taught.saving && !this.#turning) await this.#attempt(() => this.#refresh());
     this.#paint();
     return state;
   }
@@ -239,9 +239,9 @@ class Room {
 
   /** Learns what was answered in another tab, or saved at a second try. */
   catchUp() {
-    const before = this.session.revision;
+    const before = this.taught.revision;
     return this.#attempt(async () => {
-      if (!this.#turning && (await this.session.read()).revision !== before) await this.#refresh();
+      if (!this.#turning && (await this.taught.read()).revision !== before) await this.#refresh();
     });
   }
 
@@ -252,7 +252,7 @@ class Room {
 
   undo() {
     return this.#attempt(async () => {
-      const { changed, undone } = await this.session.undo();
+      const { changed, undone } = await this.taught.undo();
       const { grid, round, asked } = this.#steps.get(undone) ?? {};
       const among = (hits) => hits.find((hit) => changed.includes(hit.id));
       tell(changed.length ? `Took back ${counted(changed.length, "answer")}.` : "Took back the last step.");
@@ -264,7 +264,7 @@ class Room {
   }
 
   async #audit(action, body) {
-    await this.session.act(action, body);
+    await this.taught.act(action, body);
     this.#attempt(() => this.nextRound());
   }
 
@@ -290,7 +290,7 @@ class Room {
 
   #read(count, questions = questionCount()) {
     const leading = questionCount() - 1; // More of the relevant images would push the new ones out of sight.
-    return this.session.read({ list: this.list, leading, count, questions, like: this.like });
+    return this.taught.read({ list: this.list, leading, count, questions, like: this.like });
   }
 
   async #extend() {
@@ -305,7 +305,7 @@ class Room {
   }
 
   #showResults({ hits, start, text, revision }, count) {
-    const untaught = this.list === "best" && !text && !this.session.hasRelevant;
+    const untaught = this.list === "best" && !text && !this.taught.hasRelevant;
     this.results.show(untaught ? [] : hits);
     this.#ranked = revision;
     this.#exhausted = untaught || hits.length < count;
@@ -326,7 +326,7 @@ class Room {
     for (const line of this.lines.splice(0)) line.remove();
     if (this.#start)
       this.results.node.prepend(fill(this.folded, el("strong", {}, `+${number(this.#start)}`), "relevant"));
-    if (this.list !== "best" || this.#ranked !== this.session.revision) return;
+    if (this.list !== "best" || this.#ranked !== this.taught.revision) return;
     for (const { rank, text } of this.tally.cutoffs) {
       this.lines.push(el("p.cutoff", {}, text));
       this.results.tiles[rank - this.#start]?.before(this.lines.at(-1));
@@ -334,21 +334,21 @@ class Room {
   }
 
   #paint() {
-    const { session, questions } = this;
+    const { taught, questions } = this;
     this.results.paint();
     questions.paint();
-    for (const [mark, node] of Object.entries(this.counts)) fill(node, number(session.count(mark)));
-    const isFiltered = hasFilters(session.filters);
+    for (const [mark, node] of Object.entries(this.counts)) fill(node, number(taught.count(mark)));
+    const isFiltered = hasFilters(taught.filters);
     const checking =
-      !isFiltered && session.auditLeft > 0 && `Random check, ${number(session.auditLeft)} to go`;
+      !isFiltered && taught.auditLeft > 0 && `Random check, ${number(taught.auditLeft)} to go`;
     const done = isFiltered ? "No image within the filters is left to ask about" : "Every image has an answer";
     fill(this.prompt, questions.hits.length ? checking || "Are these relevant?" : done);
-    fill(this.saved, session.saving ? "Saving…" : !lostIn(session.name) && [icon("yes"), "Saved"]);
+    fill(this.saved, taught.saving ? "Saving…" : !lostIn(taught.name) && [icon("yes"), "Saved"]);
     this.tally.node.classList.toggle("outdated", !this.tally.isCurrent);
     this.stop.hidden = !checking;
     this.estimate.hidden = isFiltered || Boolean(checking);
     for (const button of this.rest) button.disabled = !questions.unanswered.length;
-    this.estimate.disabled = !session.hasRelevant || !questions.hits.length;
+    this.estimate.disabled = !taught.hasRelevant || !questions.hits.length;
     this.again.hidden = !this.#stale && (questions.unanswered.length > 0 || !questions.hits.length || this.#turning);
     this.node.ariaBusy = this.#turning;
     questions.node.ariaBusy = this.#isBlind;

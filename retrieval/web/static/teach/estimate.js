@@ -1,9 +1,9 @@
-// What a lesson has found: its estimated count, and its cut-offs.
+// What a taught search has found: its estimated count, and its cut-offs.
 
-import { get } from "./api.js";
-import { hasFilters } from "./asking.js";
-import { counted, el, fill, number } from "./dom.js";
-import { ask, complain } from "./notices.js";
+import { get } from "../lib/api.js";
+import { counted, el, fill, number } from "../lib/dom.js";
+import { hasFilters } from "../lib/filters.js";
+import { ask, complain } from "../lib/notices.js";
 
 const AUDITS = { 48: "48 pictures: a rough figure", 96: "96 pictures", 200: "200 pictures: a narrower range" };
 
@@ -13,13 +13,13 @@ export class Tally {
   #asked = 0;
   #timer;
 
-  constructor(session, onchange) {
-    Object.assign(this, { session, onchange });
+  constructor(taught, onchange) {
+    Object.assign(this, { taught, onchange });
   }
 
   /** Figures from before the latest answer are never passed off as current. */
   get isCurrent() {
-    return !this.session.saving && this.#counts?.revision === this.session.revision;
+    return !this.taught.saving && this.#counts?.revision === this.taught.revision;
   }
 
   /** Each is {rank, text}: the first `rank` of the best results lie above it. */
@@ -36,7 +36,7 @@ export class Tally {
 
   /** An audit takes no filters, so its count and its 90% are of all the images. */
   get #where() {
-    return hasFilters(this.session.filters) ? " in the whole collection" : "";
+    return hasFilters(this.taught.filters) ? " in the whole collection" : "";
   }
 
   /** This may score every image, so it waits for a pause in the answers, and the round does not wait for it. */
@@ -44,7 +44,7 @@ export class Tally {
     clearTimeout(this.#timer);
     this.#timer = setTimeout(async () => {
       if (this.isCurrent || !this.node.isConnected) return;
-      const [turn, { name, filters }] = [++this.#asked, this.session];
+      const [turn, { name, filters }] = [++this.#asked, this.taught];
       try {
         const counts = await get("/lesson/estimate", { name, ...filters });
         if (turn === this.#asked) this.#show(counts);

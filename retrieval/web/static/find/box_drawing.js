@@ -1,7 +1,7 @@
 // The query picture, on which a box can be drawn with a mouse, pen or finger.
 
-import { el } from "./dom.js";
-import { frame, placeBox } from "./tiles.js";
+import { el } from "../lib/dom.js";
+import { frame, placeBox } from "../lib/tiles.js";
 
 const LEAST_DRAG = 8; // screen pixels; anything less is a click
 

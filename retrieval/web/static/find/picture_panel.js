@@ -1,9 +1,9 @@
 // The panel of a search by a picture: its objects, and the part of it that is searched by.
 
-import { el, fill, icon, iconButton, percent } from "./dom.js";
-import { queryPicture } from "./region.js";
-import { go } from "./router.js";
-import { hueAt, objectBox } from "./tiles.js";
+import { el, fill, icon, iconButton, percent } from "../lib/dom.js";
+import { go } from "../lib/router.js";
+import { hueAt, objectBox } from "../lib/tiles.js";
+import { queryPicture } from "./box_drawing.js";
 
 /** `link(changes)` is the address of this search with those values changed. */
 export function queryPanel(collection, image, asked, link) {

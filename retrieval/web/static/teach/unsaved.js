@@ -1,7 +1,7 @@
 // Answers that did not reach the server. They stay announced, across views and reloads, until saved or dropped.
 
-import { post } from "./api.js";
-import { counted, el, fill, icon } from "./dom.js";
+import { post } from "../lib/api.js";
+import { counted, el, fill, icon } from "../lib/dom.js";
 
 const node = document.getElementById("lost");
 let key; // Ids mean other pictures in another collection, which may be served at the same address later.

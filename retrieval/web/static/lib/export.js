@@ -1,0 +1,27 @@
+// Taking a list away as a file.
+
+import { download } from "./api.js";
+import { el } from "./dom.js";
+import { ask } from "./notices.js";
+
+const FORMATS = {
+  csv: "Table (CSV)",
+  coco: "COCO (JSON)",
+  yolo: "YOLO, with the photographs (ZIP)",
+  paths: "Paths, one on each line",
+};
+
+export function formatField() {
+  const options = Object.entries(FORMATS).map(([value, words]) => el("option", { value }, words));
+  return el("label", {}, "Format", el("select", { name: "format" }, options));
+}
+
+/** `request(count)` gives the path and the query for the first `count` of a list. */
+export function exportList(request, count, most, grouped) {
+  const input = el("input", { name: "count", type: "number", min: 1, max: most, value: count, required: true });
+  const size = el("label", {}, grouped ? "How many of each class" : "How many, from the top", input);
+  ask("Export this list", [size, formatField()], "Download", (form) => {
+    const [path, query] = request(Number(form.get("count")));
+    return download(path, { ...query, format: form.get("format") });
+  });
+}
