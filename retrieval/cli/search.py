@@ -122,6 +122,8 @@ def search(
         return print_json(hits.summary())
     if hits.objects:
         say("In the query: " + ", ".join(f"{found.label} {found.probability:.2f}" for found in hits.objects))
+    if hits.matches and not hits.matches_well:
+        say("Nothing matches well. Even the first of these is doubtful.", aside=True)
     for label, group in hits.groups().items():
         if hits.objects:
             say()

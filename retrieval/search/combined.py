@@ -11,13 +11,18 @@ from retrieval.search.request import Request
 from retrieval.search.searcher import Searcher
 
 CANDIDATES, CANDIDATES_PER_HIT = 2000, 4  # from each part of the query
-TEXT_POWER = 0.5
+TEXT_POWER = 0.25
 
 
 def combined(
     by_picture: Callable[[Searcher, Request], list[Matches]], searcher: Searcher, asked: Request
 ) -> list[Matches]:
-    """An image scores the mean of its scores for the pictures, times a power of its chance for the texts."""
+    """An image scores the mean of its scores for the pictures. With texts, it scores
+
+        exp((that score + its cosine with the pictures) / 2 - 1) * chance of the texts ** TEXT_POWER
+
+    The cosine keeps the pictures' look where the default score tells little, as among pictures of people.
+    """
     parts = [asked._replace(pictures=[picture]) for picture in asked.pictures]
     allowed, depth = asked.allowed, CANDIDATES + CANDIDATES_PER_HIT * asked.k
     if len(searcher.encoding) > depth:
@@ -30,11 +35,13 @@ def combined(
     for part in parts:
         for found in by_picture(searcher, part._replace(k=count, allowed=allowed)):
             groups.setdefault(found.label, []).append(found.at(found.rows.argsort()))
-    lists = []
+    lists, looks = [], np.mean([picture.embeddings[0] for picture in asked.pictures], 0)
     for group in groups.values():  # The lists of one class hold the same rows.
         scores = np.mean([found.scores for found in group], 0, float)
-        for text in asked.texts:
-            scores = scores.clip(min=1e-6) * text.chances(group[0].rows) ** TEXT_POWER
+        if asked.texts and len(rows := group[0].rows):
+            cosines = np.vecdot(searcher.encoding.embeddings[rows], looks)
+            chances = np.prod([text.chances(rows) for text in asked.texts], 0)
+            scores = np.exp((scores + cosines) / 2 - 1) * chances**TEXT_POWER
         answered = list(dict.fromkeys(label for found in group for label in found.asked))
         whole = group[0]._replace(scores=scores, distances=None, looks=None, asked=answered)
         lists.append(whole.at(highest_first(scores, asked.k)))

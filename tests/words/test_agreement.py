@@ -182,7 +182,7 @@ def test_counts_lists_the_server_and_exports_agree(world, tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(14))
 def test_a_text_ranks_every_image_and_its_matches_are_its_class(world, tmp_path, seed):
-    wanted, filters, passing = drawn(world, seed)
+    wanted, filters, _ = drawn(world, seed)
     texts = [x for x in ("red", "blue", "asdfgh")[seed % 3 :] if x not in (*wanted, *filters["without"])][:2]
     texts, wanted = texts or ["green"], wanted[: seed % 2]
     hits = world.photos.search(text=texts, k=COUNT, classes=wanted, **filters)
@@ -197,6 +197,19 @@ def test_a_text_ranks_every_image_and_its_matches_are_its_class(world, tmp_path,
         assert labels_in(path, world) == expected_labels(
             world, texts + wanted, numbers, filters.get("min_score")
         )
+
+
+@pytest.mark.parametrize("shortlist", [8000, 1])
+def test_a_text_that_names_a_trained_class_means_it_and_ranks_the_rest_too(world, monkeypatch, shortlist):
+    monkeypatch.setattr("retrieval.search.words.SHORTLIST", shortlist)
+    monkeypatch.setattr("retrieval.search.words.SHORTLIST_PER_HIT", 0)
+    photos, name = world.photos, world.photos.classes[0]
+    listed = photos.browse(name)
+    assert photos.search(text=f"{name}s", k=5) == photos.search(text=name, classes=name, k=5) == listed[:5]
+    if shortlist > 1:
+        hits = photos.search(text=f"{name}s", k=COUNT)
+        assert (hits[: hits.matches], len(hits), all(hit.box for hit in hits)) == (listed, COUNT - 1, True)
+        assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
 
 
 @pytest.mark.parametrize(
@@ -234,7 +247,8 @@ def test_a_taught_list_labels_only_what_the_class_holds(world, tmp_path, name):
 
 def test_two_classes_of_one_name_have_a_category_each(world, tmp_path):
     photos = Collection.open(shutil.copytree(world.photos.folder, tmp_path / "copy"))
-    first, second, *_ = (hit.id for hit in photos.browse(name := photos.classes[0]))
+    name = photos.classes[0]
+    first, second, *_ = (hit.id for hit in photos.browse(name))
     photos.teach(name).label({first: True, second: False})
     photos.export_dataset(path := tmp_path / "set.json", [name, f"taught:{name}"])
     found = labels_in(path, world)

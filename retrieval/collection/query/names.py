@@ -83,19 +83,22 @@ class Vocabulary:
         self.hints: list[str] = []  # about the names so far that may not mean what their user thinks
 
     def meaning(self, name: str | Named, in_text: bool = False) -> Named:
-        """Within a text, only a name that starts with "taught:" is a taught search."""
+        """A text, or a part of one, is never a taught search."""
         if not isinstance(name, str):
             if not hasattr(name, "as_class"):
                 raise InputError(f"A class is a name or a taught search, not {name!r}.")
             return name
         if not (same := spelt_like(name, self._known)):
-            if (name.startswith(TAUGHT) or not in_text) and (taught := self._taught(name)):
+            if not in_text and (taught := self._taught(name)):
                 return taught
             same = meaning_like(name, self._known)
         if len(same) == 1:
             return Trained(self._known[same[0]], same[0])
-        offered = [*self._known, *(x for source in self._sources for x in source.taught_searches())]
-        if same or not self.snapshot.has_words:
+        offered = [
+            *self._known,
+            *(x for source in self._sources for x in source.taught_searches() if not in_text),
+        ]
+        if (same and not in_text) or not self.snapshot.has_words:
             close = closest(name, offered)
             guess, advice = (f" Did you mean {close}?", "") if close else ("", self.snapshot.why_no_words())
             told = f"There is no class {name!r}.{guess} The classes are: {listing(offered, 40)}."
@@ -103,7 +106,9 @@ class Vocabulary:
         words, parts = Words.of(name), re.split(r"\s*[,;]\s*|\s+(?:and|or)\s+", name.strip())
         if close := misspelt(name, offered):
             self.hints.append(f"{name!r} is no class, and was read as a word. Did you mean {close!r}?")
-        elif parts[1:] and ("," in name or all(meaning_like(part, offered) for part in parts)):
+        elif (
+            not in_text and parts[1:] and ("," in name or all(meaning_like(part, offered) for part in parts))
+        ):
             self.hints.append(f"{name!r} was read as one phrase. For several classes, give each by itself.")
         return words
 

@@ -8,13 +8,13 @@ _QUOTED = r'["“„«][^"“”„«»]*["”“»]'
 _NO = r"(?:without|no|but\s+not)\s"
 # What is ruled out ends before the next of these, as in "without cars at night".
 _ENDS = rf"{_NO}|(?:and|or|nor|but|with|in|on|at|by|near|under|over|behind|beside|during|around|inside)\b"
-_WORD = rf"(?!{_ENDS})\w[\w'’-]*"
+_WORD = rf"\b(?!{_ENDS})\w[\w'’-]*"
 _THING = rf"(?:{_QUOTED}|(?!\d){_WORD}(?:\s+{_WORD})*)"
 _THINGS = rf"{_THING}(?:(?:\s*,\s*{_THING}){{0,16}},?(?:\s+(?:and|or|nor)\s+{_THING})+)?"
 _PARTS = re.compile(
     rf"{_QUOTED}"  # passed over whole
     rf"|(?<![^\s,;(])(?:(?:(?:and|but)\s+)?(?:with\s+)?{_NO}\s*(?P<said>{_THINGS})"
-    rf"|-(?P<dashed>{_QUOTED}|(?!\d)\w[\w'’:-]*))",
+    rf"|-(?P<dashed>{_QUOTED}|(?!\d)\w[\w'’-]*))",
     re.IGNORECASE,
 )
 

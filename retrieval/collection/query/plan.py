@@ -1,11 +1,12 @@
 """One query in one or more collections: its request to each, and their lists as one list of hits."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import repeat
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from retrieval.collection.export.labels import LabelledImage, LabelledImages
 from retrieval.collection.query.labelling import label_images, labelling_classes
@@ -17,7 +18,7 @@ from retrieval.collection.query.selection import Selection
 from retrieval.collection.records import Hit, hits_of
 from retrieval.common.checks import whole_number
 from retrieval.errors import InputError
-from retrieval.search.classes import ImageClass, WordClass
+from retrieval.search.classes import ImageClass
 from retrieval.search.matches import Matches
 from retrieval.search.request import Request
 from retrieval.search.ways import SEARCHES, offered, search_for
@@ -67,7 +68,7 @@ class Plan:
                 groups.setdefault(matches.label, []).extend(zip(*keys, hits, strict=False))
         ranked = [x for group in groups.values() for x in sorted(group, key=itemgetter(0, 1, 2))[: self.end]]
         if query.min_score is not None:  # The classes have applied it already, if it is their threshold.
-            least = query.min_score if query.threshold is None else -float("inf")
+            least = query.min_score if query.threshold is None else -math.inf
             ranked = [x for x in ranked if not x[0] and x[3].score >= least]
         results = Results(map(itemgetter(3), ranked), self._labelled)
         results.grouped = bool(self.pictures) and SEARCHES[query.by].grouped
@@ -76,6 +77,10 @@ class Plan:
         results.pictures = {picture.path: picture.objects for picture in self.pictures if picture.path}
         if query.texts and not self.pictures:
             results.matches = sum(not missed for missed, *_ in ranked)
+            enough = (
+                math.prod(x.term.enough for x in next(iter(self._requests.values())).texts) if results else 1
+            )
+            results.matches_well = results.matches > 0 and results[0].score > enough
         for matches in (x for lists in found for x in lists if x.asked):
             results.headings[classes[matches.label or 0]] = " and ".join(classes[n] for n in matches.asked)
         return results
@@ -87,8 +92,8 @@ class Plan:
             query.by,
             [picture.encoding for picture in pictures],
             pictures[0].box if pictures else None,
-            cast(list[WordClass], part.classes(part.texts)),
-            part.classes(part.wanted),
+            part.text_classes(),
+            part.classes(x for x in part.wanted if pictures or x not in part.texts),
             part.classes(part.unwanted),
             part.allowed,
             query.threshold,

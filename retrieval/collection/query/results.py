@@ -20,16 +20,13 @@ class Results(list[Hit]):
     objects: Sequence[Found] = ()  # in the query's pictures
     notes: Sequence[str] = ()  # how the query was read, and hints about its names
     matches: int | None = None  # in a search by texts, how many hits show them. The rest only come closest.
+    matches_well: bool | None = None  # and whether even the best hit is likely to
 
     def __init__(self, hits: Iterable[Hit] = (), labeller: Labeller | None = None) -> None:
         super().__init__(hits)
         self._labeller = labeller
         self.pictures: dict[str, list[Found]] = {}  # the query's, by their paths, with the objects of each
         self.headings: dict[str, str] = {}  # for each cluster, the query's classes that it answers
-
-    @property
-    def matches_well(self) -> bool | None:
-        return None if self.matches is None else self.matches > 0
 
     @overload
     def __getitem__(self, place: SupportsIndex) -> Hit: ...
