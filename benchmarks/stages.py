@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -167,11 +168,13 @@ def word_search(count: int, device: str) -> Contenders:
     """The best 20 for an encoded text. Ours scores 64 regions and finds boxes; the peer has one vector."""
     import torch
 
-    from retrieval.models.encoding import WordCodes
+    from retrieval.models.encoding import Encoding, WordCodes
     from retrieval.models.network.pipeline import shipped_codebook
     from retrieval.models.vectors import unit
     from retrieval.models.words.codebook import Term
-    from retrieval.search.words import WordIndex
+    from retrieval.search.likeliest import by_texts
+    from retrieval.search.request import Request
+    from retrieval.search.searcher import Searcher
 
     codebook, rng = shipped_codebook(), np.random.default_rng(0)
 
@@ -186,9 +189,18 @@ def word_search(count: int, device: str) -> Contenders:
         drawn(14, 14, below=64),
         drawn(BOXES, 4),
     )
-    index = WordIndex(codes, codebook, None if device == "cpu" else torch.device(device))
+    encoding = replace(Encoding.of_vectors(np.ones((count, 1), np.float32)), words=codes)
+    place = None if device == "cpu" else torch.device(device)
+    searcher = Searcher(encoding, 0, None, None, device=place, codebook=lambda: codebook)
     text = unit(rng.normal(size=len(codebook.text_mean))).astype(np.float32)
-    yield "WordIndex", lambda: index.by_terms([Term(text, text)], [], HITS, None).rows
+
+    def ours() -> np.ndarray:
+        words = searcher.word_class("any", Term(text, text))
+        (found,) = by_texts(searcher, Request(HITS, texts=[words]))
+        words.rough_boxes(found.rows, np.ones((HITS, 2)))
+        return found.rows
+
+    yield "WordIndex", ours
     vectors, query = torch.rand(count, len(text), device=device), torch.tensor(text, device=device)
     if device == "cpu":  # NumPy's product is the quicker there.
         yield "one vector a picture", lambda: (vectors.numpy() @ text).argpartition(-HITS)[-HITS:]

@@ -112,7 +112,9 @@ def main() -> None:
 
     calls = {
         "Encoding a text": lambda: model.codebook.terms(["a red car"]),
-        "Two words": lambda: photos.search(classes=["umbrella", "bench"]),
+        "Two texts": lambda: photos.search(text=["umbrella", "bench"]),
+        "Two words as classes": lambda: photos.search(classes=["umbrella", "bench"]),
+        "A picture with a text": lambda: photos.search(id=7, text="umbrella"),
         "A box": lambda: photos.search(id=7, box=(500, 500, 2500, 2000)),
         "A picture, with a word as a filter": lambda: photos.search(id=7, classes="umbrella"),
         "A round of teaching": round_of_teaching,

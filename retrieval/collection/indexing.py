@@ -7,8 +7,8 @@ from retrieval.collection.collection import Collection
 from retrieval.collection.records import IndexReport
 from retrieval.collection.store.catalogue import FILE
 from retrieval.collection.store.writer import writing
-from retrieval.collection.sync.rebuild import offer_model
 from retrieval.collection.sync.membership import enter_folders, photo_folders
+from retrieval.collection.sync.rebuild import offer_model
 from retrieval.collection.sync.shares import encode_share
 from retrieval.collection.sync.update import update
 from retrieval.collection.sync.vectors import read_vectors

@@ -22,6 +22,7 @@ def combined(
         exp((that score + its cosine with the pictures) / 2 - 1) * chance of the texts ** TEXT_POWER
 
     The cosine keeps the pictures' look where the default score tells little, as among pictures of people.
+    Beside a box it is left out.
     """
     parts = [asked._replace(pictures=[picture]) for picture in asked.pictures]
     allowed, depth = asked.allowed, CANDIDATES + CANDIDATES_PER_HIT * asked.k
@@ -40,8 +41,9 @@ def combined(
         scores = np.mean([found.scores for found in group], 0, float)
         if asked.texts and len(rows := group[0].rows):
             cosines = np.vecdot(searcher.encoding.embeddings[rows], looks)
+            likeness = (scores + cosines) / 2 if asked.box is None else scores
             chances = np.prod([text.chances(rows) for text in asked.texts], 0)
-            scores = np.exp((scores + cosines) / 2 - 1) * chances**TEXT_POWER
+            scores = np.exp(likeness - 1) * chances**TEXT_POWER
         answered = list(dict.fromkeys(label for found in group for label in found.asked))
         whole = group[0]._replace(scores=scores, distances=None, looks=None, asked=answered)
         lists.append(whole.at(highest_first(scores, asked.k)))

@@ -16,7 +16,6 @@ class Matches(NamedTuple):
     distances: np.ndarray | None = None  # Hamming
     looks: np.ndarray | None = None  # the distances between sketches, which put equal scores in order
     boxes: np.ndarray | None = None  # (hits, 4) fractions of each image, in place of `objects`
-    text: str | None = None
     asked: Sequence[int] = ()  # the query's classes that the cluster `label` answers for
     held: np.ndarray | None = None  # in a search by texts, whether each holds them all; those come first
 

@@ -1,6 +1,6 @@
 """Searching the word codes: by texts, or by a box in a picture."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from retrieval.index.topk import highest_first, least
 from retrieval.models.encoding import WordCodes
 from retrieval.models.vectors import unit
 from retrieval.models.words.boxes import areas_within, best_boxes
-from retrieval.models.words.codebook import FOUND, Codebook, Term
+from retrieval.models.words.codebook import Codebook, Term
 from retrieval.search.matches import Matches
 
 SHORTLIST, SHORTLIST_SHARE, SHORTLIST_PER_HIT = 8000, 0.02, 10
@@ -55,15 +55,6 @@ class WordIndex:
         """(rows, regions): what each would add to its image's logit, were it the best."""
         return self._regions.each(self.codebook.regions.tables(term.regions), rows)
 
-    def holding(self, term: Term) -> np.ndarray:
-        """(n,) bool: the images in which it counts as found."""
-        rows, threshold, found = np.arange(len(self)), np.log(FOUND / (1 - FOUND)), np.zeros(len(self), bool)
-        if len(self) > SHORTLIST:
-            near = self.estimates(term) > threshold - DOUBT
-            rows = np.flatnonzero(near if isinstance(near, np.ndarray) else near.cpu())
-        found[rows] = self.logits(term, rows) > threshold
-        return found
-
     def may_pass(self, term: Term, chance: float) -> np.ndarray:
         """(n,) bool: the images whose estimate leaves room for this chance."""
         if len(self) <= SHORTLIST or not 0 < chance < 1:
@@ -78,30 +69,6 @@ class WordIndex:
         if count <= 2 * length:
             return np.arange(count) if among is None else among
         return least(-estimate(), length)[0] if among is None else among[least(-estimate()[among], length)[0]]
-
-    def by_terms(
-        self,
-        wanted: Sequence[Term],
-        unwanted: Sequence[Term],
-        k: int,
-        among: np.ndarray | None,
-        known: Callable[[np.ndarray], Any] = lambda _: 1.0,
-    ) -> Matches:
-        """By the chance of all that is wanted and nothing else, times a chance that is `known` for any rows.
-
-        The first term gives the boxes.
-        """
-
-        def estimate() -> Any:
-            if len(wanted) == 1:
-                return self.estimates(wanted[0])
-            return sum(self.estimates(term).clip(max=1) for term in wanted)  # Nearly the logs of the chances.
-
-        rows = self.shortlist(estimate, k, among)
-        logits = [*(self.logits(x, rows) for x in wanted), *(-self.logits(x, rows) for x in unwanted)]
-        logs = np.log(known(rows)) - np.logaddexp(0, -np.array(logits, float)).sum(0)
-        best, first = highest_first(logs, k), wanted[0]
-        return Matches(rows[best], np.exp(logs[best]), boxes=self.boxes(first, rows[best]), text=first.text)
 
     def by_box(self, picture: WordCodes, box: np.ndarray, k: int, among: np.ndarray | None) -> Matches:
         """The query is the mean of the regions in the box. Unlike a crop, they have seen their context."""

@@ -12,6 +12,9 @@ from retrieval.models.words.coder import region_vectors
 from retrieval.models.words.fitting import sampled
 from retrieval.models.words.merging import ward
 from retrieval.search import words
+from retrieval.search.likeliest import by_texts
+from retrieval.search.request import Request
+from retrieval.search.searcher import Searcher
 from retrieval.training import train
 
 DEVICES = [None, "cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -90,14 +93,20 @@ def test_a_shortlist_gives_the_exact_answer(towers, device, monkeypatch):
     # Estimates cannot tell one red square from another, so those are few enough for a shortlist to hold.
     is_red = towers.dataset.with_classes(["red"]).labels[:, 0]
     rows = np.r_[np.resize(np.flatnonzero(is_red), 150), np.resize(np.flatnonzero(~is_red), 1850)]
-    codes = towers.model.encode(towers.dataset.paths, regions=True).words
-    codes = codes[np.random.default_rng(0).permutation(rows)]
-    index = words.WordIndex(codes, codebook, device and torch.device(device))
-    red, blue, green = codebook.terms(["red", "blue", "green"])
+    encoding = towers.model.encode(towers.dataset.paths, regions=True).searchable(towers.model.thresholds)
+    encoding = encoding[np.random.default_rng(0).permutation(rows)]
+    searcher = Searcher(
+        encoding, 0, None, None, device=device and torch.device(device), codebook=lambda: codebook
+    )
+    index, terms = searcher.words, codebook.terms(["red", "blue"])
 
     def answers():
-        asked = (([red], [], None), ([red, blue], [], None), ([red], [green], np.arange(0, 2000, 3)))
-        return [index.by_terms(*terms, 5, among).rows for *terms, among in asked] + [index.holding(red)]
+        red, blue = (searcher.word_class(term.text, term) for term in terms)
+        asked = (([red], None), ([red, blue], None), ([red], np.arange(2000) % 3 == 0))
+        ranked = [
+            by_texts(searcher, Request(5, texts=texts, allowed=allowed))[0].rows for texts, allowed in asked
+        ]
+        return [*ranked, red.mask()]
 
     exact, logits, scored = answers(), index.logits, []
     monkeypatch.setattr(words, "SHORTLIST", 250)

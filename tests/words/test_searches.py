@@ -11,7 +11,7 @@ from scipy.io import loadmat
 from sklearn.metrics import average_precision_score
 from typer.testing import CliRunner
 
-from retrieval import Collection, InputError
+from retrieval import Collection, InputError, load_dataset
 from retrieval.cli.app import app
 from retrieval.collection.several import Collections
 from retrieval.evaluation.run import evaluate
@@ -224,11 +224,16 @@ def test_teaching_starts_from_words_keeps_them_and_can_overrule_them(squares, to
     assert set(rest[: len(wanted & set(rest))]) <= wanted
 
 
-def test_teaching_from_examples_alone_boxes_the_thing_taught(squares, towers):
-    green, session = holding(towers.dataset, "green"), squares.teach("mine")
-    session.label({number: number in green for number in range(1, 41)})
-    hits = [hit for hit in session.rank(40) if hit.id in green]
-    assert share_boxed(towers.dataset, hits, "green") > 0.8
+@pytest.mark.parametrize("colour", ["red", "green", "blue"])
+def test_teaching_from_examples_alone_ranks_and_boxes_unlabelled_pictures(squares, towers, colour):
+    # Random weights carry a colour only to places that labels cover, so 48 other pictures are labelled.
+    examples = load_dataset(towers.folder / "fitting")
+    squares.add(towers.folder / "fitting" / "images")
+    answers = zip(examples.paths, examples.with_classes([colour]).labels[:, 0].tolist(), strict=True)
+    (taught := squares.teach("mine")).label({squares.find(path): answer for path, answer in answers})
+    wanted, hits = holding(towers.dataset, colour), [hit for hit in taught.rank(88) if hit.id <= 40]
+    assert ids(hits[: len(wanted)]) == wanted
+    assert share_boxed(towers.dataset, hits[: len(wanted)], colour) > 0.8
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".mat"])

@@ -48,7 +48,8 @@ export async function searchView({ query, collection, signal, length }) {
   async function shown() {
     side?.querySelector("a[aria-current=page]")?.scrollIntoView({ block: "nearest", inline: "center" });
     try {
-      const [counts] = await Promise.all([plan.isRanked || get("/count", filters), listing.extend(length || undefined)]);
+      const counting = plan.isRanked || get("/count", filters);
+      const [counts] = await Promise.all([counting, listing.extend(length || undefined)]);
       total = listing.answer.searched ?? counts.count;
       fill(
         notes,
@@ -144,7 +145,8 @@ function teachButton(collection, asked, image, listing) {
     const { texts, ruled_out = [] } = listing.answer ?? {};
     const filters = filtersIn(new URLSearchParams(location.search));
     const without = [...filters.without, ...ruled_out];
-    askForNewSearch({ ...seed, text: (ruled_out.length ? texts.join(", ") : asked.text) || undefined }, { ...filters, without });
+    const text = (ruled_out.length ? texts.join(", ") : asked.text) || undefined;
+    askForNewSearch({ ...seed, text }, { ...filters, without });
   }
   const title = "Improve these results by answering yes or no, and keep them as a class";
   return (image || asked.text) && el("button", { onclick, title }, icon("teach"), "Teach");

@@ -2,12 +2,12 @@
 
 import { address } from "../lib/api.js";
 import { counted, el, fill, icon, iconButton, number, once } from "../lib/dom.js";
-import { exportTaught } from "../lib/export.js";
 import { filterButton, filterChips, filtersIn, hasFilters } from "../lib/filters.js";
 import { complain, emptyState, tell } from "../lib/notices.js";
 import { pager, sourceOf } from "../lib/tiles.js";
 import { AnswerGrid } from "./answer_grid.js";
 import { Tally, askToAudit } from "./estimate.js";
+import { exportTaught } from "./export.js";
 import { handleKey, showKeys } from "./keys.js";
 import { TaughtSearch } from "./taught_search.js";
 import { lostIn } from "./unsaved.js";
