@@ -10,13 +10,19 @@ from retrieval.models.vectors import SKETCH_BITS, sketch, unit
 
 Rows = slice | np.ndarray | Sequence[int]
 # What the columns of the regions are called in a collection's files.
-_STORED = "owners", "labels", "probabilities", "boxes", "category_codes", "regions"
+REGION_ARRAYS = "owners", "labels", "probabilities", "boxes", "category_codes", "regions"
 
 
 def entered(probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """(..., classes) bool: the columns that each image enters."""
     # In the precision that models use, so that a threshold read back from text gives the same entries.
     return np.asarray(probabilities, np.float32) > np.asarray(thresholds, np.float32)
+
+
+class Columns:
+    def column(self, name: str, rows: Rows = ()) -> np.ndarray:
+        """A whole column, of which only these rows will be read. A collection then checks no others."""
+        return getattr(self, name)
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class RegionTable:
 
 
 @dataclass(frozen=True)
-class WordCodes:
+class WordCodes(Columns):
     """n images in the space of a text tower. Each has as many regions, so these need no ragged table."""
 
     whole: np.ndarray  # (n, bytes) uint8: the PQ code of the whole image
@@ -63,7 +69,7 @@ WORD_ARRAYS = tuple(f"word_{field.name}" for field in fields(WordCodes))
 
 
 @dataclass(frozen=True)
-class Encoding:
+class Encoding(Columns):
     """A table of n images, and one of their regions. The (n, classes, ...) arrays are views of the latter."""
 
     embeddings: np.ndarray  # (n, <= 256) float32, of unit length
@@ -106,7 +112,10 @@ class Encoding:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], bits: int, classes: int) -> "Encoding":
-        table, codes = RegionTable(*(arrays[name] for name in _STORED)), {bits: arrays["semantic_codes"]}
+        table, codes = (
+            RegionTable(*(arrays[name] for name in REGION_ARRAYS)),
+            {bits: arrays["semantic_codes"]},
+        )
         words = WordCodes(*(arrays[name] for name in WORD_ARRAYS)) if WORD_ARRAYS[0] in arrays else None
         return cls(
             arrays["embeddings"], arrays["sketches"], codes, arrays["ranking_codes"], table, classes, words
@@ -116,7 +125,7 @@ class Encoding:
         """By the names that a collection stores them under."""
         images = {x: getattr(self, x) for x in ("embeddings", "sketches", "semantic_codes", "ranking_codes")}
         images |= dict(zip(WORD_ARRAYS, vars(self.words).values(), strict=True)) if self.words else {}
-        return images | dict(zip(_STORED, vars(self.region_table).values(), strict=True))
+        return images | dict(zip(REGION_ARRAYS, vars(self.region_table).values(), strict=True))
 
     def searchable(self, thresholds: np.ndarray) -> "Encoding":
         """As a collection keeps it: sketches, the longest codes, and the classes found, likeliest first."""

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from retrieval import Collection, InputError
-from retrieval.collection.store import snapshot
 
 FLIPS = int(os.environ.get("FLIPS", 3))  # in each file, and twenty times as many in the catalogue
 VECTORS = np.random.default_rng(0).normal(size=(40, 8))
@@ -96,8 +95,7 @@ def test_an_answer_is_right_or_names_the_file_and_the_check_fails(sound):
 
 
 @pytest.mark.parametrize("name", ["ids", "labels", "owners"])
-def test_a_collection_too_large_to_check_when_opened_gives_no_traceback(photos, name, monkeypatch):
-    monkeypatch.setattr(snapshot, "QUICK_ARRAYS", 0)
+def test_a_collection_whose_numbers_are_damaged_gives_no_traceback(photos, name):
     path = photos.folder / "arrays-0" / name
     values = np.fromfile(path, np.uint8)
     values[2::8] ^= 0x40
@@ -109,8 +107,7 @@ def test_a_collection_too_large_to_check_when_opened_gives_no_traceback(photos, 
         )
 
 
-def test_compaction_gives_damage_no_new_checksum(tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshot, "QUICK_ARRAYS", 0)
+def test_compaction_gives_damage_no_new_checksum(tmp_path):
     items = Collection.from_vectors(tmp_path / "vectors", VECTORS, names := list(map(str, range(40))))
     with (items.folder / "arrays-0" / "embeddings").open("r+b") as file:
         file.write(bytes(64))

@@ -129,7 +129,10 @@ class Catalogue:
         """A writing transaction that ends by saving the state as the next revision."""
         with self.transaction(writing=True) as db:
             state = self.state()
+            tally = state.tally
+            before = 0 if tally is None else self._tally() - tally  # so that damage gets no new tally
             yield state
+            state.tally = self._tally() - (0 if state.tally is None else before)
             state.revision += 1
             db.execute("UPDATE state SET json = ?, checksum = ?", (text := state.text(), _checksum(text)))
 
@@ -175,6 +178,32 @@ class Catalogue:
             "contents", "NOT EXISTS (SELECT 1 FROM images WHERE digest = contents.digest AND present)"
         )
 
+    def gone(self, state: State) -> list[int]:
+        """The ids of the images that have gone. They come from an index, which has no checksums."""
+        ids = [number for (number,) in self.select("SELECT id FROM images WHERE NOT present")]
+        if state.tally is None:
+            is_sound = ids == [
+                x for (x,) in self.select("SELECT id FROM images NOT INDEXED WHERE NOT present")
+            ]
+        else:
+            is_sound = state.tally == self._tally()
+        if not is_sound:
+            self.check_structure()
+            raise state.damage(self.path, "damaged: a record is lost")
+        return ids
+
+    def _tally(self) -> int:
+        ((gone,),) = self.select("SELECT sum(id) FROM images WHERE NOT present")
+        return (gone or 0) + (len(self.select("SELECT id FROM folders")) << 48)
+
+    def images_named(self, folder: int, name: bytes) -> list[Image]:
+        """Those that are present. A search that a damaged key has led astray ends beside that key."""
+        with self.transaction():
+            if not (found := self.images("folder = ? AND name = ?", folder, name)):
+                self.images("(folder, name) < (?, ?) ORDER BY folder DESC, name DESC LIMIT 1", folder, name)
+                self.images("(folder, name) > (?, ?) ORDER BY folder, name LIMIT 1", folder, name)
+        return [image for image in found if image.present]
+
     def all_images(self) -> Iterator[Image]:
         """In the order of their ids, a block at a time."""
         for start in range(0, self.last_id(), block := 20_000):
@@ -216,6 +245,7 @@ class Catalogue:
         """Count damaged images as gone, so that their files can claim them again."""
         with self.committing() as state, self.transaction() as db:
             db.execute("REINDEX")
+            state.tally = None
             for table in ("skipped", "contents"):
                 if any(_checksum(*row[:-1]) != row[-1] for row in db.execute(f"SELECT * FROM {table}")):
                     db.execute(f"DELETE FROM {table}")

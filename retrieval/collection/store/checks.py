@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from retrieval.collection.store.arrays import is_intact, is_whole, mapped
+from retrieval.collection.store.arrays import StoredArray, sums_path
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.store.snapshot import Snapshot
 from retrieval.errors import DamageError
@@ -25,19 +25,26 @@ def store_problems(catalogue: Catalogue) -> list[str]:
 
     with catalogue.transaction():
         state = catalogue.state()
-        place, tables = state.arrays_folder(catalogue.folder), ("folders", "skipped")
-        arrays = {
-            name: mapped(place / name, x) for name, x in state.extents.items() if is_whole(place / name, x)
-        }
+        place, tables, arrays = state.arrays_folder(catalogue.folder), ("folders", "skipped"), []
+
+        def map_array(name: str) -> None:
+            arrays.append(StoredArray(place / name, state.extents[name], state.damage))
+
         problems = list(failures(catalogue.check_structure, *(partial(catalogue.rows, x) for x in tables)))
         if state.model is not None:
             problems += failures(partial(kept_model, catalogue.folder, state))
-    for name, extent in state.extents.items():
-        if name not in arrays:
-            problems.append(str(state.damage(place / name, "missing or cut short")))
-        elif not is_intact(arrays[name], extent):
-            problems.append(str(state.damage(place / name, "damaged: its checksum differs")))
+        problems += failures(*(partial(map_array, name) for name in state.extents))
+    problems += failures(*(partial(_check_array, array) for array in arrays))
     return problems or list(failures(partial(_check_images, catalogue)))
+
+
+def _check_array(array: StoredArray) -> None:
+    array.check_crc()
+    if array.extent.tail is not None and not array.matches_sums():
+        raise DamageError(
+            f"{sums_path(array.path)} is missing or damaged, which only slows searches. "
+            "Delete it; the next `retrieval index` makes it again."
+        )
 
 
 def _check_images(catalogue: Catalogue) -> None:

@@ -3,14 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retrieval.collection.store.arrays import is_intact, is_whole, mapped
+from retrieval.collection.store.arrays import StoredArray, has_sums
 from retrieval.collection.store.catalogue import Catalogue
+from retrieval.collection.store.encoding import stored_encoding
 from retrieval.errors import InputError
 from retrieval.models.encoding import Encoding
 
-# What is checked whenever a collection is opened, in about 3 ms: the catalogue's structure if it is this
-# small, and so many bytes of arrays, smallest first. That is all of a few thousand images.
-QUICK_CATALOGUE, QUICK_ARRAYS = 2**19, 2**22
+QUICK_CATALOGUE = 2**19  # bytes. The structure of so small a one is checked whenever it is opened.
 
 
 class Snapshot:
@@ -24,26 +23,18 @@ class Snapshot:
             if catalogue.path.stat().st_size <= QUICK_CATALOGUE:
                 catalogue.check_structure()
             self.place = place = state.arrays_folder(self.folder)
-            for name, extent in state.extents.items():
-                if not is_whole(place / name, extent):
-                    raise state.damage(place / name, "missing or cut short")
-            self.arrays = {name: mapped(place / name, extent) for name, extent in state.extents.items()}
-            gone = [number for (number,) in catalogue.select("SELECT id FROM images WHERE NOT present")]
-            last_listed = catalogue.last_id()
-        self._unverified, room = set(self.arrays), QUICK_ARRAYS
-        for name in sorted(self.arrays, key=lambda name: state.extents[name].size):
-            if (room := room - state.extents[name].size) >= 0:
-                self.verify(name)
-        parts = dict(self.arrays)
-        self.ids = parts.pop("ids", np.empty(0, np.int64))  # of each row
-        self.encoding = (
-            Encoding.from_arrays(parts, state.bits, len(state.classes))
-            if parts
-            else Encoding.of_vectors(np.empty((0, 1)))
-        )
+            self._stored = {
+                name: StoredArray(place / name, x, state.damage) for name, x in state.extents.items()
+            }
+            gone, last_listed = catalogue.gone(state), catalogue.last_id()
+        self.arrays = {name: x.unchecked for name, x in self._stored.items()}  # Read them after `verify`.
+        if self._stored:
+            self.ids = self._stored["ids"].whole()  # of each row
+            self.encoding = stored_encoding(self._stored, state.bits, len(state.classes))
+        else:
+            self.ids, self.encoding = np.empty(0, np.int64), Encoding.of_vectors(np.empty((0, 1)))
         self.last_id = max(int(self.ids.view(np.uint64).max(initial=0)), max(gone, default=0))
         if self.last_id > last_listed or min(gone, default=0) < 0:
-            self.verify("ids")
             raise state.damage(catalogue.path, "damaged: its ids are not those of the arrays")
         self._last_rows = np.full(self.last_id + 1, -1)
         np.maximum.at(self._last_rows, self.ids, np.arange(len(self.ids)))
@@ -55,10 +46,11 @@ class Snapshot:
 
     def verify(self, *names: str) -> None:
         """Compare these arrays, or all, with their checksums. Each is read only once."""
-        for name in sorted(self._unverified.intersection(names or self.arrays)):
-            if not is_intact(self.arrays[name], self.state.extents[name]):
-                raise self.state.damage(self.place / name, "damaged: its checksum differs")
-            self._unverified.discard(name)
+        for name in sorted(self._stored.keys() & (names or self._stored)):
+            self._stored[name].whole()
+
+    def missing_sums(self) -> list[StoredArray]:
+        return [x for x in self._stored.values() if not has_sums(x.path, x.extent)]
 
     def row_of(self, number: int, even_if_gone: bool = False) -> int:
         """The row of an id, or -1."""

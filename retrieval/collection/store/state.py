@@ -25,12 +25,13 @@ class State:
     model_suffix: str = ""  # parts the folders of two models that differ only in their descriptions
     model_checksum: int | None = None  # CRC-32 of that description
     lacks_contents: bool = False  # Some images were indexed before dates and fingerprints were recorded.
+    tally: int | None = None  # of the folders and of the ids that have gone, which shows if a row is lost
 
     @classmethod
     def parse(cls, text: str) -> "State":
         state = cls(**json.loads(text))
         state.extents = {
-            name: Extent(kind, tuple(shape), crc) for name, (kind, shape, crc) in state.extents.items()
+            name: Extent(kind, tuple(shape), *sums) for name, (kind, shape, *sums) in state.extents.items()
         }
         return state
 

@@ -87,9 +87,11 @@ def tidy(catalogue: Catalogue, may_compact: Callable[[], bool] = lambda: True) -
     """Give back the room of dead rows, and of whatever an interrupted writer left. Returns the count."""
     snapshot = Snapshot(catalogue)
     sweep(catalogue)
+    if arrays := snapshot.missing_sums():  # An older release wrote none.
+        with catalogue.committing() as state:
+            state.extents |= {array.path.name: array.with_sums() for array in arrays}
     if snapshot.count >= (1 - MOST_DEAD) * len(snapshot.ids) or not may_compact():
         return snapshot.count
-    snapshot.verify()  # Copies get new checksums, which would hide any damage.
     packed = replace(snapshot.state, generation=snapshot.state.generation + 1, extents={})
     live = np.flatnonzero(snapshot.live)
     try:

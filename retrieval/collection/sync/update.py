@@ -136,7 +136,11 @@ class Update:
         ids = vanished.union(*(x.out_of_reach for x in scans))
         loose = self.catalogue.images_by_id(sorted(ids)) + self.catalogue.images("NOT present")
         rows = {image.id: row for image in loose if (row := self._row_of(image.id)) >= 0}
-        embeddings = self.snapshot.encoding.embeddings if self.snapshot else np.empty((0, 0))
+        embeddings = (
+            self.snapshot.encoding.column("embeddings", [*rows.values()])
+            if self.snapshot
+            else np.empty((0, 0))
+        )
         return Plan(loose, vanished, rows, embeddings, self.catalogue.contents)
 
     def read(

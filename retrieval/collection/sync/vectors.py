@@ -68,7 +68,7 @@ def add_vectors(catalogue: Catalogue, vectors: Any, names: Any, photos: Path | N
 def _enter(catalogue: Catalogue, vectors: Any, names: Any, photos: Path | None) -> tuple[int, int]:
     snapshot = Snapshot(catalogue)
     vectors = checked_vectors(
-        vectors, snapshot.encoding.embeddings.shape[1] if len(snapshot.encoding) else None
+        vectors, snapshot.encoding.column("embeddings").shape[1] if len(snapshot.encoding) else None
     )
     numbers: Iterator[int] = count(catalogue.last_id() + 1)
     if names is None:
@@ -93,7 +93,8 @@ def _enter(catalogue: Catalogue, vectors: Any, names: Any, photos: Path | None) 
             before = snapshot.rows_of(some)
             differs, held = np.ones(len(some), bool), before >= 0
             if held.any():
-                differs[held] = (snapshot.encoding.embeddings[before[held]] != rows.embeddings[held]).any(1)
+                stored = snapshot.encoding.column("embeddings", before[held])[before[held]]
+                differs[held] = (stored != rows.embeddings[held]).any(1)
             rows = rows if differs.all() else rows[differs]
             add_rows(catalogue.folder, state, some[differs], rows)
             added, changed = added + int(differs.sum()), changed + int((differs & held).sum())
