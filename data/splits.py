@@ -21,16 +21,21 @@ class Splits:
             raise ValueError("The splits must have the same classes, in the same order.")
 
 
-def hold_out(labels: np.ndarray, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(
+    labels: np.ndarray, fraction: float, seed: int, spared: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Split the rows of (n, classes) labels into sorted (kept, held), holding `fraction` of every class.
 
     Classes take their share rarest first, while there is most freedom to give it. A class of one image
     stays whole among the kept, and no class loses its last kept image. Neither side is empty if that allows.
+    Rows of the (n,) bool `spared` are held only where a class has too few others.
     """
     if not isinstance(fraction, int | float) or not 0 <= fraction < 1:
         raise InputError(f"The fraction to hold out must be at least 0 and below 1, not {fraction!r}.")
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(labels))
+    if spared is not None:
+        order = order[np.argsort(spared[order], kind="stable")]
     labels = np.asarray(labels, dtype=bool)[order]
     sizes = labels.sum(axis=0)
     kept_sizes = sizes.copy()

@@ -56,10 +56,16 @@ class FitSettings:
 
 class Schedule:
     def __init__(
-        self, settings: FitSettings, labels: np.ndarray, seed: int, shape: Callable[[float], float] = cosine
+        self,
+        settings: FitSettings,
+        labels: np.ndarray,
+        seed: int,
+        shape: Callable[[float], float] = cosine,
+        seen: np.ndarray | None = None,
     ) -> None:
+        """`seen` marks the images that the starting weights have met, which are last to be held out."""
         self.settings, self.shape = settings, shape
-        self.kept, self.held = hold_out(labels, min(settings.hold_out, MOST_HELD / len(labels)), seed)
+        self.kept, self.held = hold_out(labels, min(settings.hold_out, MOST_HELD / len(labels)), seed, seen)
         if len(self.kept) < 2:
             self.kept, self.held = np.arange(len(labels)), self.held[:0]
         if settings.keep_best and not len(self.held):

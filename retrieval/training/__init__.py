@@ -43,7 +43,7 @@ from retrieval.training.checks import check_effects, check_keys
 from retrieval.training.launching import copy_from_first, device_group, launched
 from retrieval.training.reading import check_labels, read_once
 from retrieval.training.runs import EpochLines, RunFolder, WholeCheckpoints
-from retrieval.training.warm_start import check_start, copy_backbone, copy_head
+from retrieval.training.warm_start import check_held_out, check_start, copy_backbone, copy_head
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,9 @@ def _train(cfg: DictConfig, dataset: Any, here: World, device: torch.device) -> 
             cache = FeatureCache(network.backbone, network.proposer, network.head.reads)
         dataset, known = read_once(dataset, cache, device)
         network.attach_losses(len(dataset))
-        schedule = Schedule(fit, dataset.labels, cfg.seed, shape)
+        seen = np.array([image.digest in start.trained_on for image in known]) if start and known else None
+        schedule = Schedule(fit, dataset.labels, cfg.seed, shape, seen)
+        check_held_out(schedule.held, seen)
         if (images := min(fit.batch_size, len(schedule.kept))) < here.world_size:
             raise InputError(
                 f"A batch of {images} images cannot be shared among {here.world_size} processes. "

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from retrieval.errors import InputError
@@ -10,6 +11,8 @@ from retrieval.models.network.pipeline import Network, build_head
 from retrieval.models.trained import Model
 
 log = logging.getLogger(__name__)
+
+MOST_SEEN = 0.1  # of the held-out images
 
 
 def check_start(network: Network, source: Model) -> None:
@@ -22,6 +25,16 @@ def check_start(network: Network, source: Model) -> None:
         )
     if old.settings["finetune"] and not network.settings["finetune"]:
         raise InputError("warm_start has a fine-tuned backbone, so this run needs model.finetune=true too.")
+
+
+def check_held_out(held: np.ndarray, seen: np.ndarray | None) -> None:
+    """Images that the first model has seen are held out only where there are too few others."""
+    if seen is not None and seen[held].sum() > MOST_SEEN * len(held):
+        log.warning(
+            "warm_start was trained on %d of the %d held-out images, as too few are new to it. So their "
+            "figures will be too high, and the probabilities too sure. Add new images, or train afresh.",
+            *(seen[held].sum(), len(held)),
+        )
 
 
 def copy_backbone(network: Network, source: Model) -> None:
