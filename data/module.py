@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from retrieval.common.ranks import ALONE, World
 from retrieval.data.batches import Batch, Batcher, Resident
-from retrieval.data.budget import DECODING
+from retrieval.data.images.budget import DECODING
 
 SHARED_MEMORY = Path("/dev/shm")
 

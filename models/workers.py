@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from retrieval.data.budget import DECODING
 from retrieval.data.images import ImageError
+from retrieval.data.images.budget import DECODING
 from retrieval.errors import InputError
 from retrieval.models.inputs import Read, Reader
 

@@ -1,8 +1,8 @@
 """Small fingerprints of pixels, which tell a picture that was saved again from one that only looks like it.
 
 One is made from a model's square before it is turned upright, and holds three things: the square's side, a
-hash of a coarse grid of its colours, and two bits for the grey of each cell. Those bits count steps of grey
-modulo 4. Saving again moves a cell by a step at most, while other text or a moved object moves some further.
+hash of a coarse grid of its colours, and three bits for the grey of each cell, which count steps of grey
+modulo 8. Saving again moves a cell by a step at most, while other text or a moved object moves some further.
 """
 
 import hashlib
@@ -13,10 +13,12 @@ from PIL import Image
 
 GRID = 56  # cells along a side, roughly
 STEP = 3  # grey levels
-NOISE = 50  # Heavy compression may move one cell by two steps for every so many that it moves by one.
+# Only compression so heavy that it moves over this share of the cells by a step may move any further: one
+# for every NOISE beyond that share.
+HEAVY, NOISE = 0.1, 20
 _SIDE, _HASH = slice(2), slice(2, 10)
-_STEPS = bytes(level // STEP % 4 for level in range(256))
-_SHIFTS = np.array([[0], [2], [4], [6]], np.uint8)
+_STEPS = bytes(level // STEP % 8 for level in range(256))
+_BITS = np.array([[1], [2], [4]], np.uint8)
 
 
 def fingerprint_of(square: Image.Image, size: tuple[int, int]) -> bytes:
@@ -24,12 +26,11 @@ def fingerprint_of(square: Image.Image, size: tuple[int, int]) -> bytes:
     grid = square.reduce(max(1, round(square.width / GRID)))
     hashed = hashlib.sha256(grid.tobytes() + struct.pack("<2I", *sorted(size))).digest()[:8]
     greys = np.frombuffer(grid.convert("L").tobytes().translate(_STEPS), np.uint8)
-    a, b, c, d = greys[: len(greys) // 4 * 4].reshape(4, -1)
-    return struct.pack("<H", square.width) + hashed + (a | b << 2 | c << 4 | d << 6).tobytes()
+    return struct.pack("<H", square.width) + hashed + np.packbits(greys & _BITS, 1).tobytes()
 
 
 def are_comparable(first: bytes | None, second: bytes | None) -> bool:
-    return bool(first and second and first[_SIDE] == second[_SIDE])
+    return bool(first and second and (first[_SIDE], len(first)) == (second[_SIDE], len(second)))
 
 
 def same_pixels(first: bytes, second: bytes) -> bool:
@@ -39,6 +40,11 @@ def same_pixels(first: bytes, second: bytes) -> bool:
 
 def saved_again(first: bytes, second: bytes) -> bool:
     """Whether they differ by no more than compression. It is blind to a change of colour over the whole."""
-    one, other = (np.frombuffer(x[_HASH.stop :], np.uint8) >> _SHIFTS for x in (first, second))
-    _, up, far, down = np.bincount(((one - other) % 4).ravel(), minlength=4)
-    return bool(NOISE * far <= up + down)
+    moves = (_steps(first) - _steps(second)) % 8
+    near = np.count_nonzero((moves == 1) | (moves == 7))
+    return bool(NOISE * (np.count_nonzero(moves) - near) <= max(0, near - HEAVY * len(moves)))
+
+
+def _steps(fingerprint: bytes) -> np.ndarray:
+    planes = np.frombuffer(fingerprint[_HASH.stop :], np.uint8).reshape(len(_BITS), -1)
+    return (np.unpackbits(planes, 1) * _BITS).sum(0, dtype=np.uint8)

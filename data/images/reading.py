@@ -1,7 +1,9 @@
 """From a file to its pixels, its size and its digest."""
 
+import ctypes
 import hashlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedReader, BytesIO
@@ -11,8 +13,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image
 
-from retrieval.data.budget import DECODING
 from retrieval.data.images import jpeg
+from retrieval.data.images.budget import DECODING
 from retrieval.data.images.colour import in_srgb, opaque
 from retrieval.data.images.dates import time_within
 from retrieval.data.images.errors import ImageError, explained
@@ -24,6 +26,9 @@ from retrieval.errors import InputError
 READ_WHOLE = 2**24  # A file of up to this many bytes is read in one piece, and opened without waiting.
 BYTES_A_PIXEL = 12  # that decoding may take: the picture, and two copies on its way to RGB
 FILE_COPIES = 3  # that a decoder may hold of a file, as its metadata can be all of it
+# glibc keeps Pillow's freed blocks for the thread that had them, so every thread would hold a picture.
+TRIMMED_PIXELS = 2**22
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -129,6 +134,8 @@ class OpenPicture:
             del self._image
             self._held.close()
         self._held.enter_context(DECODING.holding(BYTES_A_PIXEL * pixels + FILE_COPIES * self._length))
+        if pixels > TRIMMED_PIXELS and _trim:
+            self._held.callback(_trim, 0)
         if is_large:
             self._image = open_image(self._file, self._path, self._start)
             self._image.draft(None, size)

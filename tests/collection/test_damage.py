@@ -4,11 +4,14 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
 
 from retrieval import Collection, InputError
+from retrieval.collection.store import arrays, snapshot
+from retrieval.errors import DamageError
 
 FLIPS = int(os.environ.get("FLIPS", 3))  # in each file, and twenty times as many in the catalogue
 VECTORS = np.random.default_rng(0).normal(size=(40, 8))
@@ -62,11 +65,12 @@ def damages(path, rng):
 def held_by(path):
     """What a container holds, apart from its padding and bookkeeping."""
     if path.suffix == ".npz":
-        with np.load(path) as arrays:
-            return {name: values.tobytes() for name, values in arrays.items()}
+        with np.load(path) as held:
+            return {name: values.tobytes() for name, values in held.items()}
     with closing(sqlite3.connect(path)) as db:
         return [
-            db.execute(f"SELECT * FROM {x}").fetchall() for x in ("state", "folders", "images", "skipped")
+            db.execute(f"SELECT * FROM {x}").fetchall()
+            for x in ("state", "folders", "images", "skipped", "contents")
         ]
 
 
@@ -163,3 +167,58 @@ def test_a_collection_that_lost_its_catalogue_is_not_started_afresh(photos, mode
     (photos.folder / "catalogue.sqlite").unlink()
     with pytest.raises(InputError, match=r"catalogue\.sqlite is missing"):
         Collection.create(photos.folder, model)
+
+
+@pytest.mark.parametrize("width", [1, 100, 1024, 2500])
+def test_rows_are_checked_by_their_blocks_alone(tmp_path, monkeypatch, width):
+    monkeypatch.setattr(arrays, "OVERHEAD", -(2**30))  # It is never time to check the whole.
+    rng, path, extent = np.random.default_rng(width), tmp_path / "array", None
+    values = rng.integers(256, size=(30_000 // width, width), dtype=np.uint8)
+    for part in np.split(values, np.sort(rng.integers(len(values), size=5))):
+        extent = arrays.append(path, extent, part)
+    assert arrays.StoredArray(path, extent, None).matches_sums()
+    for place in [0, values.size - 1, *rng.integers(values.size, size=20)]:
+        (damaged := values.copy()).ravel()[place] ^= 1 << rng.integers(8)
+        damaged.tofile(path)
+        stored = arrays.StoredArray(path, extent, lambda *_: DamageError("named"))
+        far = np.flatnonzero(abs(np.arange(len(values)) - place // width) > 1 + arrays.BLOCK // width)
+        np.testing.assert_array_equal(stored.for_rows(far)[far], values[far])
+        for read in (stored.whole, partial(stored.for_rows, np.array([far[0], place // width]))):
+            with pytest.raises(DamageError):
+                read()
+
+
+def test_appending_hides_no_damage_in_the_last_block(tmp_path):
+    extent = arrays.append(path := tmp_path / "array", None, np.ones((3, 8), np.uint8))
+    path.write_bytes(bytes(24))
+    extent = arrays.append(path, extent, np.ones((300, 8), np.uint8))
+    assert not arrays.StoredArray(path, extent, None).matches_sums()
+
+
+def test_lost_sums_are_made_again(photos, album, fill):
+    (sums := photos.folder / "arrays-0" / "embeddings.sums").unlink()
+    assert len(Collection.open(photos.folder).search(id=1)) == 6
+    fill(album, [6])
+    assert (photos.add().total, sums.exists(), problems_of(photos.folder)) == (7, True, [])
+
+
+def test_a_copy_never_takes_a_damaged_encoding(photos, album):
+    with (photos.folder / "arrays-0" / "embeddings").open("r+b") as file:
+        file.write(bytes(8))
+    shutil.copyfile(album / "00.jpg", album / "copy.jpg")
+    with pytest.raises(InputError, match="embeddings is damaged"):
+        photos.add()
+
+
+def test_a_large_catalogues_indexes_are_checked_where_they_are_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshot, "QUICK_CATALOGUE", 0)
+    names = [f"item {number:03}" for number in range(40)]
+    with Collection.from_vectors(folder := tmp_path / "vectors", VECTORS, names) as items:
+        with items.catalogue.committing():
+            items.catalogue.put("images", [x._replace(present=0) for x in items.catalogue.images("id = 37")])
+        pages = dict(items.catalogue.select("SELECT name, rootpage FROM sqlite_master"))
+    content = (path := folder / "catalogue.sqlite").read_bytes()
+    for place in (content.index(b"item 020", 4096 * (pages["by_name"] - 1)) + 6, 4096 * pages["gone"] - 1):
+        path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+        with pytest.raises(InputError, match=r"catalogue\.sqlite is damaged"):
+            Collection.open(folder).find("item 020")

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFile
 
-from retrieval.data import budget, images
-from retrieval.data.images import reading
+from retrieval.data import images
+from retrieval.data.images import budget, reading
 from retrieval.models.inputs import Crop, Reader
 from retrieval.models.workers import Workers
 
@@ -42,7 +42,7 @@ def test_every_way_of_decoding_shares_one_budget(tmp_path, monkeypatch):
 
 
 HOLDING = """import os, sys, time
-from retrieval.data.budget import DECODING
+from retrieval.data.images.budget import DECODING
 DECODING.share(os.open(sys.argv[1], os.O_RDWR))
 for size in map(int, sys.argv[3:]):
     with DECODING.holding(size), open(sys.argv[2], "ab", 0) as log:

@@ -15,8 +15,7 @@ import pillow_heif
 import pytest
 from PIL import Image, PngImagePlugin
 
-from retrieval.data import budget
-from retrieval.data.images import ImageError, content_digest, opened, read_header, read_image, reading
+from retrieval.data.images import ImageError, budget, content_digest, opened, read_header, read_image, reading
 from retrieval.data.images.dates import time_taken
 from retrieval.data.images.raw import _date
 from retrieval.data.images.sidecars import sidecars_of

@@ -58,6 +58,7 @@ def test_indexing_again_changes_no_answer(root, name):
     report = (photos := Collection.open(root / f"{name}.collection")).add()
     assert (report.added, report.removed, report.unchanged) == (0, 0, report.total)
     assert_answers(photos, name)
+    assert not photos.snapshot().missing_sums()
 
 
 @pytest.mark.parametrize("job", [Collection.add, Collection.rebuild])
