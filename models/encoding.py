@@ -20,8 +20,8 @@ def entered(probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 
 
 class Columns:
-    def column(self, name: str, rows: Rows = ()) -> np.ndarray:
-        """A whole column, of which only these rows will be read. A collection then checks no others."""
+    def column(self, name: str, rows: Rows | None = ()) -> np.ndarray:
+        """A whole column, of which only these rows (None for all) will be read. A collection checks those."""
         return getattr(self, name)
 
 

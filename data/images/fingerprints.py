@@ -29,8 +29,8 @@ def fingerprint_of(square: Image.Image, size: tuple[int, int]) -> bytes:
     return struct.pack("<H", square.width) + hashed + np.packbits(greys & _BITS, 1).tobytes()
 
 
-def are_comparable(first: bytes | None, second: bytes | None) -> bool:
-    return bool(first and second and (first[_SIDE], len(first)) == (second[_SIDE], len(second)))
+def are_comparable(first: bytes, second: bytes) -> bool:
+    return (first[_SIDE], len(first)) == (second[_SIDE], len(second))
 
 
 def same_pixels(first: bytes, second: bytes) -> bool:

@@ -96,7 +96,6 @@ class Searchable(Snapshot):
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        self.verify("owners", "labels")
         labels = self.encoding.region_table.labels[self.live[self.encoding.region_table.image_index]]
         counts = np.bincount(labels, minlength=len(self.state.classes)).tolist()
         return dict(zip(self.state.classes, counts, strict=True))

@@ -58,7 +58,9 @@ def _require_alike(snapshots: list[Searchable]) -> None:
                 f"{_maker(first)} and {_maker(other)}. Run `index --rebuild --model` on one of them."
             )
     widths = {
-        snapshot.encoding.embeddings.shape[1]: snapshot.folder for snapshot in snapshots if snapshot.count
+        snapshot.encoding.column("embeddings").shape[1]: snapshot.folder
+        for snapshot in snapshots
+        if snapshot.count
     }
     if len(widths) > 1:
         told = ", ".join(f"{width} in {folder}" for width, folder in widths.items())

@@ -40,7 +40,7 @@ def combined(
     for group in groups.values():  # The lists of one class hold the same rows.
         scores = np.mean([found.scores for found in group], 0, float)
         if asked.texts and len(rows := group[0].rows):
-            cosines = np.vecdot(searcher.encoding.embeddings[rows], looks)
+            cosines = np.vecdot(searcher.encoding.column("embeddings", rows)[rows], looks)
             likeness = (scores + cosines) / 2 if asked.box is None else scores
             chances = np.prod([text.chances(rows) for text in asked.texts], 0)
             scores = np.exp(likeness - 1) * chances**TEXT_POWER

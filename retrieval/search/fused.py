@@ -7,6 +7,7 @@ A copy of the query scores 1 whatever its classes, and a query with no class is 
 
 import numpy as np
 
+from retrieval.index.flat import CosineIndex
 from retrieval.index.sketch import Factors
 from retrieval.index.topk import least
 from retrieval.models.encoding import Encoding
@@ -49,7 +50,11 @@ def by_fused_score(searcher: Searcher, query: Encoding, k: int, mask: np.ndarray
     if is_shortlisted and searcher.compiled:
         from retrieval.index.sketch_scan import cosines_at
 
-        distances = -cosines_at(searcher.embeddings.items, among, query.embeddings[0])
+        distances = -cosines_at(searcher.encoding.column("embeddings", among), among, query.embeddings[0])
+    elif among is not None and searcher.device is None:
+        distances = CosineIndex(searcher.encoding.column("embeddings", among)).distances(
+            query.embeddings[0], among
+        )
     else:
         distances = searcher.embeddings.distances(query.embeddings[0], among)
     places, costs = least((1 + distances) * weights - 1, k)

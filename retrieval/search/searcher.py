@@ -40,12 +40,16 @@ class Searcher:
         self.encoding, self.regions, self.live = encoding, encoding.region_table, live
         self.bits, self.category_bits = max(encoding.codes_by_bits), category_bits
         self.ranking, self.clusters, self.device, self.compiled = ranking, clusters, device, compiled
-        self.embeddings = CosineIndex(encoding.embeddings, device)
         self.sketches = SketchIndex(encoding.sketches, codes=encoding.ranking_codes)
         self.semantic_codes = FlatHammingIndex(encoding.semantic_codes, device)
         self.ranking_codes = PqIndex(encoding.ranking_codes, device)
         self._codebook, self._classes = codebook, classes
         self._trained: dict[int, TrainedClass] = {}
+
+    @cached_property
+    def embeddings(self) -> CosineIndex:
+        """Made late, as a collection checks all of a column that is named."""
+        return CosineIndex(self.encoding.embeddings, self.device)
 
     @cached_property
     def words(self) -> "WordIndex":

@@ -24,16 +24,18 @@ class WordIndex:
 
     def __init__(self, codes: WordCodes, codebook: Codebook, device: Any = None) -> None:
         self.codes, self.codebook = codes, codebook
-        self._regions = PooledCodes(codes.residuals, codes.cells, device)
+        self._regions = PooledCodes(codes.column("residuals"), codes.cells, device)
         self._cells = PooledCodes(np.empty((*codes.cells.shape, 0), np.uint8), codes.cells, device)
         self._whole, self._sketches = (
-            PooledCodes(x[:, None], device=device) for x in (codes.whole, codes.sketches)
+            PooledCodes(x[:, None], device=device) for x in (codes.column("whole"), codes.sketches)
         )
 
     def __len__(self) -> int:
         return len(self.codes.cells)
 
     def logits(self, term: Term, rows: np.ndarray | None = None) -> np.ndarray:
+        for name in ("residuals", "whole"):  # A collection checks what is about to be read.
+            self.codes.column(name, rows)
         regions = self._regions.best(self.codebook.regions.tables(term.regions), rows)
         found = regions + self._whole.best(self.codebook.whole.tables(term.whole), rows) + term.bias
         return found if isinstance(found, np.ndarray) else found.cpu().numpy()
@@ -53,6 +55,7 @@ class WordIndex:
 
     def region_logits(self, term: Term, rows: np.ndarray) -> np.ndarray:
         """(rows, regions): what each would add to its image's logit, were it the best."""
+        self.codes.column("residuals", rows)
         return self._regions.each(self.codebook.regions.tables(term.regions), rows)
 
     def may_pass(self, term: Term, chance: float) -> np.ndarray:

@@ -74,7 +74,8 @@ def gathered(
         {"sketches", "regions", *([] if words else WORD_ARRAYS), *([] if embeddings else ["embeddings"])},
     )
     snapshot.verify("ids", *snapshot.arrays.keys() - unread)
-    arrays = {name: x[:, :0] if name in unread else x for name, x in snapshot.encoding.arrays().items()}
+    stored = snapshot.arrays or snapshot.encoding.arrays()
+    arrays = {name: x[:, :0] if name in unread else x for name, x in stored.items()}
     encoding, ids, only = Encoding.from_arrays(arrays, state.bits, len(state.classes)), snapshot.ids, None
     if label is not None and allowed is not None:
         column = snapshot.searcher.trained_class(label).column

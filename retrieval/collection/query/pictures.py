@@ -114,9 +114,9 @@ def _of_vector(part: Selection, vector: np.ndarray) -> Encoding:
     if part.snapshot.state.model is not None and part.query.by != "appearance":
         raise InputError('A vector has no classes or codes. Search by "appearance", or give the image.')
     rows = part.snapshot.encoding
-    return Encoding.of_vectors(checked_vectors(vector[None], rows.embeddings.shape[1] if len(rows) else None))
+    width = rows.column("embeddings").shape[1] if len(rows) else None
+    return Encoding.of_vectors(checked_vectors(vector[None], width))
 
 
 def _named(snapshot: Searchable, folder: int, name: str) -> list[int]:
-    images = snapshot.catalogue.images("folder = ? AND name = ? AND present", folder, os.fsencode(name))
-    return [image.id for image in images]
+    return [image.id for image in snapshot.catalogue.images_named(folder, os.fsencode(name))]

@@ -95,19 +95,19 @@ class StoredArray:
         self.unchecked = _mapped(path, extent.dtype, extent.shape)
         self._bytes = self.unchecked.reshape(-1).view(np.uint8)
         self._sums = _mapped(sums_path(path), "<u8", (extent.blocks,)) if has_sums(path, extent) else None
-        self._is_checked, self._spent = not extent.size, 0
+        self.is_checked, self._spent = not extent.size, 0
         self._is_fresh: np.ndarray | None = None  # (rows,) bool
 
     def whole(self) -> np.ndarray:
         # The slower CRC has the last word, so answers stay right without sums, or with damaged ones.
-        if not (self._is_checked or self.matches_sums()):
+        if not (self.is_checked or self.matches_sums()):
             self.check_crc()
-        self._is_checked = True
+        self.is_checked = True
         return self.unchecked
 
     def for_rows(self, rows: np.ndarray) -> np.ndarray:
         """The whole array, of which only these rows may be read."""
-        if self._is_checked or not len(rows):
+        if self.is_checked or not len(rows):
             return self.unchecked
         if self._is_fresh is None:
             self._is_fresh = np.ones(len(self.unchecked), bool)

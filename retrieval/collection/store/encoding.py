@@ -27,26 +27,24 @@ class _Stored:
             raise AttributeError(name)
         return vars(self).setdefault(name, self._arrays[name].whole())
 
-    def column(self, name: str, rows: Rows = ()) -> np.ndarray:
-        return self._arrays[name].for_rows(np.asarray(rows, np.int64))
+    def column(self, name: str, rows: Rows | None = ()) -> np.ndarray:
+        return getattr(self, name) if rows is None else self._arrays[name].for_rows(self._numbers(rows))
 
-    def _check(self, rows: Rows) -> np.ndarray:
-        """Gives their numbers."""
+    def _numbers(self, rows: Rows) -> np.ndarray:
         if isinstance(rows, slice):
-            numbers = np.arange(*rows.indices(len(self)))
-        else:
-            numbers = (
-                np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.ravel(rows).astype(np.int64)
-            )
+            return np.arange(*rows.indices(len(self)))
+        given = np.asarray(rows)
+        return np.flatnonzero(given) if given.dtype == bool else given.astype(np.int64, copy=False).ravel()
+
+    def _check(self, rows: np.ndarray) -> None:
         for array in self._arrays.values():
-            array.for_rows(numbers)
-        return numbers
+            array.for_rows(rows)
 
     def __len__(self) -> int:
         return len(next(iter(self._arrays.values())).unchecked)
 
     def __getitem__(self, rows: Any) -> Any:
-        self._check(rows)
+        self._check(self._numbers(rows))
         return self._unchecked[rows]
 
 
@@ -64,8 +62,9 @@ class _StoredEncoding(_Stored, Encoding):
     words: _StoredWords | None
 
     def __getitem__(self, rows: Rows) -> Encoding:
-        numbers = self._check(rows)
-        self.region_table._check(self.region_table.of_images(numbers % max(1, len(self)))[0])
+        self._check(numbers := self._numbers(rows))
+        if not all(array.is_checked for array in self.region_table._arrays.values()):
+            self.region_table._check(self.region_table.of_images(numbers % max(1, len(self)))[0])
         if self.words:
             self.words._check(numbers)
         return self._unchecked[rows]

@@ -30,9 +30,8 @@ class State:
     @classmethod
     def parse(cls, text: str) -> "State":
         state = cls(**json.loads(text))
-        state.extents = {
-            name: Extent(kind, tuple(shape), *sums) for name, (kind, shape, *sums) in state.extents.items()
-        }
+        extents = {name: Extent(*fields) for name, fields in state.extents.items()}
+        state.extents = {name: x._replace(shape=tuple(x.shape)) for name, x in extents.items()}
         return state
 
     def text(self) -> str:

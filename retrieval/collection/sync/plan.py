@@ -101,8 +101,8 @@ class Plan:
         return is_alike and fingerprints.saved_again(*pair)
 
     def _fingerprints(self, content: Content, image: Image) -> tuple[bytes, bytes] | None:
-        pair = content.fingerprint or self._record(content.digest)[1], self._record(image.digest)[1]
-        return pair if fingerprints.are_comparable(*pair) else None
+        new, old = content.fingerprint or self._record(content.digest)[1], self._record(image.digest)[1]
+        return (new, old) if new and old and fingerprints.are_comparable(new, old) else None
 
     def _alike_in_place(self, test: Test, waiting: Waiting, free: Collection[int]) -> Pairs:
         named = {p: x for p, x in waiting.items() if (x.file.folder, x.file.name) in self._by_place}
