@@ -15,7 +15,7 @@ from retrieval import Model, load_dataset
 from retrieval.data.captions import read_captions
 from retrieval.models.stored import WORDS_MODEL
 from retrieval.models.words.calibrating import fit_calibration
-from retrieval.models.words.trials import caption_trial, labelled_trials
+from retrieval.models.words.trials import caption_trials, labelled_trials
 
 
 def main() -> None:
@@ -41,7 +41,7 @@ def main() -> None:
         trials += labelled_trials(dataset, coded(dataset.paths))
     if options.captions:
         paths, captions = zip(*list(read_captions(options.captions).items())[: options.first], strict=True)
-        trials.append(caption_trial(captions, coded(paths)))
+        trials += caption_trials(captions, coded(paths))
     save_file(fit_calibration(model.codebook.arrays, trials), options.file)
 
 

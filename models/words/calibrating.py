@@ -12,14 +12,15 @@ from retrieval.common.linalg import lbfgs
 from retrieval.models.vectors import unit
 from retrieval.models.words import text
 from retrieval.models.words.calibration import KINDS, kind_shares, likeness
-from retrieval.models.words.codebook import Quantiser, quantisers
+from retrieval.models.words.codebook import FOUND, Quantiser, quantisers
 from retrieval.models.words.trials import Trial
 
 WHOLE_WEIGHTS = 0.5, 4.0, 4.0  # of the whole image's cosine beside the best region's, for each of KINDS
-ENOUGH = 0.5, 0.5, 0.5
+ENOUGH = 0.5, FOUND, FOUND  # Things that are absent have more look-alikes than scenes and sentences do.
 # The deviations of the priors: of the shift for all things and for an anchor, and of the biases' weights.
-SHARED_SHIFT, OWN_SHIFT, OWN_BIAS, TEXT_BIAS = 1.5, 2.0, 0.5, 1.5
+SHARED_SHIFT, OWN_SHIFT, OWN_BIAS, TEXT_BIAS = 0.7, 2.0, 0.5, 1.5
 TAGGED = 1.0  # the prior's mean logit of the share of true pictures that carry a tag
+TRUST = 0.78  # of a fitted logit's distance from the threshold, which cross-validation finds too great
 ROUNDS, STEPS = 3, 50  # The best regions are chosen again in each round.
 FREE = 0.1  # the scale of the values with no prior. All pairs pull on them, so they must take small steps.
 
@@ -34,14 +35,14 @@ class _Parts(NamedTuple):
 
 
 def fit_calibration(arrays: Mapping[str, np.ndarray], trials: Sequence[Trial]) -> dict[str, np.ndarray]:
-    """The arrays of a `Calibration`, for a codebook with these quantisers, `text_mean` and `kinds`."""
+    """The arrays of a `WordCalibration`, for a codebook with these quantisers, `text_mean` and `kinds`."""
     of_regions, of_whole, _ = quantisers(arrays)
     texts = list(dict.fromkeys(x for trial in trials for x in trial.texts))
     vectors, lengths = text.text_tower()(texts)
     vectors = unit(vectors - arrays["text_mean"]).astype(np.float32)
     rows = np.array([texts.index(x) for trial in trials for x in trial.texts])
     anchors = vectors[sorted({texts.index(x) for trial in trials if trial.anchors for x in trial.texts})]
-    shares = kind_shares(arrays["kinds"], vectors, lengths)
+    kinds = kind_shares(arrays["kinds"], vectors, lengths)
     usual = np.stack([of_regions.mean, of_whole.mean])
     assert of_regions.decoder is not None
     basis = np.linalg.qr(of_regions.decoder.T).Q  # of all that a region's code can hold
@@ -52,7 +53,7 @@ def fit_calibration(arrays: Mapping[str, np.ndarray], trials: Sequence[Trial]) -
     queries = torch.from_numpy(vectors[rows] @ basis)
     like, shares, centred, cosines = (
         torch.from_numpy(x[rows])
-        for x in (likeness(vectors, shares, anchors), shares, vectors, vectors @ usual.T)
+        for x in (likeness(vectors, kinds, anchors), kinds, vectors, vectors @ usual.T)
     )
     features, counts = torch.column_stack([like, centred]), [len(trial.texts) for trial in trials]
     ratios = torch.tensor([[1.0, weight] for weight in WHOLE_WEIGHTS])
@@ -96,14 +97,16 @@ def fit_calibration(arrays: Mapping[str, np.ndarray], trials: Sequence[Trial]) -
         found += lbfgs(loss, len(found), steps=STEPS)
     parts = parts_of(found)
     biases = parts.biases.numpy() + np.pad(parts.usual.numpy() @ usual, (1 + len(anchors), 0))
+    by_kind = TRUST * scaling(parts)
+    by_kind[:, 2] += (1 - TRUST) * np.log(FOUND / (1 - FOUND))
     return {
         "text_mean": arrays["text_mean"],
         "kinds": arrays["kinds"],
-        "calibration": torch.column_stack([scaling(parts), torch.tensor(ENOUGH)]).numpy(),
+        "calibration": torch.column_stack([by_kind, torch.tensor(ENOUGH)]).numpy(),
         "corrections.usual": usual,
         "corrections.anchors": anchors.astype(np.float16),
-        "corrections.shifts": (parts.shifts.numpy() @ basis.T).astype(np.float16),
-        "corrections.biases": biases,
+        "corrections.shifts": (TRUST * parts.shifts.numpy() @ basis.T).astype(np.float16),
+        "corrections.biases": TRUST * biases,
     }
 
 

@@ -34,7 +34,7 @@ class Corrections:
     biases: np.ndarray  # (1 + anchors + width,): the weights of `likeness`, and of the text's own vector
 
 
-class Calibration:
+class WordCalibration:
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Of a codebook's arrays. One with no corrections takes the shipped ones, if its tower is theirs."""
         if "corrections.usual" not in arrays:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retrieval.models.vectors import unit
-from retrieval.models.words.calibration import Calibration
+from retrieval.models.words.calibration import WordCalibration
 
 FOUND = 0.3  # the chance above which a word counts as found in an image
 REMEMBERED = 64
@@ -73,7 +73,7 @@ class Codebook:
         self.regions, self.whole, self.sketch = quantisers(arrays)
         self.text_mean = arrays["text_mean"].astype(np.float32)  # (width,): of unrelated nouns
         self.box_weights = arrays["box_weights"].astype(np.float32)  # of `boxes.box_features`
-        self.calibration = Calibration(arrays)
+        self.calibration = WordCalibration(arrays)
         self._recent: dict[str, Term] = {}
 
     def terms(self, texts: list[str]) -> list[Term]:

@@ -24,7 +24,7 @@ from retrieval.models.words.calibration import text_features
 from retrieval.models.words.codebook import quantisers
 from retrieval.models.words.coder import ProductCoder, WordCoder, region_vectors
 from retrieval.models.words.text import text_tower
-from retrieval.models.words.trials import ADJECTIVES, caption_trial, labelled_trials
+from retrieval.models.words.trials import ADJECTIVES, caption_trials, labelled_trials
 
 CELLS, REGION_BYTES, SKETCH_BYTES = 4096, 32, 32
 ROUNDS, MOST_POINTS = 10, 60_000  # of k-means; and points for the centroids of one byte
@@ -100,7 +100,7 @@ def fit_codebook(
     dataset, sample = boxed[0]
     trials = [
         *labelled_trials(dataset, sample.coded(arrays)),
-        caption_trial(captions, captioned.coded(arrays)),
+        *caption_trials(captions, captioned.coded(arrays)),
     ]
     return arrays | fit_calibration(arrays, trials)
 

@@ -1,13 +1,14 @@
 """Texts whose right answers are known, for fitting a calibration and for judging one. No torch."""
 
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import compress, cycle
 from typing import NamedTuple
 
 import numpy as np
 
 from retrieval.data.dataset import Dataset
 from retrieval.models.encoding import WordCodes
+from retrieval.models.words.spelling import plain_text
 
 KEYBOARD = "qwertyuiop", "asdfghjkl", "zxcvbnm"
 NONSENSE, FITTING_SEED = 60, 0
@@ -17,10 +18,25 @@ OF_OBJECTS = "a photo of a {}", "there is a {} in this picture", "a {} can be se
 OF_TAGS = "in the {}", "a view with {} on a fine day"
 OF_PAIRS = "a {} with a {}", "{} and {}", "a picture that shows a {} next to a {}"
 ADJECTIVES = "red", "blue", "green", "white", "black", "small", "old", "wooden", "striped", "broken", "yellow"
-QUALIFIED, FITS = (
-    33,
-    0.1,
-)  # classes that get an adjective; and the share of their pictures that it is taken to fit
+QUALIFIED = 33  # classes that get an adjective
+FITS = 0.15  # the share of their pictures that it is taken to fit
+
+
+# General words score lower than the names of their members, so they need corrections of their own.
+GROUPS = {
+    "animal": "bird cat dog horse sheep cow elephant bear zebra giraffe",
+    "vehicle": "car motorcycle motorbike bus train truck",
+    "food": "banana apple sandwich orange broccoli carrot pizza donut cake",
+    "fruit": "banana apple orange",
+    "furniture": "chair couch sofa bed",
+}
+PEOPLE = {
+    "man": "man men guy guys",
+    "woman": "woman women lady ladies",
+    "child": "child children kid kids boy boys girl girls toddler baby",
+    "boy": "boy boys",
+    "girl": "girl girls",
+}
 
 
 class Trial(NamedTuple):
@@ -60,6 +76,7 @@ def labelled_trials(dataset: Dataset, codes: WordCodes) -> list[Trial]:
     phrases = {form.format(name): words[name] for form, name in zip(cycle(forms), list(words)[::2])}
     commonest = sorted(words, key=lambda name: -words[name].sum())[: QUALIFIED * has_boxes]
     qualified = {f"a {x} {name}": FITS * words[name] for x, name in zip(cycle(ADJECTIVES), commonest)}
+    named = [set(np.array(dataset.classes)[row]) for row in dataset.labels]
 
     def trial(truth: dict[str, np.ndarray], **options: bool) -> Trial:
         return Trial(codes, list(truth), np.array(list(truth.values())), has_boxes, **options)
@@ -69,6 +86,7 @@ def labelled_trials(dataset: Dataset, codes: WordCodes) -> list[Trial]:
         trial(phrases | _pairs(held)),
         trial(dict.fromkeys(nonsense(NONSENSE, FITTING_SEED), np.zeros(len(dataset), bool))),
         trial(qualified, ranks=False),
+        _general_trial(GROUPS if has_boxes else {}, named, codes),
     ]
     return [x for x in trials if x.texts]
 
@@ -83,7 +101,19 @@ def _pairs(held: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {form.format(a, b): held[a] & held[b] for form, (a, b) in zip(cycle(OF_PAIRS), pairs)}
 
 
-def caption_trial(captions: Sequence[Sequence[str]], codes: WordCodes) -> Trial:
-    """The first caption of each picture that has one."""
+def _general_trial(groups: dict[str, str], named: list[set[str]], codes: WordCodes) -> Trial:
+    """An image shows a general word if any of its members is `named` there."""
+    truth = np.array([[not x.isdisjoint(some.split()) for x in named] for some in groups.values()], ndmin=2)
+    kept = truth.sum(1) >= LEAST
+    return Trial(codes, list(compress(groups, kept)), truth[kept], complete=False, anchors=True)
+
+
+def caption_trials(captions: Sequence[Sequence[str]], codes: WordCodes) -> list[Trial]:
+    """The first caption of each picture that has one, and the people of whom its captions speak."""
     owners = [row for row, some in enumerate(captions) if some]
-    return Trial(codes, [captions[row][0] for row in owners], np.eye(len(captions), dtype=bool)[owners])
+    named = [{word for caption in some for word in plain_text(caption).split()} for some in captions]
+    trials = (
+        Trial(codes, [captions[row][0] for row in owners], np.eye(len(captions), dtype=bool)[owners]),
+        _general_trial(PEOPLE, named, codes),
+    )
+    return [x for x in trials if x.texts]

@@ -277,6 +277,12 @@ def test_the_words_task_scores_classes_and_captions_beside_the_whole_image(squar
     assert found["regions"]["box_accuracy"] > 0.8 > found["whole_image"]["box_accuracy"] == 0
     assert found["regions"]["pairs_map"] > 0.95
     assert (found["images"], found["regions"]["small_map"]) == (40, None)
+    assert found["chances"]["f1"] > 0.95
+    assert found["chances"]["false_alarms"]["nonsense"] == {
+        "images_held": 0,
+        "most_images_held": 0,
+        "matched": 0,
+    }
 
     # One picture of each colour alone, after one that is skipped.
     alone = {
