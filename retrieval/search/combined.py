@@ -11,7 +11,7 @@ from retrieval.search.request import Request
 from retrieval.search.searcher import Searcher
 
 CANDIDATES, CANDIDATES_PER_HIT = 2000, 4  # from each part of the query
-TEXT_POWER = 0.25
+TEXT_POWER = 0.2
 
 
 def combined(
