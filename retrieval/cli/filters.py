@@ -51,7 +51,7 @@ def query_from(
             saved = ", ".join(other.taught_searches()) or "none"
             raise InputError(f"No --class or --without names a search taught in {taught_in}. Saved: {saved}.")
         names = [[other.taught_search(name) or name for name in some] for some in names]
-    return Query.of(classes=names[0], without=names[1], **options)
+    return Query(classes=names[0], without=names[1], **options)
 
 
 def warn_of_undated(collections: Iterable["Collection"], query: "Query") -> None:

@@ -5,33 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retrieval.cli.filters import (
-    After,
-    Before,
-    Classes,
-    Folders,
-    MinScore,
-    Null,
-    Paths,
-    TaughtIn,
-    Without,
-    print_paths,
-    query_from,
-    warn_of_undated,
-)
-from retrieval.cli.showing import (
-    AsJson,
-    Device,
-    Overwrite,
-    Sheet,
-    print_hits,
-    print_json,
-    say,
-)
+from retrieval.cli import filters
+from retrieval.cli.showing import AsJson, Device, Overwrite, Sheet, print_hits, print_json, say
+from retrieval.common.files import expanded
 from retrieval.errors import InputError
 from retrieval.search.ways import SEARCHES
 
 if TYPE_CHECKING:
+    from retrieval.collection.collection import Collection
     from retrieval.collection.query.query import Query
     from retrieval.collection.query.results import Results
 
@@ -49,15 +30,15 @@ def search(
         typer.Option("--text", help='Any words. "without X", "no X" and "-X" leave X out. It may repeat.'),
     ] = None,
     k: Annotated[int, typer.Option("-k", min=1, help="How many hits; for each class, where grouped.")] = 20,
-    classes: Classes = None,
-    without: Without = None,
-    folders: Folders = None,
-    after: After = None,
-    before: Before = None,
-    taught_in: TaughtIn = None,
+    classes: filters.Classes = None,
+    without: filters.Without = None,
+    folders: filters.Folders = None,
+    after: filters.After = None,
+    before: filters.Before = None,
+    taught_in: filters.TaughtIn = None,
     box: Annotated[str | None, typer.Option(metavar="X0,Y0,X1,Y1", help="Only this part, in pixels.")] = None,
     by: Annotated[str, typer.Option(help=f"One of {', '.join(SEARCHES)}.")] = "default",
-    min_score: MinScore = None,
+    min_score: filters.MinScore = None,
     ids: Annotated[
         list[int] | None, typer.Option("--id", help="An indexed image's id, as a picture.")
     ] = None,
@@ -65,8 +46,8 @@ def search(
     reach: Annotated[float, typer.Option(help="By clusters: scales their geodesic thresholds.")] = 1.0,
     device: Device = None,
     as_json: AsJson = False,
-    paths: Paths = False,
-    null: Null = False,
+    paths: filters.Paths = False,
+    null: filters.Null = False,
     html: Sheet = None,
     export: Annotated[
         Path | None, typer.Option(help="Write the hits as COCO (.json), YOLO (.yaml) or a table (.csv).")
@@ -74,50 +55,27 @@ def search(
     overwrite: Overwrite = False,
 ) -> None:
     """Search a collection by any words, pictures, a box in one, or filters, alone or together."""
-    from retrieval.collection.collection import Collection
     from retrieval.collection.several import Collections
 
     if as_json and (paths or null):
         raise InputError("--json and --paths each take the whole output. Give one of them.")
-    ranking = {
-        "image": images,
-        "text": texts,
-        "id": ids,
-        "box": box,
-        "by": by,
-        "clusters": clusters,
-        "reach": reach,
-    }
-    query = query_from(
-        classes,
-        without,
-        taught_in,
-        folder=folders,
-        after=after,
-        before=before,
-        min_score=min_score,
-        **ranking,
-    )
-    photos = (
-        Collections(collections, device, compiled=False)
-        if collections[1:]
-        else Collection(collections[0], device, compiled=False)
-    )
+    chosen = {"folder": folders, "after": after, "before": before, "min_score": min_score}
+    way = {"box": box, "by": by, "clusters": clusters, "reach": reach}
+    query = filters.query_from(classes, without, taught_in, image=images, text=texts, id=ids, **chosen, **way)
+    several = Collections(collections, device, compiled=False)
+    photos = several if several.parts[1:] else several.parts[0]  # The hits of one need not name it.
     hits = photos.search(query, k)
     for note in hits.notes:
         say(note, aside=True)
-    warn_of_undated(photos.parts if isinstance(photos, Collections) else [photos], query)
+    filters.warn_of_undated(several.parts, query)
     for written in () if export is None else hits.export(export, overwrite):
         say(f"Wrote {written}", aside=True)
     if html is not None:
-        _write_sheet(html, query, hits, overwrite)
+        _write_sheet(html, several.parts, query, hits, overwrite)
     if paths or null:
         if hits.matches is not None and hits.matches < len(hits):
-            say(
-                f"Only the first {hits.matches} match. --class in place of --text leaves out the rest.",
-                aside=True,
-            )
-        return print_paths(hits, null)
+            say(f"Only the first {hits.matches} match, which --class would give alone.", aside=True)
+        return filters.print_paths(hits, null)
     if as_json:
         return print_json(hits.summary())
     if hits.objects:
@@ -138,17 +96,21 @@ def search(
         say("No image matches." if len(photos) else "The collection is empty.")
 
 
-def _write_sheet(path: Path, query: "Query", hits: "Results", overwrite: bool) -> None:
+def _write_sheet(
+    path: Path, parts: list["Collection"], query: "Query", hits: "Results", overwrite: bool
+) -> None:
     from retrieval.collection.export.sheet import QueryPicture, check_sheet_path, write_sheet
     from retrieval.collection.records import end_of_matches
 
     check_sheet_path(path, overwrite)
+    files = [_file_of(parts, image) for image in query.images]
+    files += [photo.path for photo in parts[0].get_many(query.ids)]
     drawn = [("", query.box)] if query.box else []
     pictures = [
         QueryPicture(file, [(f"{x.label} {x.probability:.2f}", x.box) for x in objects] + drawn)
-        for file, objects in hits.pictures.items()
+        for file, objects in zip(files, hits.pictures, strict=True)
     ]
-    title = [*(Path(file).name for file in hits.pictures), *([f"by {query.by}"] if pictures else ())]
+    title = [*(Path(file).name for file in files), *([f"by {query.by}"] if pictures else ())]
     title += [*query.texts, *(getattr(x, "name", x) for x in query.classes)]
     title += [f"without {getattr(x, 'name', x)}" for x in (*query.without, *query.ruled_out)]
     sections = {label or "Results": group for label, group in hits.groups().items()}
@@ -156,3 +118,9 @@ def _write_sheet(path: Path, query: "Query", hits: "Results", overwrite: bool) -
         sections = {"Results": hits[:count], end_of_matches(count): hits[count:]}
     write_sheet(path, ", ".join(map(str, title)), sections, pictures)
     say(f"Contact sheet: {path}", aside=True)
+
+
+def _file_of(parts: list["Collection"], image: str) -> str:
+    """The image may be given by its name within an indexed folder."""
+    indexed = (part.get(found).path for part in parts if (found := part.find(image)))
+    return str(expanded(image)) if expanded(image).is_file() else next(indexed, image)

@@ -7,27 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retrieval.cli.filters import (
-    After,
-    Before,
-    Classes,
-    Folders,
-    Null,
-    Paths,
-    Without,
-    print_paths,
-    query_from,
-    warn_of_undated,
-)
-from retrieval.cli.showing import (
-    AsJson,
-    Device,
-    Overwrite,
-    Sheet,
-    print_hits,
-    print_json,
-    say,
-)
+from retrieval.cli import filters
+from retrieval.cli.showing import AsJson, Device, Overwrite, Sheet, print_hits, print_json, say
 from retrieval.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,15 +39,15 @@ def teach(
     export: Annotated[
         Path | None, typer.Option(help="A folder for confirmed.csv, predicted.csv and the rest.")
     ] = None,
-    classes: Classes = None,
-    without: Without = None,
-    folders: Folders = None,
-    after: After = None,
-    before: Before = None,
+    classes: filters.Classes = None,
+    without: filters.Without = None,
+    folders: filters.Folders = None,
+    after: filters.After = None,
+    before: filters.Before = None,
     device: Device = None,
     as_json: AsJson = False,
-    paths: Paths = False,
-    null: Null = False,
+    paths: filters.Paths = False,
+    null: filters.Null = False,
     html: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -82,13 +63,13 @@ def teach(
     if as_json and (paths or null):
         raise InputError("--json and --paths each take the whole output. Give one of them.")
     photos = Collection.open(collections[0], device=device)
-    filters = query_from(classes, without, folder=folders, after=after, before=before)
+    query = filters.query_from(classes, without, folder=folders, after=after, before=before)
     changes = yes or no or skip or unlabel or stop_audit or audit is not None or text is not None
     if name is None:
         if changes or undo or like or ask or export or html or paths or null:
             raise InputError("Give the search a name, as in: retrieval teach sunsets --yes PICTURE.")
         return _list(photos, as_json)
-    taught = photos.teach(name).within(filters)
+    taught = photos.teach(name).within(query)
     if (undo or export) and not (changes or ask or taught.file.exists()):
         raise InputError(
             f"There is no search {name!r}. Saved: {', '.join(photos.taught_searches()) or 'none'}."
@@ -115,16 +96,16 @@ def teach(
     questions: list[Hit] = taught.suggest(QUESTIONS) if like is None else taught.resembling(like, QUESTIONS)
     if ask:
         questions = _ask(taught, questions, k, html)
-    warn_of_undated([photos], filters)
+    filters.warn_of_undated([photos], query)
     best = taught.rank(k)
     exported = None if export is None else taught.export(export, overwrite)
     _write_sheet(html, taught, best, questions)
     if paths or null:
-        return print_paths(best, null)
+        return filters.print_paths(best, null)
     if not as_json:  # A reader knows the confirmed images already.
         found = len(taught.ids("confirmed"))
         best = taught.rank(found + k)[found:]
-    _show(taught, best, questions, exported, filters.is_filtered, as_json)
+    _show(taught, best, questions, exported, query.is_filtered, as_json)
     if exported is not None and not as_json:
         say()
         say(f"Written to {export}: " + ", ".join(f"{count:,} {kind}" for kind, count in exported.items()))

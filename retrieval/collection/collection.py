@@ -185,7 +185,7 @@ class Collection:
     def search(self, image: Any = None, k: int = 20, **options: Any) -> Results:
         """The best k by pictures, texts or filters alone; k for each class by category, labels or clusters.
 
-        Give a `Query`, or the arguments of `Query.of`: an image, `text`, `id`, `vector`, `box`, `by`,
+        Give a `Query`, or the arguments of `Query`: an image, `text`, `id`, `vector`, `box`, `by`,
         `classes`, `without`, `folder`, `after`, `before`, `min_score`, `clusters` and `reach`.
         """
         with self.diagnosing():

@@ -140,13 +140,6 @@ def _records(snapshot: Searchable, rows: np.ndarray) -> list[tuple[int, str, str
     records = []
     for image in images:
         name, size = os.fsdecode(image.name), image.width and (image.width, image.height)
-        records.append(
-            (
-                image.id,
-                path_in(roots.get(image.folder), name),
-                name,
-                size,
-                image.digest and image.digest.hex(),
-            )
-        )
+        path, digest = path_in(roots.get(image.folder), name), image.digest and image.digest.hex()
+        records.append((image.id, path, name, size, digest))
     return records

@@ -39,27 +39,18 @@ class Clusters:
     @classmethod
     def fit(cls, encoding: Encoding, earlier: "Clusters | None" = None) -> "Clusters":
         """Cluster every object. `earlier`, of the rows before they grew, is extended or refined."""
-        count = len(encoding.region_table.labels)
+        regions, count = encoding.region_table, len(encoding.region_table)
         if earlier is not None and count <= REGROW * earlier.fitted_on:
             return earlier._extended(encoding)
         if not count:
-            return cls(
-                0,
-                np.empty((0, 0)),
-                encoding.region_table.labels,
-                encoding.region_table.image_index,
-                np.empty((0, 0)),
-                np.empty(0),
-                encoding.region_table.labels,
-            )
+            nothing = np.empty((0, 0))
+            return cls(0, nothing, regions.labels, regions.image_index, nothing, np.empty(0), regions.labels)
         kept = np.empty(0, np.int64) if earlier is None else earlier.centres
-        objects = np.union1d(_sample(encoding.region_table.labels), kept)
-        nodes, (labels, classes) = (
-            encoding.region_features(objects),
-            np.unique(encoding.region_table.labels[objects], return_inverse=True),
-        )
+        objects = np.union1d(_sample(regions.labels), kept)
+        nodes = encoding.region_features(objects)
+        labels, classes = np.unique(regions.labels[objects], return_inverse=True)
         graph = neighbour_graph(nodes)
-        sureness = encoding.region_table.probabilities[objects]
+        sureness = regions.probabilities[objects]
         central = _most_central(graph, classes, sureness)
         centres = np.array([ranked[0] for ranked in central])
         centres[classes[objects.searchsorted(kept)]] = objects.searchsorted(kept)
@@ -70,9 +61,8 @@ class Clusters:
         least = np.median(graph.data) if graph.nnz else 1.0
         thresholds = np.array([max(np.quantile(spread, COVERAGE), least) for spread in spreads])
         from_centres = np.ascontiguousarray(distances.T, np.float32)
-        return cls(count, nodes, labels, objects[centres], from_centres, thresholds, labels[:0])._extended(
-            encoding
-        )
+        fitted = cls(count, nodes, labels, objects[centres], from_centres, thresholds, labels[:0])
+        return fitted._extended(encoding)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """(regions, clusters) geodesic distances from (regions, width) features."""

@@ -90,11 +90,11 @@ def test_several_vectors_combine(tmp_path):
 
 
 def test_one_query_serves_every_call(forty):
-    query = Query.of(classes="flower", without="ball")
+    query = Query(classes="flower", without="ball")
     assert forty.search(query, 40) == forty.browse(query) == forty.browse("flower", without="ball")
     assert forty.count(query) == len(forty.browse(query))
     with pytest.raises(InputError, match="only ranks"):
-        forty.count(Query.of(id=1))
+        forty.count(Query(id=1))
 
 
 def test_hits_can_be_pickled(forty):

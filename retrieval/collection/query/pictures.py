@@ -19,7 +19,6 @@ from retrieval.models.encoding import Encoding
 class Picture(NamedTuple):
     encoding: Encoding
     objects: list[Found]  # in it, or in its box
-    path: str | None
     box: np.ndarray | None = None  # as fractions of it, where its word codes serve in place of a crop
 
 
@@ -28,7 +27,7 @@ def query_pictures(parts: Sequence[Selection]) -> list[Picture]:
     parts, query = [part for part in parts if part.snapshot.count] or parts, parts[0].query
     pictures = [_read(*_holder(parts, image), image) for image in query.images]
     pictures += [_read(parts[0], number, None) for number in query.ids]
-    return pictures + [Picture(_of_vector(parts[0], vector), [], None) for vector in query.vectors]
+    return pictures + [Picture(_of_vector(parts[0], vector), []) for vector in query.vectors]
 
 
 def id_of(snapshot: Searchable, path: Location) -> int | None:
@@ -79,12 +78,11 @@ def _read(part: Selection, number: int | None, image: Any) -> Picture:
     snapshot, box = part.snapshot, part.query.box
     by_words = box is not None and part.query.by == "default" and snapshot.has_words
     image, size = expanded(image) if isinstance(image, str | os.PathLike) else image, None
-    if number is not None:
-        rows = np.array([snapshot.checked_row(number)])
-        (photo,) = photos_at(snapshot, rows)
+    if number is not None and box is not None:
+        (photo,) = photos_at(snapshot, np.array([snapshot.checked_row(number)]))
         image, size = image if image is not None and image.exists() else Path(photo.path), photo.size
     if number is not None and (box is None or by_words):
-        encoding = snapshot.encoding[rows]
+        encoding = snapshot.encoding[[snapshot.checked_row(number)]]
     else:
         from retrieval.data.images import read_header
 
@@ -95,8 +93,7 @@ def _read(part: Selection, number: int | None, image: Any) -> Picture:
     objects, fractions = np.arange(len(encoding.region_table)), None
     if box is not None and size is not None and by_words:
         objects, fractions = _in_box(encoding, box, size)
-    path = str(image) if isinstance(image, Path) else None
-    return Picture(encoding, found_in(encoding, objects, snapshot.state.classes), path, fractions)
+    return Picture(encoding, found_in(encoding, objects, snapshot.state.classes), fractions)
 
 
 def _in_box(encoding: Encoding, box: Box, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:

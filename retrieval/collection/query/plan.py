@@ -73,14 +73,11 @@ class Plan:
         results = Results(map(itemgetter(3), ranked), self._labelled)
         results.grouped = bool(self.pictures) and SEARCHES[query.by].grouped
         results.searched, results.notes = sum(part.count() for part in self.parts), self._notes()
-        results.objects = [x for picture in self.pictures for x in picture.objects]
-        results.pictures = {picture.path: picture.objects for picture in self.pictures if picture.path}
+        results.pictures = [picture.objects for picture in self.pictures]
         if query.texts and not self.pictures:
             results.matches = sum(not missed for missed, *_ in ranked)
-            enough = (
-                math.prod(x.term.enough for x in next(iter(self._requests.values())).texts) if results else 1
-            )
-            results.matches_well = results.matches > 0 and results[0].score > enough
+            enough = (math.prod(x.term.enough for x in asked.texts) for asked in self._requests.values())
+            results.matches_well = results.matches > 0 and results[0].score > next(enough)
         for matches in (x for lists in found for x in lists if x.asked):
             results.headings[classes[matches.label or 0]] = " and ".join(classes[n] for n in matches.asked)
         return results

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from retrieval.collection.query.names import Named
 from retrieval.collection.query.negation import split_text
 from retrieval.collection.records import Box
-from retrieval.common.checks import positive_number, whole_number
+from retrieval.common.checks import whole_number
 from retrieval.errors import InputError
 from retrieval.search.ways import SEARCHES
 
@@ -23,29 +22,11 @@ Names = str | Named | Iterable[str | Named]
 Date = str | datetime.date | None
 
 
-@dataclass(frozen=True, eq=False)
 class Query:
     """Pictures and texts rank the images, and the filters choose them. It belongs to no one collection."""
 
-    images: tuple[Any, ...] = ()  # paths, names within the indexed folders, or pixels
-    ids: tuple[int, ...] = ()
-    vectors: tuple[np.ndarray, ...] = ()
-    box: Box | None = None
-    by: str = "default"
-    clusters: int = 1
-    reach: float = 1.0
-    texts: tuple[str, ...] = ()  # less what they rule out
-    ruled_out: tuple[str, ...] = ()  # by the texts
-    classes: tuple[str | Named, ...] = ()
-    without: tuple[str | Named, ...] = ()
-    folders: tuple[str, ...] = ()
-    after: np.datetime64 | None = None
-    before: np.datetime64 | None = None
-    min_score: float | None = None
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         image: Any = None,
         *,
         text: str | Iterable[str] | None = None,
@@ -61,7 +42,7 @@ class Query:
         after: Date = None,
         before: Date = None,
         min_score: float | None = None,
-    ) -> "Query":
+    ) -> None:
         """`image` (a path or an array), `text`, `id` and `vector` each take one or a list, and they combine.
 
         `box` takes that part of the one picture. Hits hold all of `classes` and none of `without`, lie under
@@ -69,29 +50,35 @@ class Query:
         class and text or, beside a picture, the least score of a hit. In a search `by` clusters, each region
         is answered by its nearest `clusters` clusters within `reach` times their threshold.
         """
+        self.images = tuple(image) if isinstance(image, list | tuple) else () if image is None else (image,)
+        self.ids, self.vectors = _several(id), () if vector is None else tuple(np.atleast_2d(vector))
+        self.by, self.box = by, None if box is None else _box(box)
+        self.clusters, self.reach = whole_number("clusters", clusters, least=1), reach
         readings = [split_text(some) for some in _several(text)]
-        return cls(
-            tuple(image) if isinstance(image, list | tuple) else () if image is None else (image,),
-            _several(id),
-            () if vector is None else tuple(np.atleast_2d(vector)),
-            None if box is None else checked_box(box),
-            by,
-            whole_number("clusters", clusters, least=1),
-            reach if reach == math.inf else positive_number("reach", reach),
-            tuple(wanted for wanted, _ in readings if wanted),
-            tuple(name for _, unwanted in readings for name in unwanted),
-            _several(classes),
-            _several(without),
-            tuple(map(os.fspath, _several(folder))),
-            _time(after),
-            _time(before),
-            min_score,
-        )
+        self.texts = tuple(wanted for wanted, _ in readings if wanted)  # less what they rule out
+        self.ruled_out = tuple(name for _, unwanted in readings for name in unwanted)
+        self.classes, self.without, self.min_score = _several(classes), _several(without), min_score
+        self.folders = tuple(map(os.fspath, _several(folder)))
+        self.after, self.before = _time(after), _time(before)
+        if by not in SEARCHES:
+            raise InputError(f"There is no search by {by!r}. The searches are {', '.join(SEARCHES)}.")
+        if self.texts and by != "default" and not self.pictures:
+            raise InputError(f"A search by {by} needs an image. Words have only the default search.")
+        if box is not None and (self.vectors or self.pictures != 1):
+            raise InputError("A box needs an image to lie in, and only one.")
+        if not reach > 0:
+            raise InputError(f"reach must be above 0, not {reach}.")
+        if min_score is not None and math.isnan(min_score):
+            raise InputError("The score cut-off must be a number, not NaN.")
+        if self.after is not None and self.before is not None and self.after >= self.before:
+            raise InputError(f"No day is both from {after} on and before {before}.")
+        if any("\0" in name for name in self.folders):
+            raise InputError("A folder's name cannot hold the character NUL.")
 
     @classmethod
     def of_search(cls, image: Any, **options: Any) -> "Query":
         """`image` may be a whole query already."""
-        query = image if isinstance(image, Query) and not options else cls.of(image, **options)
+        query = image if isinstance(image, Query) and not options else cls(image, **options)
         if not (query.pictures or query.texts or query.is_filtered):
             raise InputError("There is nothing to search for. Give a text, an image, a class or a filter.")
         return query
@@ -99,24 +86,10 @@ class Query:
     @classmethod
     def of_filters(cls, classes: Any, **filters: Any) -> "Query":
         """For counts, lists and exports, in which nothing ranks. `classes` may be a whole query already."""
-        query = classes if isinstance(classes, Query) and not filters else cls.of(classes=classes, **filters)
+        query = classes if isinstance(classes, Query) and not filters else cls(classes=classes, **filters)
         if query.pictures or query.texts:
             raise InputError("A text or a picture only ranks. Search by it, or give the words as a class.")
         return query
-
-    def __post_init__(self) -> None:
-        if self.by not in SEARCHES:
-            raise InputError(f"There is no search by {self.by!r}. The searches are {', '.join(SEARCHES)}.")
-        if self.texts and self.by != "default" and not self.pictures:
-            raise InputError(f"A search by {self.by} needs an image. Words have only the default search.")
-        if self.box is not None and (self.vectors or self.pictures != 1):
-            raise InputError("A box needs an image to lie in, and only one.")
-        if self.min_score is not None and math.isnan(self.min_score):
-            raise InputError("The score cut-off must be a number, not NaN.")
-        if self.after is not None and self.before is not None and self.after >= self.before:
-            raise InputError(f"No day is both from {self.after} on and before {self.before}.")
-        if any("\0" in folder for folder in self.folders):
-            raise InputError("A folder's name cannot hold the character NUL.")
 
     @property
     def pictures(self) -> int:
@@ -137,7 +110,7 @@ class Query:
         return self.min_score if not self.pictures or SEARCHES[self.by].scores_chances else None
 
 
-def checked_box(box: Any) -> Box:
+def _box(box: Any) -> Box:
     """Four numbers, or text such as "10,20,200,150"."""
     try:
         x0, y0, x1, y1 = map(

@@ -17,7 +17,7 @@ class Results(list[Hit]):
 
     grouped = False
     searched = 0  # how many images passed the filters
-    objects: Sequence[Found] = ()  # in the query's pictures
+    pictures: Sequence[list[Found]] = ()  # the objects in each of the query's: its images, and then its ids
     notes: Sequence[str] = ()  # how the query was read, and hints about its names
     matches: int | None = None  # in a search by texts, how many hits show them. The rest only come closest.
     matches_well: bool | None = None  # and whether even the best hit is likely to
@@ -25,8 +25,11 @@ class Results(list[Hit]):
     def __init__(self, hits: Iterable[Hit] = (), labeller: Labeller | None = None) -> None:
         super().__init__(hits)
         self._labeller = labeller
-        self.pictures: dict[str, list[Found]] = {}  # the query's, by their paths, with the objects of each
         self.headings: dict[str, str] = {}  # for each cluster, the query's classes that it answers
+
+    @property
+    def objects(self) -> list[Found]:
+        return [found for picture in self.pictures for found in picture]
 
     @overload
     def __getitem__(self, place: SupportsIndex) -> Hit: ...

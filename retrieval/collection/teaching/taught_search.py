@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
@@ -82,13 +83,9 @@ class TaughtSearch:
     @property
     def labels(self) -> dict[int, bool]:
         """The answers for images that are in the collection, oldest first."""
-        with (
-            self._loaded.holding() as (snapshot, _),
-            self._loaded.reading(self.file, learns=False) as loaded,
-        ):
-            labels = loaded.search.labels
-            numbers = list(map(int, labels))
-            return dict(compress(zip(numbers, labels.values(), strict=True), snapshot.rows_of(numbers) >= 0))
+        with self._loaded.holding() as (snapshot, _), self._loaded.reading(self.file, False) as loaded:
+            labels = {int(n): answer for n, answer in loaded.search.labels.items()}
+            return dict(compress(labels.items(), snapshot.rows_of(list(labels)) >= 0))
 
     @property
     def text(self) -> str | None:
@@ -98,9 +95,8 @@ class TaughtSearch:
     def marks(self) -> dict[int, Mark]:
         """Of the images in the collection that were skipped or labelled."""
         with self._loaded.holding() as (snapshot, _), self.reading() as search:
-            marks: dict[int, Mark] = {
-                int(n): "skipped" for n in search.skipped if snapshot.row_of(int(n)) >= 0
-            }
+            marks: dict[int, Mark] = {int(n): "skipped" for n in search.skipped}
+            marks = dict(compress(marks.items(), snapshot.rows_of(list(marks)) >= 0))
             return marks | {n: "confirmed" if yes else "rejected" for n, yes in self.labels.items()}
 
     def marked(self, mark: Mark) -> list[int]:
@@ -114,13 +110,9 @@ class TaughtSearch:
         self._source.snapshot().require_words()
         wanted, ruled_out = split_text(text)
         if not wanted:
-            raise InputError(
-                f"{text!r} only rules things out. Say what to look for, or put it in double quotes."
-            )
+            raise InputError(f"{text!r} only rules things out. Double quotes keep a phrase whole.")
         if ruled_out:
-            logger.warning(
-                "It starts from %r. To leave out %r, answer no or filter.", wanted, ", ".join(ruled_out)
-            )
+            logger.warning(f"The search starts from {wanted!r} alone. Answer no to the rest, or filter it.")
         with self.changing() as search:
             search.describe(wanted)
 
@@ -169,11 +161,9 @@ class TaughtSearch:
 
         It is of the whole collection. Under filters, a cut-off counts the images above it that pass them.
         """
+        if not (0 < recall <= 1 and 0 < confidence < 1):
+            raise InputError(f"recall and confidence lie between 0 and 1, unlike {recall} and {confidence}.")
         with self.reading() as search:
-            if not (0 < recall <= 1 and 0 < confidence < 1):
-                raise InputError(
-                    f"recall and confidence lie between 0 and 1, unlike {recall} and {confidence}."
-                )
             try:
                 whole = search.estimate(recall, confidence)
             except InputError:
@@ -199,16 +189,17 @@ class TaughtSearch:
         """Questions to start from: the look-alikes of any picture, neither labelled nor skipped."""
         with self.reading() as search:
             asked = {*search.labels, *search.skipped}
-        plan = Plan(replace(self._filters, images=(image,), by="appearance"), [self._source], k + len(asked))
+        query = copy(self._filters)
+        query.images, query.by = (image,), "appearance"
+        plan = Plan(query, [self._source], k + len(asked))
         hits = plan.results([search() for search in plan.searches])
         return hits.at([place for place, hit in enumerate(hits) if hit.id not in asked][:k])
 
     def rank(self, k: int = 20) -> Results:
         """The best results: those labelled relevant, then the rest by their chances."""
         with self.reading() as search:
-            return self._hits(
-                search, search.rank(k, among=self._among()) if self._has_learned(search) else []
-            )
+            has_learned = search.has_a_lead or self.labels
+            return self._hits(search, search.rank(k, among=self._among()) if has_learned else [])
 
     def ids(self, kind: str) -> list[int]:
         """Those "confirmed" or "rejected" by a label, or the unlabelled ones "predicted" to be relevant.
@@ -255,9 +246,7 @@ class TaughtSearch:
 
         with self._loaded.holding() as (own, _), self._loaded.reading(self.file) as loaded:
             if not (loaded.search.has_a_lead or self._may_be_empty):
-                raise InputError(
-                    f"The search {self.name!r} has no relevant image yet, so it cannot serve as a class."
-                )
+                raise InputError(f"The search {self.name!r} has no relevant image yet, so it is no class.")
             if loaded.as_class is None or loaded.as_class[0] != (own, snapshot):
                 loaded.as_class = (own, snapshot), taught_class(self.name, loaded.search, own, snapshot)
             return loaded.as_class[1]
@@ -286,9 +275,6 @@ class TaughtSearch:
         with self._loaded.holding() as (snapshot, space):
             allowed = self._allowed()
             return allowed if allowed is None or len(allowed) == len(space) else allowed[snapshot.live]
-
-    def _has_learned(self, search: "FeedbackSearch") -> bool:
-        return search.has_a_lead or bool(self.labels)
 
     def _hits(self, search: "FeedbackSearch", ids: Any) -> Results:
         from retrieval.collection.teaching.chances import chances_of, locator

@@ -64,7 +64,7 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
     @router.get("/images")
     def browse(filters: Filters, start: Id = 0, count: Count = 60) -> Json:
         """A page of the images that pass the filters: surest first, or in the order of indexing."""
-        hits = photos.browse(Query.of(**filters), min(start, len(photos)), count)
+        hits = photos.browse(Query(**filters), min(start, len(photos)), count)
         notes = {"notes": [*map(as_unicode, hits.notes)]} if hits.notes else {}
         return {"hits": [hit_json(hit) for hit in hits]} | notes
 
@@ -72,13 +72,13 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
     def export_page(filters: Filters, count: Id = 60, format: Format = "csv") -> Response:
         """The first of those images as a file."""
         return download(
-            photos.browse(Query.of(**filters), 0, min(count, len(photos))).labelled(), "images", format
+            photos.browse(Query(**filters), 0, min(count, len(photos))).labelled(), "images", format
         )
 
     @router.get("/count")
     def count(filters: Filters) -> Json:
         """How many images pass the filters."""
-        return {"count": photos.count(Query.of(**filters))}
+        return {"count": photos.count(Query(**filters))}
 
     def asked(
         filters: Filters,
@@ -88,7 +88,7 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
         box: str | None = None,
         by: str = "default",
     ) -> Query:
-        return Query.of([*map(pictures.upload, upload or ())], text=text, id=id, box=box, by=by, **filters)
+        return Query([*map(pictures.upload, upload or ())], text=text, id=id, box=box, by=by, **filters)
 
     @router.get("/search")
     def search(query: Annotated[Query, Depends(asked)], k: Count = 20, start: Id = 0) -> Json:

@@ -45,7 +45,7 @@ def _filters(
     before: str | None = None,
     min_score: float | None = None,
 ) -> Json:
-    """As `Query.of` takes them."""
+    """As `Query` takes them."""
     lists = {"classes": classes, "without": without, "folder": folder}
     return lists | {"after": after, "before": before, "min_score": min_score}
 
