@@ -20,7 +20,7 @@ from cases import run_command
 from indexing import copy, prepared
 from measuring import once, print_header, print_row
 
-from retrieval.cli.garbage import collect_seldom
+from retrieval.cli.process import own_process
 from retrieval.common.files import cache_folder
 from retrieval.common.threads import default_threads
 from retrieval.models.inputs import Reader
@@ -31,7 +31,7 @@ SIDE = 224
 
 def index_with_stand_in(folder, outputs_file):
     """The whole command. It prints the seconds and this process's CPU, from its start and for the job."""
-    collect_seldom()
+    own_process()
     import torch
 
     from retrieval import Model

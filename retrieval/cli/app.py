@@ -13,10 +13,10 @@ from retrieval.cli.demo import demo
 from retrieval.cli.export import export
 from retrieval.cli.export_model import export_model
 from retrieval.cli.failures import reporting
-from retrieval.cli.garbage import collect_seldom
 from retrieval.cli.index import index
 from retrieval.cli.info import info
 from retrieval.cli.inspect import inspect
+from retrieval.cli.process import own_process
 from retrieval.cli.propose import propose
 from retrieval.cli.search import search
 from retrieval.cli.serve import serve
@@ -57,7 +57,7 @@ for command in (
 
 
 def main() -> None:
-    collect_seldom()
+    own_process()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Unwinding removes unfinished files.
     with reporting():
         app()

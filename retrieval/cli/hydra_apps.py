@@ -23,7 +23,7 @@ from omegaconf.errors import (
 )
 
 from retrieval.cli.failures import reporting
-from retrieval.cli.garbage import collect_seldom
+from retrieval.cli.process import own_process
 from retrieval.cli.sweeps import run_folder
 from retrieval.common.ranks import process_group, world
 from retrieval.errors import InputError
@@ -86,7 +86,7 @@ def _explain(error: BaseException) -> str:
 
 
 def _run(config_name: str, task: Callable[[DictConfig], None]) -> None:
-    collect_seldom()
+    own_process()
     sys.argv[1:] = quote_paths(sys.argv[1:])
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the printing to us.
     with reporting(), process_group():

@@ -41,7 +41,8 @@ class Searchable(Snapshot):
     def searcher(self) -> Searcher:
         live = None if self.count == len(self.ids) else self.live
         device = None
-        if self._device is not None and str(self._device) != "cpu":  # Only asking for a GPU imports torch.
+        # One search ends before torch has been imported, let alone the codes uploaded.
+        if self._compiled and self._device is not None and str(self._device) != "cpu":
             from retrieval.common.devices import choose_device
 
             device = choose_device(self._device)
