@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from retrieval.common.files import replacing
+from retrieval.common.outputs import output_file
 
 _COLOURS = ("#e6194b", "#1e9e4a", "#2f6df6", "#e86f00", "#911eb4", "#008b8b", "#d421c4", "#8a5a1e")
 
@@ -34,7 +34,7 @@ def draw_boxes(pixels: np.ndarray, boxes: np.ndarray, labels: Sequence[str] | No
 
 def save_image(image: Image.Image, path: Path) -> None:
     """As a PNG or a JPEG, by its name."""
-    with replacing(path) as file:
+    with output_file(path) as file:
         image.save(file, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=90)
 
 

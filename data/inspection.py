@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from retrieval.common.files import cache_folder
+from retrieval.common.outputs import require_replaceable
 from retrieval.data.checks import first_copies
 from retrieval.data.dataset import Dataset
 from retrieval.data.drawing import draw_boxes, label_font, save_image
@@ -46,14 +47,16 @@ def summarise(labelled: Labelled, dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def save_sheet(labelled: Labelled, dataset: Dataset, path: Path | None = None) -> Path | None:
+def save_sheet(
+    labelled: Labelled, dataset: Dataset, path: Path | None = None, overwrite: bool = False
+) -> Path | None:
     """Write the contact sheet, by default into the cache folder. There is none without images."""
     if path is None:
         path = cache_folder("sheets") / f"{hashlib.sha256(bytes(labelled.path)).hexdigest()[:12]}.jpg"
     elif path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise InputError(f"The contact sheet's name must end in .jpg or .png, unlike {path}.")
-    elif path.exists():
-        raise InputError(f"{path} exists already. Give the contact sheet another name.")
+    else:
+        require_replaceable(path, overwrite)
     if not len(dataset):
         return None
     sheet = Image.fromarray(contact_sheet(dataset))

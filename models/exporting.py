@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from retrieval.common.files import write_whole
+from retrieval.common.outputs import write_output
 from retrieval.errors import InputError
 from retrieval.models.network.head import Features
 from retrieval.models.proposals.grid import windows
@@ -81,7 +81,7 @@ def export_encoder(model: Model, path: Path, grid: bool = False) -> None:
     program = torch.export.export(encoder, given, dynamic_shapes=any_size)
     if suffix == ".pt2":
         torch.export.save(program, content := io.BytesIO())
-        write_whole(path, content.getvalue())
+        write_output(path, content.getvalue())
     else:
         try:
             converted: Any = torch.onnx.export(
@@ -91,8 +91,10 @@ def export_encoder(model: Model, path: Path, grid: bool = False) -> None:
             raise InputError(
                 f"Model {model.name} uses an operation that ONNX lacks. Export it to .pt2."
             ) from error
-        write_whole(path, converted.model_proto.SerializeToString())
-    write_whole(description_of(path), json.dumps(_described(model, inputs, encoder.names), indent=1).encode())
+        write_output(path, converted.model_proto.SerializeToString())
+    write_output(
+        description_of(path), json.dumps(_described(model, inputs, encoder.names), indent=1).encode()
+    )
 
 
 def _described(model: Model, inputs: dict[str, Tensor], outputs: list[str]) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from hydra.utils import instantiate
 
+from retrieval.common.outputs import require_replaceable
 from retrieval.evaluation.run import evaluate
+from retrieval.models.stored import DESCRIPTION
 from retrieval.search.categories import CategoryTable
 from retrieval.settings import configure
 from retrieval.training import train
@@ -25,7 +27,8 @@ class Demo(NamedTuple):
     report: Path
 
 
-def run_demo(output: Path, backbone: str, scenes: int) -> Demo:
+def run_demo(output: Path, backbone: str, scenes: int, overwrite: bool) -> Demo:
+    require_replaceable(output / "model" / DESCRIPTION, overwrite)
     data = "data=scenes", f"data.train={scenes}", f"data.query={scenes // 4}"
     # As many steps as there are scenes, so that a smaller demo is a quicker one.
     effort = (

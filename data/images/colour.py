@@ -41,6 +41,14 @@ def in_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def is_srgb(image: Image.Image) -> bool:
+    """Whether a reader that ignores profiles and transparency gets the same colours from it as we do."""
+    if image.mode not in ("L", "RGB") or image.has_transparency_data or image.info.get("nclx_profile"):
+        return False
+    profile = image.info.get("icc_profile")
+    return not (isinstance(profile, bytes) and _transform(profile, image.mode))
+
+
 @lru_cache(maxsize=16)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None for sRGB too, so that most pictures cost nothing and keep their very values."""

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image
 
 from retrieval.data.images import jpeg
 from retrieval.data.images.budget import DECODING
-from retrieval.data.images.colour import in_srgb, opaque
+from retrieval.data.images.colour import in_srgb, is_srgb, opaque
 from retrieval.data.images.dates import time_within
 from retrieval.data.images.errors import ImageError, explained
 from retrieval.data.images.fingerprints import fingerprint_of
@@ -26,6 +26,7 @@ from retrieval.errors import InputError
 READ_WHOLE = 2**24  # A file of up to this many bytes is read in one piece, and opened without waiting.
 BYTES_A_PIXEL = 12  # that decoding may take: the picture, and two copies on its way to RGB
 FILE_COPIES = 3  # that a decoder may hold of a file, as its metadata can be all of it
+_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 # glibc keeps Pillow's freed blocks for the thread that had them, so every thread would hold a picture.
 TRIMMED_PIXELS = 2**22
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
@@ -104,6 +105,22 @@ class OpenPicture:
         # Pillow already reports a TIFF's upright size.
         turned = self._orientation > 4 and image.format != "TIFF"
         return ((image.height, image.width) if turned else image.size), self._orientation
+
+    @property
+    def format(self) -> str | None:
+        """As Pillow names it, or RAW."""
+        return self._image.format
+
+    def is_plain(self) -> bool:
+        """Whether any program reads it as we do: an upright sRGB JPEG or PNG, with nothing after its end."""
+        ending, image = _ENDINGS.get(self.format or ""), self._image
+        if not ending or self._orientation != 1 or getattr(image, "is_animated", False):
+            return False
+        position = self._file.tell()
+        self._file.seek(self._length - len(ending))
+        is_whole = self._file.read() == ending
+        self._file.seek(position)
+        return is_whole and is_srgb(image)
 
     def square(self, side: int) -> tuple[np.ndarray, tuple[int, int]]:
         size = self.header()[0]

@@ -127,7 +127,8 @@ def _picture_folders(file: Path, root: Path) -> list[Path]:
     own = [folder for folder in nested if folder.name.lower() in re.split(r"[_.\- ]", file.stem.lower())]
     # Splits often number their pictures alike, so one split's file never takes another split's folder.
     others = [folder for folder in nested if not (names_a_split(folder.name) and names_a_split(file.stem))]
-    return own + general + ([] if is_split_folder(file.parent) else others)
+    namesake = [folder for folder in [file.with_suffix("")] if folder.is_dir()]
+    return namesake + own + general + ([] if is_split_folder(file.parent) else others)
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -41,7 +41,7 @@ def read_head(path: Path, encoding: str | None) -> Sheet:
         raise InputError(f"{path} is a workbook. Save its sheet as CSV (UTF-8).")
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    heads = {mark: list(islice(_rows(path, encoding, mark, strict=False), _HEAD_ROWS)) for mark in ",;\t|"}
+    heads = {mark: list(islice(rows_of(path, encoding, mark, strict=False), _HEAD_ROWS)) for mark in ",;\t|"}
     delimiter = max(heads, key=lambda mark: _fit(heads[mark]))
     head = heads[delimiter]
     if not head:
@@ -75,7 +75,7 @@ def read_head(path: Path, encoding: str | None) -> Sheet:
 def read_sheet(path: Path, encoding: str | None) -> Sheet:
     sheet = read_head(path, encoding)
     known: dict[tuple[str, ...], int] = {}
-    for line, cells in _rows(path, encoding, sheet.delimiter, strict=True):
+    for line, cells in rows_of(path, encoding, sheet.delimiter, strict=True):
         if line <= sheet.header_line:
             continue
         name = cells.pop(sheet.image_column).strip() if sheet.image_column < len(cells) else ""
@@ -90,7 +90,7 @@ def read_sheet(path: Path, encoding: str | None) -> Sheet:
     return sheet
 
 
-def _rows(path: Path, encoding: str | None, delimiter: str, strict: bool) -> Iterator[Row]:
+def rows_of(path: Path, encoding: str | None, delimiter: str, strict: bool) -> Iterator[Row]:
     """The rows that are not empty."""
     reader = csv.reader(lines(path, encoding), delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from retrieval.data.dataset import Dataset
 from retrieval.data.finding import children, files_in, fold
+from retrieval.data.readers import own_table
 from retrieval.data.readers.collector import Collector
 from retrieval.data.readers.columns import Columns
 from retrieval.data.readers.headings import heading_key
@@ -37,6 +38,8 @@ def splits(source: Source) -> list[str]:
 
 def read(source: Source) -> Dataset:
     file = source.path
+    if own_table.is_own(head := read_head(file, source.encoding)):
+        return own_table.read(source, head)
     sheet = read_sheet(file, source.encoding)
     if not sheet.names:
         raise InputError(f"{file} has a header, on line {sheet.header_line}, but no rows.")

@@ -20,14 +20,14 @@ def compare(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare evaluations: methods by code length, with the mean and standard deviation over seeds."""
-    from retrieval.collection.export.paths import require_replaceable
     from retrieval.common.files import expanded
+    from retrieval.common.outputs import require_replaceable
     from retrieval.evaluation.comparison import Comparison
-    from retrieval.evaluation.comparison_files import cells, files_for, is_comparison, write_comparison
+    from retrieval.evaluation.comparison_files import cells, files_for, write_comparison
 
     paths = list(map(expanded, out or ()))
     for file in (file for path in paths for file in files_for(path)):
-        require_replaceable(file, is_comparison, overwrite)
+        require_replaceable(file, overwrite)
     comparison = Comparison.read(list(map(expanded, folders)), protocol)
     rows = cells(comparison.table(metric), between=" +- ")
     rows[0][0] = f"{comparison.title(metric)}, {protocol}"

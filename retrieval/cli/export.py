@@ -15,7 +15,7 @@ from retrieval.cli.filters import (
     query_from,
     warn_of_undated,
 )
-from retrieval.cli.showing import CollectionFolder, Overwrite, say
+from retrieval.cli.showing import CollectionFolder, Overwrite, Pictures, say
 from retrieval.errors import InputError
 
 
@@ -45,6 +45,7 @@ def export(
     min_score: MinScore = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="The real-valued vectors too.")] = False,
     words: Annotated[bool, typer.Option("--words", help="The word codes too, with their codebook.")] = False,
+    pictures: Pictures = True,
     overwrite: Overwrite = False,
 ) -> None:
     """Export classes as a dataset with labels and boxes, or the codes with their names and bit order."""
@@ -64,7 +65,12 @@ def export(
     for file in files:
         if file in datasets:
             written = photos.export_dataset(
-                file, query, confirmed_only=confirmed, background=background, overwrite=overwrite
+                file,
+                query,
+                confirmed_only=confirmed,
+                background=background,
+                overwrite=overwrite,
+                pictures=pictures,
             )
         else:
             written = photos.export(file, query, embeddings, overwrite, words)

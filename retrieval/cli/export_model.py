@@ -17,13 +17,13 @@ def export_model(
     overwrite: Overwrite = False,
 ) -> None:
     """Export the encoder through torch.export or ONNX, with a JSON file that states its preprocessing."""
-    from retrieval.collection.export.paths import head, require_replaceable
     from retrieval.common.files import expanded
-    from retrieval.models.exporting import FORMAT, description_of, export_encoder
+    from retrieval.common.outputs import require_replaceable
+    from retrieval.models.exporting import description_of, export_encoder
     from retrieval.models.trained import Model
 
     paths = (path := expanded(file)), description_of(path)
     for each in paths:
-        require_replaceable(each, lambda _: FORMAT.encode() in head(paths[1]), overwrite)
+        require_replaceable(each, overwrite)
     export_encoder(Model.load(model, "cpu"), path, grid)
     say(f"Wrote {paths[0]} and {paths[1]}")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from retrieval.cli.showing import MOST_SHOWN, AsJson, print_json, say
+from retrieval.cli.showing import MOST_SHOWN, AsJson, Overwrite, print_json, say
 
 
 def inspect(
@@ -21,7 +21,8 @@ def inspect(
     labels_only: Annotated[
         bool, typer.Option("--labels-only", help="Do not look for the pictures of a table or list.")
     ] = False,
-    sheet: Annotated[Path | None, typer.Option(help="A new .jpg or .png for the contact sheet.")] = None,
+    sheet: Annotated[Path | None, typer.Option(help="A .jpg or .png for the contact sheet.")] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a dataset's format, classes and skipped files, and draw a contact sheet."""
@@ -31,7 +32,7 @@ def inspect(
 
     labelled = Labelled(path, format, images, separator, labels_only, encoding)
     dataset = labelled.read(split) if labels_only else verified(labelled.read(split))
-    saved = None if labels_only else save_sheet(labelled, dataset, sheet)
+    saved = None if labels_only else save_sheet(labelled, dataset, sheet, overwrite)
     summary = summarise(labelled, dataset) | {"sheet": saved and str(saved)}
     if as_json:
         print_json(summary)

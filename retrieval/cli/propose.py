@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from retrieval.cli.showing import Overwrite
+from retrieval.common.outputs import require_replaceable
 from retrieval.errors import InputError
 
 
@@ -20,6 +22,7 @@ def propose(
         Path | None, typer.Option(help="A new folder for the segment of each box, as a PNG.")
     ] = None,
     weights: Annotated[Path | None, typer.Option(help="A file from train-proposals.")] = None,
+    overwrite: Overwrite = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the boxes as JSON.")] = False,
 ) -> None:
     """Draw a photograph's superpixels, seeds, best segments and best boxes, and print the boxes."""
@@ -28,6 +31,7 @@ def propose(
         raise InputError(f"--output must end in .png or .jpg, not {output.name}.")
     if output.exists() and image.exists() and output.samefile(image):
         raise InputError(f"--output would overwrite the photograph {image}. Choose another name.")
+    require_replaceable(output, overwrite)
     if masks and masks.exists() and (not masks.is_dir() or any(masks.iterdir())):
         raise InputError(f"--masks must name a new or empty folder, and {masks} is not one.")
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from retrieval.cli import filters
-from retrieval.cli.showing import AsJson, Device, Overwrite, Sheet, print_hits, print_json, say
+from retrieval.cli.showing import AsJson, Device, Overwrite, Pictures, Sheet, print_hits, print_json, say
 from retrieval.common.files import expanded
 from retrieval.errors import InputError
 from retrieval.search.ways import SEARCHES
@@ -52,6 +52,7 @@ def search(
     export: Annotated[
         Path | None, typer.Option(help="Write the hits as COCO (.json), YOLO (.yaml) or a table (.csv).")
     ] = None,
+    pictures: Pictures = True,
     overwrite: Overwrite = False,
 ) -> None:
     """Search a collection by any words, pictures, a box in one, or filters, alone or together."""
@@ -68,7 +69,7 @@ def search(
     for note in hits.notes:
         say(note, aside=True)
     filters.warn_of_undated(several.parts, query)
-    for written in () if export is None else hits.export(export, overwrite):
+    for written in () if export is None else hits.export(export, overwrite, pictures):
         say(f"Wrote {written}", aside=True)
     if html is not None:
         _write_sheet(html, several.parts, query, hits, overwrite)

@@ -15,7 +15,10 @@ MOST_SHOWN = 50
 CollectionFolder = Annotated[Path, typer.Option("--collection", "-c", help="The collection's folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default CUDA where there is one.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that this did not write.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that are not as this wrote them.")
+]
+Pictures = Annotated[bool, typer.Option(help="Copy the pictures into a folder beside a COCO or YOLO file.")]
 Sheet = Annotated[Path | None, typer.Option("--html", help="Write a contact sheet to this .html file.")]
 
 

@@ -248,21 +248,22 @@ class Collection:
         confirmed_only: bool = False,
         background: int | None = None,
         overwrite: bool = False,
+        pictures: bool = True,
         **filters: Any,
     ) -> list[Path]:
         """Write the images of any of these classes, or of the model's, as COCO, YOLO or a table.
 
         To train on, it also holds the rejected images, and `background` others that hold none of the classes:
-        by default as many as hold one.
+        by default as many as hold one. COCO and YOLO get a folder with copies of the `pictures`.
         """
-        from retrieval.collection.export.datasets import check_dataset_path, write_dataset
+        from retrieval.collection.export.datasets import dataset_writer
 
-        check_dataset_path(absolute(path), overwrite)
+        write = dataset_writer(path, overwrite, pictures)
         with self.diagnosing():
             selection = Selection(Query.of_filters(classes, **filters), self).warn()
             rows = dataset_rows(selection, names := labelling_classes(selection), confirmed_only, background)
             labelled = label_images(selection, names, photos_at(selection.snapshot, rows), confirmed_only)
-        return write_dataset(labelled, path, overwrite)
+        return write(labelled)
 
     def export(
         self,

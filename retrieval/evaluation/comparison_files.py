@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from retrieval.collection.export.spreadsheet import as_text
-from retrieval.common.files import write_whole
+from retrieval.common.outputs import write_output
 from retrieval.errors import InputError
 from retrieval.evaluation.comparison import Cell, Comparison
 
 Table = dict[str, dict[int, Cell]]
-MARK = "retrieval compare"  # in every file, so that a later run may replace it
 _LATEX = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "<": "$<$", ">": "$>$"} | {
     c: f"\\{c}" for c in "&%$#_{}"
 }
@@ -58,7 +57,7 @@ def _csv(table: Table, title: str) -> str:
 def _markdown(table: Table, title: str) -> str:
     head, *rows = cells(table, lambda name: re.sub(r"([\\`*_<>|\[\]&])", r"\\\1", name), bold="**{}**")
     lines = [f"| {' | '.join(row)} |" for row in ([title, *head[1:]], ["---"] * len(head), *rows)]
-    return "\n".join([f"<!-- {MARK} -->", *lines, ""])
+    return "\n".join([*lines, ""])
 
 
 def _latex(table: Table, title: str) -> str:
@@ -68,7 +67,7 @@ def _latex(table: Table, title: str) -> str:
     start = rf"\begin{{tabular}}{{l{'c' * (len(head) - 1)}}}"
     return "\n".join(
         [
-            f"% {MARK}; needs booktabs",
+            "% Needs booktabs",
             start,
             r"\toprule",
             first,
@@ -87,17 +86,12 @@ def _html(table: Table, title: str) -> str:
     style = "body { font: 15px sans-serif; margin: 2em } td, th { padding: 4px 12px; text-align: left }"
     style += " svg { max-width: 100%; height: auto }"
     return (
-        f'<!doctype html><!-- {MARK} --><meta charset="utf-8"><title>Comparison</title>'
+        '<!doctype html><meta charset="utf-8"><title>Comparison</title>'
         f"<style>{style}</style>\n<h1>{html.escape(title)}</h1><table><tr><th>{'<th>'.join(head)}\n{body}</table>\n"
     )
 
 
 WRITERS = {".csv": _csv, ".md": _markdown, ".tex": _latex, ".html": _html}
-
-
-def is_comparison(path: Path) -> bool:
-    content = path.read_bytes()
-    return MARK.encode() in content or content.startswith("\ufeffmethod,bits,metric,".encode())
 
 
 def files_for(path: Path) -> list[Path]:
@@ -115,11 +109,11 @@ def write_comparison(comparison: Comparison, metric: str | None, path: Path) -> 
         comparison.table(metric), f"{comparison.title(metric)}, {comparison.protocol}"
     )
     figures = _figures(comparison, "pdf" if beside else "svg")
-    write_whole(
+    write_output(
         path, text.encode(errors="backslashreplace") + (b"" if beside else figures[figures.index(b"<svg") :])
     )
     for file in beside:
-        write_whole(file, figures)
+        write_output(file, figures)
 
 
 def _figures(comparison: Comparison, kind: str) -> bytes:
@@ -153,5 +147,5 @@ def _figures(comparison: Comparison, kind: str) -> bytes:
     by_recall.set(xlabel="recall", ylabel=f"precision, {longest} bits")
     by_rank.set(xlabel="k", ylabel=f"precision@k, {longest} bits")
     figure.legend(loc="outside lower center", ncols=6)
-    figure.savefig(content := io.BytesIO(), format=kind, metadata={"Creator": MARK})
+    figure.savefig(content := io.BytesIO(), format=kind)
     return content.getvalue()

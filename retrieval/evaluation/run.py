@@ -10,7 +10,7 @@ from typing import Any
 from hydra.utils import get_method
 from omegaconf import DictConfig
 
-from retrieval.common.files import write_whole
+from retrieval.common.outputs import is_as_written, write_output
 from retrieval.common.ranks import from_first, process_group, world
 from retrieval.data.presets import configured_splits
 from retrieval.errors import InputError
@@ -74,17 +74,18 @@ def _evaluate(cfg: DictConfig) -> dict[str, Any]:
 
 
 def _publish(files: list[Path], metrics: bytes, output: Path) -> None:
-    """Move a run's files into `output`, and put aside those of any other run that they would replace."""
+    """Move a run's files into `output`, and put aside whatever they would replace, but for this run's own."""
     record = output / "metrics.json"
-    if record.exists() and record.read_bytes() != metrics:
+    replaced = list(filter(Path.exists, [*(output / file.name for file in files), record]))
+    if not all(map(is_as_written, replaced)) or (record.exists() and record.read_bytes() != metrics):
         aside = next(folder for n in count(1) if not (folder := output / EARLIER / str(n)).exists())
         aside.mkdir(parents=True)
-        for old in filter(Path.exists, [*(output / file.name for file in files), record]):
+        for old in replaced:
             old.rename(aside / old.name)
         print(f"The results that were in {output} are now in {aside}")
     for file in files:
-        write_whole(output / file.name, file.read_bytes())
-    write_whole(record, metrics)
+        write_output(output / file.name, file.read_bytes())
+    write_output(record, metrics)
     print(f"Results are in {output}")
 
 

@@ -22,6 +22,7 @@ from pytorch_lightning.callbacks import Callback, Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from retrieval.common.files import replacing, write_whole
+from retrieval.common.outputs import is_as_written, note_written
 from retrieval.common.ranks import from_first, gather, world
 from retrieval.common.targets import LIBRARIES
 from retrieval.data.dataset import Dataset
@@ -83,6 +84,7 @@ class RunFolder:
             stamp = {"format_version": FORMAT_VERSION, "identity": self.identity}
             record = OmegaConf.to_yaml(stamp) + OmegaConf.to_yaml(self.cfg, resolve=True)
             write_whole(self._record, record.encode())
+            note_written(self.folder / DESCRIPTION)
             self._checkpoint.unlink(missing_ok=True)
 
     def _sound_checkpoint(self) -> Path | None:
@@ -120,11 +122,20 @@ class RunFolder:
                 f"{self.folder} holds {held} with other settings, labels or code. "
                 "Choose another output=, or pass overwrite=true."
             )
+        if finished and not self._checkpoint.exists() and _may_be_edited(self.folder / DESCRIPTION):
+            raise InputError(
+                f"{self.folder / DESCRIPTION} may have been edited since this run wrote it. Choose another "
+                "output=, or pass overwrite=true."
+            )
         for path in others:
             path.unlink()
 
     def checkpointer(self) -> Checkpoint:
         return _EveryEpoch(self._checkpoint)
+
+
+def _may_be_edited(path: Path) -> bool:
+    return path.exists() and not is_as_written(path)
 
 
 class _EveryEpoch(Checkpoint):

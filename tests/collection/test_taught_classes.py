@@ -6,6 +6,8 @@ import os
 import shutil
 import unicodedata
 import zlib
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,7 +95,8 @@ def test_a_dataset_is_read_back_with_its_labels_and_boxes(taught, tmp_path, run,
     for _ in range(2):  # The second replaces the first.
         run("export", path, "-c", taught.folder, "--class", "mine", "--class", label, "--labels")
     dataset = load_dataset(path)
-    numbers = np.array([taught.find(os.path.realpath(file)) for file in dataset.paths])
+    by_content = {Path(hit.path).read_bytes(): hit.id for hit in taught.browse()}
+    numbers = np.array([by_content[Path(file).read_bytes()] for file in dataset.paths])
     assert (dataset.skipped, sorted(dataset.classes)) == ([], sorted(["mine", label]))
     for held, column in zip(dataset.classes, dataset.labels.T, strict=True):
         assert set(numbers[column]) == set(ids(taught.browse(held)))
@@ -108,7 +111,7 @@ def test_a_dataset_is_read_back_with_its_labels_and_boxes(taught, tmp_path, run,
 def test_confirmed_and_predicted_are_told_apart(taught, tmp_path):
     lesson = taught.teach("mine")
     content = json.loads(taught.export_dataset(tmp_path / "set.json", "mine")[0].read_text())
-    number = {image["id"]: taught.find(image["file_name"]) for image in content["images"]}
+    number = {image["id"]: taught.find(image["original"]) for image in content["images"]}
     for status in ("confirmed", "predicted"):
         marked = {number[x["image_id"]] for x in content["annotations"] if x["status"] == status}
         assert marked == set(lesson.ids(status))
@@ -125,7 +128,7 @@ def test_an_export_replaces_nothing_of_the_users(taught, tmp_path):
     folder = taught.export_dataset(tmp_path / "set.yaml", "mine")[1]
     (edited := next(folder.rglob("*.txt"))).write_text("0 .5 .5 .1 .1")
     os.utime(edited, (2**32, 2**32))
-    for name, words in (("own.json", "--overwrite"), ("set.yaml", "other files"), ("set.xml", "must end")):
+    for name, words in (("own.json", "--overwrite"), ("set.yaml", "--overwrite"), ("set.xml", "must end")):
         with pytest.raises(InputError, match=words):
             taught.export_dataset(tmp_path / name, "mine")
     assert edited.read_text() == "0 .5 .5 .1 .1"
@@ -140,7 +143,7 @@ def test_a_yolo_export_deletes_no_file_that_is_older_than_a_table_beside_it(taug
         (tmp_path / "set" / "labels.csv").write_text("name,label\n00.jpg,dog\n")
     elif table == "exported":
         taught.export_dataset(tmp_path / "set" / "labels.csv", "mine")
-    with pytest.raises(InputError, match="other files"):
+    with nullcontext() if table == "of a YOLO export" else pytest.raises(InputError, match="other files"):
         taught.export_dataset(tmp_path / "set.yaml", "mine", overwrite=True)
     assert own.exists()
 
@@ -150,7 +153,9 @@ def test_hits_become_a_dataset_pictures_and_a_frame(taught, tmp_path, run):
     hits = taught.search(classes="<b>", k=3, min_score=0)
     shown = hits[:2]._repr_html_()
     assert (shown.count("<img"), "<b>" in shown, "&lt;b&gt;" in shown) == (2, False, True)
-    run("search", "-c", taught.folder, "--id", 1, "-k", 5, "--export", tmp_path / "hits.json")
+    run(
+        "search", "-c", taught.folder, "--id", 1, "-k", 5, "--export", tmp_path / "hits.json", "--no-pictures"
+    )
     assert load_dataset(tmp_path / "hits.json").paths == [hit.path for hit in taught.search(id=1, k=5)]
     pytest.importorskip("pandas", reason="pandas is not installed")
     assert hits.to_pandas()[["id", "status"]].to_numpy().tolist()[:2] == [

@@ -41,6 +41,6 @@ def test_json_and_contact_sheet(run):
 
 def test_the_sheet_never_overwrites_a_picture(run, tmp_path):
     before = (tmp_path / "set/a.jpg").read_bytes()
-    with pytest.raises(InputError, match="exists already"):
+    with pytest.raises(InputError, match="--overwrite"):
         run("--sheet", str(tmp_path / "set/a.jpg"))
     assert (tmp_path / "set/a.jpg").read_bytes() == before

@@ -297,3 +297,28 @@ def test_clusters_are_headed_by_the_querys_classes(client):
         assert {
             name for hit in found["hits"] for name in found["headings"][hit["class"]].split(" and ")
         } <= own
+
+
+def test_a_coco_download_may_hold_its_photographs(client, photos, tmp_path):
+    reply = client.get("/api/images/export", params={"count": 6, "format": "coco-zip"})
+    zipfile.ZipFile(io.BytesIO(reply.content)).extractall(tmp_path)
+    copies = [Path(path).read_bytes() for path in load_dataset(tmp_path / "dataset.json").paths]
+    assert copies == [Path(hit.path).read_bytes() for hit in photos.browse(count=6)]
+
+
+@pytest.mark.parametrize(
+    ("limit", "form"), [("MOST_EXPORTED", "csv"), ("MOST_ZIPPED", "yolo"), ("MOST_ZIP_BYTES", "coco-zip")]
+)
+def test_a_download_past_its_limit_is_refused(client, lesson, monkeypatch, limit, form):
+    monkeypatch.setattr(f"retrieval.web.routes.shapes.{limit}", 0)
+    for route, asked in {"images": {"count": 10**15}, "search": {"id": 1}, "lesson": LESSON}.items():
+        reply = client.get(f"/api/{route}/export", params=asked | {"format": form})
+        assert (reply.status_code, "use `retrieval export`" in reply.text) == (400, True)
+
+
+def test_a_request_takes_at_most_ten_thousand_answers(client, lesson):
+    ids = list(range(10**6, 10**6 + 10_001))
+    assert post(client, "answers", mark="rejected", ids=ids[1:]).json()["gone"] == ids[1:]
+    for action, body in {"answers": {"mark": "rejected", "ids": ids}, "labels": {"relevant": ids}}.items():
+        reply = post(client, action, **body)
+        assert (reply.is_client_error, "at most 10000" in reply.text, len(reply.text) < 999) == (True,) * 3

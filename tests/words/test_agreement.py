@@ -104,7 +104,7 @@ def labels_in(path, world):
     if path.suffix == ".json":
         coco = json.loads(path.read_text())
         names = {x["id"]: x["name"] for x in coco["categories"]}
-        numbers = {x["id"]: int(Path(x["file_name"]).stem) + 1 for x in coco["images"]}
+        numbers = {x["id"]: int(Path(x["original"]).stem) + 1 for x in coco["images"]}
         rows = [{"id": n, "label": ""} for n in numbers.values()]
         rows += [
             x | {"id": numbers[x["image_id"]], "label": names[x["category_id"]]} for x in coco["annotations"]

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from retrieval.collection.export.spreadsheet import as_text, csv_text
 from retrieval.collection.export.table import Export
-from retrieval.common.files import replacing
+from retrieval.common.outputs import output_file
 
 BLOCK = 32_768  # images
 DECIMALS = 4  # of a probability in CSV
@@ -25,7 +25,7 @@ def write_parquet(export: Export, path: Path) -> None:
     schema = first.schema.with_metadata({"retrieval": json.dumps(header)})
     repeating = ["objects.list.element.class"]  # A dictionary of anything else only costs time.
     with (
-        replacing(path) as file,
+        output_file(path) as file,
         pq.ParquetWriter(file, schema, use_dictionary=repeating) as writer,
     ):
         writer.write_table(first)
@@ -37,7 +37,7 @@ def write_csv(export: Export, path: Path) -> None:
     from pyarrow import csv
 
     decimals = pa.array([f"{n / 10**DECIMALS:.{DECIMALS}f}" for n in range(10**DECIMALS + 1)])
-    with replacing(path) as file:
+    with output_file(path) as file:
         for place, block in enumerate(_blocks(export)):
             table = _csv_table(block, decimals)
             if not place:

@@ -1,149 +1,148 @@
-"""Labelled images as COCO, YOLO or a table. Each points at the photographs where they lie."""
+"""Writing a dataset: a file that trainers are given and, beside it, a folder of the same name."""
 
-import csv
-import json
+import hashlib
+import logging
 import os
-import re
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from retrieval.collection.export.labels import LabelledImage, LabelledImages, is_table, table_text
-from retrieval.collection.export.paths import head, require_replaceable
+import msgspec
+
+from retrieval.collection.export.formats import DatasetFiles, coco_files, yolo_files
+from retrieval.collection.export.labels import LabelledImages, table_text
 from retrieval.common.files import absolute, write_whole
+from retrieval.common.outputs import digest_of, refusal, require_replaceable, write_output
+from retrieval.common.progress import progress_bar
+from retrieval.data.clutter import EXPORT_MARK
 from retrieval.errors import InputError
 
-FORMAT_VERSION = 1
-MAKER = "multilabel-retrieval"
-YOLO = (".yaml", ".yml")
-SUFFIXES = (".json", *YOLO, ".csv")
-HELD_OUT = 5  # YOLO's trainers need a val split, which gets one image in so many.
-_COCO_MARK, _YOLO_MARK = f'{{"info": {{"description": "{MAKER}"'.encode(), f"# {MAKER}, format".encode()
-_STATUSES, _PICTURE = "labels.csv", re.compile(r"images/((?:train|val)/\d{6,})(\.\w+)?")
+log = logging.getLogger(__name__)
+
+FORMATS = {".json": coco_files, ".yaml": yolo_files, ".yml": yolo_files}
+SUFFIXES = (*FORMATS, ".csv")
+STALE = (
+    "labels/train.cache",
+    "labels/val.cache",
+)  # in which YOLO's trainers keep the labels that they last read
 
 
-def check_dataset_path(path: Path, overwrite: bool) -> None:
-    if (suffix := path.suffix.lower()) not in SUFFIXES:
-        raise InputError(f"The name {path.name} must end in .json for COCO, .yaml for YOLO, or .csv.")
-    require_replaceable(
-        path, lambda x: is_table(x) or head(x).startswith((_COCO_MARK, _YOLO_MARK)), overwrite
-    )
-    if suffix in YOLO and os.path.lexists(folder := path.with_suffix("")) and not _is_ours(folder):
-        raise InputError(f"YOLO's labels go into {folder}, which holds other files. Choose another name.")
+class Manifest(msgspec.Struct):
+    """What was written into a folder: for each dataset that uses it, the SHA-256 of each file."""
+
+    version: int = 1
+    datasets: dict[str, dict[str, str]] = {}
 
 
-def write_dataset(labelled: LabelledImages, path: str | os.PathLike[str], overwrite: bool) -> list[Path]:
-    check_dataset_path(path := absolute(path), overwrite)
-    if path.suffix.lower() in YOLO:
-        return _write_yolo(labelled, path)
-    write_whole(path, (table_text if path.suffix.lower() == ".csv" else coco_text)(labelled).encode())
-    return [path]
+def dataset_writer(
+    path: str | os.PathLike[str], overwrite: bool, pictures: bool
+) -> Callable[[LabelledImages], list[Path]]:
+    """What writes to this path and gives the files. It refuses a wrong request before any slow work."""
+    file = absolute(path)
+    if (suffix := file.suffix.lower()) not in SUFFIXES:
+        raise InputError(f"The name {file.name} must end in .json for COCO, .yaml for YOLO, or .csv.")
+    require_replaceable(file, overwrite)
+    folder = _Folder(file, overwrite) if suffix != ".csv" and (pictures or suffix != ".json") else None
+
+    def write(labelled: LabelledImages) -> list[Path]:
+        if suffix == ".csv":
+            write_output(file, table_text(labelled).encode())
+            return [file]
+        files = FORMATS[suffix](labelled, file.stem, pictures)
+        if folder:
+            folder.fill(files)
+        write_output(file, files.main)
+        return [file, folder.path] if folder else [file]
+
+    return write
 
 
-def coco_text(labelled: LabelledImages) -> str:
-    names, images, annotations = labelled.classes, [], list[dict]()
-    for number, image in enumerate(labelled.images, 1):  # Ids would clash between collections.
-        width, height = _size(image)
-        images.append({"id": number, "file_name": image.path, "width": width, "height": height})
-        images[-1] |= {} if image.labels else {"status": image.status}
-        for label in image.labels:
-            x0, y0, x1, y1 = label.rough_box or (0, 0, width, height)  # COCO has no label without a box.
-            box = [x0, y0, round(x1 - x0, 1), round(y1 - y0, 1)]
-            annotations.append(
-                {"id": len(annotations) + 1, "image_id": number, "category_id": names.index(label.name) + 1}
-                | {"bbox": box, "area": round(box[2] * box[3], 1), "iscrowd": 0}
-                | {"score": label.chance, "status": label.status, "located": label.rough_box is not None}
+def write_zip(name: str, files: DatasetFiles, file: IO[bytes]) -> None:
+    """The same files, for a dataset whose main file has this name."""
+    folder, digests = Path(name).stem, {}
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(name, files.main)
+        for inner, content in files.folder():
+            archive.writestr(f"{folder}/{inner}", content)
+            digests[inner] = hashlib.sha256(content).hexdigest()
+        archive.writestr(f"{folder}/{EXPORT_MARK}", msgspec.json.encode(Manifest(1, {_key(name): digests})))
+
+
+class _Folder:
+    """A dataset touches only the files that it wrote there before, and those that it writes now."""
+
+    def __init__(self, file: Path, overwrite: bool) -> None:
+        self.path, self.key, self.overwrite = file.with_suffix(""), _key(file.name), overwrite
+        self.manifest = self._read_manifest()
+        self.earlier = self.manifest.datasets.get(self.key, {})
+        for name, digest in () if overwrite else self.earlier.items():
+            if not (self.path / name).is_file():
+                raise InputError(
+                    f"{self.path / name} has been taken out of the dataset. Choose another name, or pass "
+                    "--overwrite."
+                )
+            if digest_of(self.path / name) != digest:
+                raise refusal(self.path / name)
+
+    def _read_manifest(self) -> Manifest:
+        if not os.path.lexists(self.path) or (self.path.is_dir() and not any(self.path.iterdir())):
+            return Manifest()
+        with suppress(OSError, msgspec.DecodeError):
+            manifest = msgspec.json.decode((self.path / EXPORT_MARK).read_bytes(), type=Manifest)
+            # It may have come from anyone, and what it lists is deleted.
+            folders = {Path(name).parent for files in manifest.datasets.values() for name in files}
+            root = self.path.resolve()
+            if manifest.version == 1 and all((root / x).resolve().is_relative_to(root) for x in folders):
+                return manifest
+        raise InputError(
+            f"The dataset's files go into {self.path}, which holds other files. Choose another name, or "
+            "move that away."
+        )
+
+    def fill(self, files: DatasetFiles) -> None:
+        """Nothing changes until every new file is whole."""
+        self._check(files)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        digests, count = {}, len(files.texts) + len(files.pictures)
+        with tempfile.TemporaryDirectory(prefix=".", dir=self.path.resolve().parent) as scratch:
+            with progress_bar("Exporting", count) as advance:
+                for number, (name, content) in enumerate(files.folder()):
+                    Path(scratch, str(number)).write_bytes(content)
+                    digests[name] = hashlib.sha256(content).hexdigest()
+                    advance(1)
+            self._record(self.earlier | digests)  # From here on, indexing passes over the folder.
+            for name in self.earlier.keys() - digests.keys() | set(STALE if self.key == "yolo" else ()):
+                (self.path / name).unlink(missing_ok=True)
+            for folder in {(self.path / name).parent for name in digests}:
+                folder.mkdir(parents=True, exist_ok=True)
+            for number, name in enumerate(digests):
+                Path(scratch, str(number)).replace(self.path / name)
+        self._record(digests)
+
+    def _check(self, files: DatasetFiles) -> None:
+        for name in () if self.overwrite else (*files.texts, *files.pictures):
+            if name not in self.earlier and os.path.lexists(self.path / name):
+                raise refusal(self.path / name)
+        sources, root = {Path(copy.source).parent for copy in files.pictures.values()}, self.path.resolve()
+        if any(source.resolve().is_relative_to(root) for source in sources):
+            raise InputError(f"The photographs themselves lie in {self.path}. Choose another name.")
+        free = shutil.disk_usage(next(x for x in (self.path, *self.path.parents) if x.exists())).free
+        needs = f"{self.path} needs about {files.length / 1e6:,.1f} MB for {len(files.pictures):,} pictures"
+        if files.length > free:
+            raise InputError(
+                f"{needs}, and its disk has {free / 1e6:,.1f} MB free. Make room, or pass --no-pictures."
             )
-    return json.dumps(
-        {
-            "info": {"description": MAKER, "version": FORMAT_VERSION},
-            "categories": [{"id": number, "name": name} for number, name in enumerate(names, 1)],
-            "images": images,
-            "annotations": annotations,
-        }
-    )
+        if files.pictures:
+            log.info("%s.", needs)
+
+    def _record(self, digests: dict[str, str]) -> None:
+        self.manifest.datasets[self.key] = digests
+        write_whole(self.path / EXPORT_MARK, msgspec.json.encode(self.manifest))
 
 
-def zip_yolo(labelled: LabelledImages, file: IO[bytes]) -> None:
-    """With the photographs themselves, as links would lead nowhere on another machine."""
-    from retrieval.data.images import read_header
-
-    config, files = _yolo(labelled, "dataset")
-    with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
-        archive.writestr("dataset.yaml", config)
-        for name, content in files.items():
-            if isinstance(content, bytes):
-                archive.writestr(f"dataset/{name}", content)
-            else:
-                read_header(content)  # It refuses a file that has gone, or is no longer a picture.
-                archive.write(content, f"dataset/{name}")
-
-
-def _write_yolo(labelled: LabelledImages, path: Path) -> list[Path]:
-    """YOLO finds labels by the pictures' paths, so a folder beside the file holds links to them."""
-    config, files = _yolo(labelled, (folder := path.with_suffix("")).name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
-        made = Path(scratch, "new")
-        for name, content in files.items():
-            if isinstance(content, bytes):
-                write_whole(made / name, content)
-            else:
-                _link(content, made / name)
-        if folder.exists():
-            folder.rename(Path(scratch, "old"))
-        made.rename(folder)
-    write_whole(path, config)
-    return [path, folder]
-
-
-def _yolo(labelled: LabelledImages, folder: str) -> tuple[bytes, dict[str, bytes | str]]:
-    """The YAML file, and its folder's files, each as bytes or a photograph's path. The table is last."""
-    import yaml
-
-    names, splits, files, listed = labelled.classes, {}, dict[str, bytes | str](), []
-    for number, image in enumerate(labelled.images, 1):
-        split, (width, height) = "train" if number % HELD_OUT else "val", _size(image)
-        splits[split], lines = f"{folder}/images/{split}", []
-        for label in image.labels:
-            x0, y0, x1, y1 = label.rough_box or (0, 0, width, height)  # YOLO has no label without a box.
-            box = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
-            lines.append(f"{names.index(label.name)} {' '.join(f'{x:.6f}' for x in box)}\n")
-        picture = f"images/{split}/{number:06}{Path(image.path).suffix}"
-        files |= {f"labels/{split}/{number:06}.txt": "".join(lines).encode(), picture: image.path}
-        listed.append(image._replace(name=picture))
-    files[_STATUSES] = table_text(LabelledImages(names, listed)).encode()
-    config = yaml.safe_dump(splits | {"names": dict(enumerate(names))}, allow_unicode=True, sort_keys=False)
-    return b"%b %d\n%b" % (_YOLO_MARK, FORMAT_VERSION, config.encode()), files
-
-
-def _is_ours(folder: Path) -> bool:
-    """Whether it holds only what an earlier export wrote and listed, so that replacing it loses nothing."""
-    if folder.is_symlink() or not folder.is_dir():
-        return False
-    files, table = {x for x in folder.rglob("*") if x.is_symlink() or not x.is_dir()}, folder / _STATUSES
-    if not (table.is_file() and is_table(table)):
-        return not files
-    with table.open(encoding="utf-8-sig", newline="") as file:
-        pictures = [x for row in csv.DictReader(file) if (x := _PICTURE.fullmatch(row["name"] or ""))]
-    listed = {table, *(folder / name for x in pictures for name in (x[0], f"labels/{x[1]}.txt"))}
-    written = table.stat().st_mtime_ns
-    unchanged = {x for x in files & listed if x.lstat().st_mtime_ns <= written}
-    return all(x.match("labels/*.cache") for x in files - unchanged)  # YOLO's trainers leave those.
-
-
-def _link(picture: str, link: Path) -> None:
-    link.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        link.symlink_to(picture)
-    except OSError:  # Some file systems have no links.
-        shutil.copyfile(picture, link)
-
-
-def _size(image: LabelledImage) -> tuple[int, int]:
-    """A collection of the user's own vectors has not read its pictures."""
-    from retrieval.data.images import read_header
-
-    return image.size or read_header(image.path)[0]
+def _key(name: str) -> str:
+    return "coco" if name.lower().endswith(".json") else "yolo"

@@ -1,10 +1,9 @@
 """Images with their labels, as every dataset format takes them, and the table among those formats."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-from retrieval.collection.export.spreadsheet import csv_text, has_header
+from retrieval.collection.export.spreadsheet import csv_text
 from retrieval.collection.records import Box
 
 COLUMNS = ("id", "name", "path", "score", "label", "status", "x0", "y0", "x1", "y1", "hit_score")
@@ -63,7 +62,3 @@ def table_rows(labelled: LabelledImages) -> Iterator[tuple]:
 
 def table_text(labelled: LabelledImages) -> str:
     return csv_text(COLUMNS, table_rows(labelled))
-
-
-def is_table(path: Path) -> bool:
-    return has_header(path, COLUMNS[:4])  # The first release wrote these alone.

@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from retrieval.collection.export.paths import head, require_replaceable
 from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.export.thumbnails import thumbnails_of
 from retrieval.collection.records import Box, Hit
-from retrieval.common.files import expanded, write_whole
+from retrieval.common.files import expanded
+from retrieval.common.outputs import require_replaceable, write_output
 from retrieval.errors import InputError
-
-_MARK = b'<meta name="generator" content="multilabel-retrieval">'
 
 
 class QueryPicture(NamedTuple):
@@ -25,7 +23,7 @@ class QueryPicture(NamedTuple):
 def check_sheet_path(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The contact sheet's name must end in .html, unlike {path}.")
-    require_replaceable(expanded(path), lambda file: _MARK in head(file), overwrite)
+    require_replaceable(expanded(path), overwrite)
 
 
 def write_sheet(
@@ -47,4 +45,4 @@ def write_sheet(
     page = template.render(
         title=title, sections=sections, asked=asked, labels=labels or {}, thumbnails=thumbnails
     )
-    write_whole(expanded(path), as_unicode(page).encode())
+    write_output(expanded(path), as_unicode(page).encode())

@@ -3,9 +3,6 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-
-from retrieval.collection.export.paths import head
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -27,11 +24,6 @@ def csv_text(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     writer.writerow(map(_cell, header))
     writer.writerows(map(_cell, line) for line in lines)
     return as_unicode(text.getvalue())
-
-
-def has_header(path: Path, header: Sequence[str]) -> bool:
-    """Whether a file starts with these columns, spelled as `csv_text` spells them."""
-    return head(path).startswith(csv_text(header, []).rstrip().encode())
 
 
 def _cell(value: object) -> object:

@@ -8,13 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from retrieval.collection.export.paths import head, require_replaceable
-from retrieval.collection.export.spreadsheet import has_header
 from retrieval.collection.export.table import Export
-from retrieval.common.files import replacing
+from retrieval.common.outputs import output_file, require_replaceable
 from retrieval.errors import InputError
-
-_FAISS_MARK = b'{"index_crc32": '
 
 
 def code_writer(path: Path, embeddings: bool, overwrite: bool, words: bool) -> Callable[[Export], list[Path]]:
@@ -25,9 +21,9 @@ def code_writer(path: Path, embeddings: bool, overwrite: bool, words: bool) -> C
             f"The name {path.name} must end in one of {', '.join(_WRITERS)}, which says its format. "
             "A dataset with labels ends in .json or .yaml."
         )
-    require_replaceable(path, _is_export, overwrite)
+    require_replaceable(path, overwrite)
     if _WRITERS[suffix] is _write_faiss:
-        require_replaceable(_beside(path), lambda file: head(file).startswith(_FAISS_MARK), overwrite)
+        require_replaceable(_beside(path), overwrite)
     if embeddings and _WRITERS[suffix] is _write_faiss:
         raise InputError("A faiss binary index holds no embeddings. Export them to .npz or .parquet.")
     if words and _WRITERS[suffix] not in (_write_npz, _write_mat):
@@ -37,34 +33,13 @@ def code_writer(path: Path, embeddings: bool, overwrite: bool, words: bool) -> C
     return lambda table: [path, *(_WRITERS[suffix](table, path) or ())]
 
 
-def _is_export(path: Path) -> bool:
-    variables = {"format_version", "fingerprint", "bit_order", "object_rows"}
-    match path.suffix.lower():
-        case ".npz":
-            with np.load(path) as arrays:
-                return variables <= set(arrays)
-        case ".mat":
-            from scipy.io import whosmat
-
-            return variables <= {name for name, *_ in whosmat(path)}
-        case ".parquet":
-            import pyarrow.parquet as pq
-
-            with path.open("rb") as file:
-                return b"retrieval" in (pq.read_schema(file).metadata or {})
-        case ".csv":
-            return has_header(path, ("id", "name", "path", "code_first_bit_first"))
-        case _:  # A faiss index has no room for a mark, so the JSON beside it holds its checksum.
-            return head(_beside(path)).startswith(b"%b%d," % (_FAISS_MARK, zlib.crc32(path.read_bytes())))
-
-
 def _beside(index: Path) -> Path:
     return index.with_name(f"{index.name}.json")
 
 
 def _write_npz(table: Export, path: Path) -> None:
     texts: dict[str, Any] = {name: np.array(values, str) for name, values in table.texts().items()}
-    with replacing(path) as file:
+    with output_file(path) as file:
         np.savez(file, **table.arrays() | texts)
 
 
@@ -75,7 +50,7 @@ def _write_mat(table: Export, path: Path) -> None:
     arrays = table.arrays() | {name: np.array(values, object) for name, values in table.texts().items()}
     if any(getattr(values, "nbytes", 0) >= 2**31 for values in arrays.values()):
         raise InputError("A .mat variable holds less than 2 GB. Export to .npz, or leave more out.")
-    with replacing(path) as file:
+    with output_file(path) as file:
         savemat(file, arrays, oned_as="column")
 
 
@@ -110,7 +85,7 @@ def _write_faiss(table: Export, path: Path) -> list[Path]:
         | table.texts()
     )
     beside = _beside(path)
-    with replacing(path) as index_file, replacing(beside) as json_file:
+    with output_file(path) as index_file, output_file(beside) as json_file:
         index_file.write(serialized)
         json_file.write(json.dumps(described).encode())
     return [beside]

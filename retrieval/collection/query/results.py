@@ -74,11 +74,13 @@ class Results(list[Hit]):
         classes, images = self._labeller(list(firsts.values()))
         return LabelledImages(classes, [x._replace(hit_score=firsts[x.path].score) for x in images])
 
-    def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> list[Path]:
+    def export(
+        self, path: str | os.PathLike[str], overwrite: bool = False, pictures: bool = True
+    ) -> list[Path]:
         """Write the `labelled` images as COCO (.json), YOLO (.yaml) or a table (.csv), and give the files."""
-        from retrieval.collection.export.datasets import write_dataset
+        from retrieval.collection.export.datasets import dataset_writer
 
-        return write_dataset(self.labelled(), path, overwrite)
+        return dataset_writer(path, overwrite, pictures)(self.labelled())
 
     def to_pandas(self) -> Any:
         """The exported table as a DataFrame."""

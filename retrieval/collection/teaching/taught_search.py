@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from retrieval.collection.export.labels import LabelledImages, is_table, table_text
-from retrieval.collection.export.paths import require_replaceable
+from retrieval.collection.export.labels import LabelledImages, table_text
 from retrieval.collection.query.labelling import label_images
 from retrieval.collection.query.names import TAUGHT, Source
 from retrieval.collection.query.negation import split_text
@@ -26,7 +25,8 @@ from retrieval.collection.searchable import Searchable
 from retrieval.collection.teaching.files import SearchFile
 from retrieval.collection.teaching.loaded import LoadedSearches
 from retrieval.collection.teaching.quick_count import count_predicted
-from retrieval.common.files import expanded, write_whole
+from retrieval.common.files import expanded
+from retrieval.common.outputs import require_replaceable, write_output
 from retrieval.errors import InputError
 from retrieval.search.classes import TaughtClass
 from retrieval.search.matches import Matches
@@ -257,7 +257,7 @@ class TaughtSearch:
         with self.reading():
             lists = {kind: self.labelled(kind) for kind in KINDS}
         for kind, labelled in lists.items():
-            write_whole(paths[kind], table_text(labelled).encode())
+            write_output(paths[kind], table_text(labelled).encode())
         return {kind: len(labelled.images) for kind, labelled in lists.items()}
 
     def delete(self) -> None:
@@ -303,5 +303,5 @@ def export_paths(folder: str | Path, overwrite: bool) -> dict[str, Path]:
     """Where each kind of list goes, if all of them may be written."""
     paths = {kind: expanded(folder) / f"{kind}.csv" for kind in KINDS}
     for path in paths.values():
-        require_replaceable(path, is_table, overwrite)
+        require_replaceable(path, overwrite)
     return paths

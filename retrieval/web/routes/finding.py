@@ -15,7 +15,17 @@ from retrieval.collection.query.names import filter_name
 from retrieval.collection.query.query import Query
 from retrieval.search.ways import offered
 from retrieval.web.picture_cache import Pictures
-from retrieval.web.routes.shapes import Count, Filters, Format, Id, Json, Repeated, download, hit_json
+from retrieval.web.routes.shapes import (
+    Count,
+    Filters,
+    Format,
+    Id,
+    Json,
+    Repeated,
+    download,
+    exportable,
+    hit_json,
+)
 
 MOST_FOLDERS = 2000
 
@@ -71,9 +81,8 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
     @router.get("/images/export")
     def export_page(filters: Filters, count: Id = 60, format: Format = "csv") -> Response:
         """The first of those images as a file."""
-        return download(
-            photos.browse(Query(**filters), 0, min(count, len(photos))).labelled(), "images", format
-        )
+        count = exportable(min(count, photos.count(query := Query(**filters))), format)
+        return download(photos.browse(query, 0, count).labelled(), "images", format)
 
     @router.get("/count")
     def count(filters: Filters) -> Json:

@@ -1,6 +1,7 @@
 """What the API accepts, and the JSON form of what a collection answers."""
 
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,8 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
 
-from retrieval.collection.export.datasets import coco_text, zip_yolo
+from retrieval.collection.export.datasets import write_zip
+from retrieval.collection.export.formats import coco_files, yolo_files
 from retrieval.collection.export.labels import LabelledImages, table_text
 from retrieval.collection.export.paths import path_lines
 from retrieval.collection.export.spreadsheet import as_unicode
@@ -21,19 +23,24 @@ from retrieval.data.images import read_header
 from retrieval.errors import InputError
 from retrieval.web.picture_cache import Pictures, stamp
 
-MOST_HITS = 10_000
+MOST_HITS = MOST_ANSWERS = 10_000
+MOST_EXPORTED, MOST_ZIPPED, MOST_ZIP_BYTES = 100_000, 10_000, 4 * 10**9
 REPEATABLE = {"class", "without", "folder", "text", "id", "upload"}
 FILES = {
     "csv": ("csv", "text/csv"),
     "coco": ("json", "application/json"),
+    "coco-zip": ("zip", "application/zip"),
     "yolo": ("zip", "application/zip"),
     "paths": ("txt", "text/plain"),
 }
+ZIPPED = {"coco-zip": (coco_files, "dataset.json"), "yolo": (yolo_files, "dataset.yaml")}
+_zipping = threading.Lock()
 
 Json = dict[str, Any]
 Id = Annotated[int, Field(ge=0, lt=2**63)]
+Ids = Annotated[list[Id], Field(max_length=MOST_ANSWERS)]
 Count = Annotated[int, Field(ge=0, le=MOST_HITS)]
-Format = Literal["csv", "coco", "yolo", "paths"]
+Format = Literal["csv", "coco", "coco-zip", "yolo", "paths"]
 Repeated = Annotated[list[str] | None, Query()]
 
 
@@ -67,23 +74,23 @@ class Body(BaseModel):
 class NewSearch(Body):
     name: str
     text: str | None = None
-    relevant: list[Id] = []
+    relevant: Ids = []
     like: str | None = None
 
 
 class Labels(Body):
-    relevant: list[Id] = []
-    irrelevant: list[Id] = []
-    unlabel: list[Id] = []
+    relevant: Ids = []
+    irrelevant: Ids = []
+    unlabel: Ids = []
 
 
 class Skips(Body):
-    ids: list[Id]
+    ids: Ids
 
 
 class Answers(Body):
     mark: Mark
-    ids: list[Id] | None = None
+    ids: Ids | None = None
     round: Annotated[str, Field(pattern=r"^\d{1,18}(-\d{1,18})*$")] | None = None
     was: Mark = "none"
 
@@ -108,22 +115,36 @@ def upload_json(key: str, path: Path) -> Json:
     return {"upload": key, "size": read_header(path)[0], "picture": f"/api/uploads/{key}/picture"}
 
 
+def exportable(count: int, form: Format) -> int:
+    """Ask before the images are labelled."""
+    if count > (most := MOST_ZIPPED if form in ZIPPED else MOST_EXPORTED):
+        raise InputError(f"Such a download holds at most {most:,} images. For more, use `retrieval export`.")
+    return count
+
+
 def download(labelled: LabelledImages, title: str, form: Format) -> Response:
     suffix, kind = FILES[form]
     headers = attachment(f"{title}.{suffix}")
-    if form == "yolo":
-        return StreamingResponse(_zipped(labelled), media_type=kind, headers=headers)
+    exportable(len(labelled.images), form)
+    if form in ZIPPED:
+        return StreamingResponse(_zipped(labelled, form), media_type=kind, headers=headers)
     if form == "paths":
         content = path_lines([image.path for image in labelled.images], "Export a table instead.")
     else:
-        content = (coco_text(labelled) if form == "coco" else table_text(labelled)).encode()
+        content = coco_files(labelled, "", False).main if form == "coco" else table_text(labelled).encode()
     return Response(content, media_type=kind, headers=headers)
 
 
-def _zipped(labelled: LabelledImages) -> Iterator[bytes]:
+def _zipped(labelled: LabelledImages, form: str) -> Iterator[bytes]:
     """It is made whole before the reply begins, so that a failure can still be explained."""
-    with ExitStack() as stack:
-        zip_yolo(labelled, file := stack.enter_context(tempfile.TemporaryFile(dir=Pictures().root)))
+    make, name = ZIPPED[form]
+    if (files := make(labelled, "dataset", True)).length > MOST_ZIP_BYTES:
+        raise InputError(
+            f"The pictures take about {files.length / 1e9:,.1f} GB, and a download holds at most "
+            f"{MOST_ZIP_BYTES / 1e9:g}. Export fewer, or use `retrieval export`."
+        )
+    with _zipping, ExitStack() as stack:
+        write_zip(name, files, file := stack.enter_context(tempfile.TemporaryFile(dir=Pictures().root)))
         stack.pop_all()
 
     def parts() -> Iterator[bytes]:

@@ -23,6 +23,7 @@ from retrieval.web.routes.shapes import (
     Skips,
     Undo,
     download,
+    exportable,
     hit_json,
     photo_json,
 )
@@ -149,7 +150,7 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         if asked and not set(named) <= set(asked):
             raise HTTPException(409, "Those images are not among that round's questions.")
         snapshot, kept = photos.snapshot(), list[int]()
-        gone = [number for number in named if snapshot.row_of(number) < 0]
+        gone = dict.fromkeys(number for number in named if snapshot.row_of(number) < 0)
 
         def step(taught: TaughtSearch) -> None:
             taught.mark(named, given.mark, given.was)
@@ -158,7 +159,7 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
                 n for n in dict.fromkeys(named) if n not in gone and marks.get(n, "none") != given.mark
             )
 
-        return change(name, step) | {"kept": kept, "gone": gone}
+        return change(name, step) | {"kept": kept, "gone": list(gone)}
 
     @router.post("/lesson/labels")
     def label(name: str, labels: Labels) -> Json:
@@ -217,6 +218,7 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         taught = saved(name).within(**filters)
         with taught.reading():
             _require_revision(taught, revision, "Its counts may differ now.")
+            exportable(len(taught.ids(kind)), format)
             labelled = taught.labelled(kind)
         return download(labelled, f"{taught.name}-{kind}", format)
 

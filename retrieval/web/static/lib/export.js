@@ -6,7 +6,8 @@ import { ask } from "./notices.js";
 
 const FORMATS = {
   csv: "Table (CSV)",
-  coco: "COCO (JSON)",
+  "coco-zip": "COCO, with the photographs (ZIP)",
+  coco: "COCO, the labels alone (JSON)",
   yolo: "YOLO, with the photographs (ZIP)",
   paths: "Paths, one on each line",
 };
