@@ -15,8 +15,8 @@ import torch
 from retrieval.cli.hydra_apps import quote_paths
 from retrieval.data.presets import configured_splits
 from retrieval.evaluation.metrics import score_hamming, score_similarity
-from retrieval.models.cache import FeatureCache
 from retrieval.models.network.pooling import mean_weights
+from retrieval.models.pipeline.cache import FeatureCache
 from retrieval.settings import configure
 from retrieval.training import train
 

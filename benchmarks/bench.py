@@ -24,7 +24,7 @@ from measuring import Contenders, duration, in_new_process, print_header, print_
 
 from retrieval.cli.failures import reporting
 from retrieval.common.files import absolute, cache_folder
-from retrieval.data.finding import list_pictures
+from retrieval.data.files.finding import list_pictures
 from retrieval.errors import InputError
 from retrieval.models.stored import locate_model
 

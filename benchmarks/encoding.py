@@ -18,9 +18,9 @@ from retrieval.common.files import cache_folder
 from retrieval.data.images import squash
 from retrieval.data.scenes import draw_scene
 from retrieval.models.network.head import Features
+from retrieval.models.pipeline.runner import BATCH_SIZES, Runner
+from retrieval.models.pipeline.stream import CPU_BATCH, map_batches
 from retrieval.models.proposals.boxes import iou
-from retrieval.models.runner import BATCH_SIZES, Runner
-from retrieval.models.stream import CPU_BATCH, map_batches
 
 
 def stacked(squares):

@@ -11,17 +11,17 @@ from measuring import Contenders
 from pytorch_lightning import Callback
 
 from retrieval.common.devices import has_fast_bfloat16
-from retrieval.data.module import TrainingData
+from retrieval.data.batching.data_module import TrainingData
 from retrieval.data.scenes import scene_dataset
-from retrieval.models.cache import FeatureCache
 from retrieval.models.module import HashingModule
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
+from retrieval.models.pipeline.cache import FeatureCache
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.models.stored import read_description
 from retrieval.settings import configure
-from retrieval.training import _quiet_lightning, _trainer, batch_source
 from retrieval.training.reading import read_once
-from retrieval.training.runs import RunFolder
+from retrieval.training.run import _quiet_lightning, _trainer, batch_source
+from retrieval.training.run_folder import RunFolder
 
 ENDLESS = {"epochs": 10_000, "least_steps": 0, "hold_out": 0.0}
 

@@ -14,7 +14,7 @@ from retrieval.evaluation.feedback_simulation import Protocol, simulate
 from retrieval.feedback.descriptor import describe
 from retrieval.feedback.search import FeedbackSearch
 from retrieval.feedback.space import Space
-from retrieval.models.features import pooled_features
+from retrieval.models.pipeline.pooled_features import pooled_features
 
 STAGES = {
     "1 + 10 clicks": Protocol(1, 0, rounds=2),

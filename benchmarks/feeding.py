@@ -23,8 +23,8 @@ from measuring import once, print_header, print_row
 from retrieval.cli.process import own_process
 from retrieval.common.files import cache_folder
 from retrieval.common.threads import default_threads
-from retrieval.models.inputs import Reader
-from retrieval.models.workers import Workers
+from retrieval.models.pipeline.inputs import Reader
+from retrieval.models.pipeline.workers import Workers
 
 SIDE = 224
 
@@ -37,7 +37,7 @@ def index_with_stand_in(folder, outputs_file):
     from retrieval import Model
     from retrieval.cli.app import app
     from retrieval.common import devices
-    from retrieval.models.network.pipeline import Network
+    from retrieval.models.network.whole_network import Network
 
     outputs, loading, load = torch.load(outputs_file), np.zeros(2), Model.load
     devices.is_accelerator = lambda _: True
@@ -63,7 +63,7 @@ def index_with_stand_in(folder, outputs_file):
 
 def decode(paths):
     """The same workers, with nothing behind them."""
-    from retrieval.models.stream import FILES_A_TASK
+    from retrieval.models.pipeline.stream import FILES_A_TASK
 
     count = default_threads()
     with closing(Workers(Reader(SIDE), count, FILES_A_TASK)) as workers, ThreadPoolExecutor(count) as pool:
@@ -75,7 +75,7 @@ def save_outputs(paths, file):
     import torch
 
     from retrieval import Model
-    from retrieval.models.stream import stream
+    from retrieval.models.pipeline.stream import stream
 
     model = Model.load(device="cpu")
     batches = stream(lambda batch: model.network(batch.pixels), paths, SIDE, model.device)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from retrieval.data.finding import list_pictures
+from retrieval.data.files.finding import list_pictures
 from retrieval.data.images import opened, read_image
 from retrieval.data.images.fingerprints import saved_again
 

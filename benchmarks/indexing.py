@@ -35,7 +35,7 @@ def random_model(device, backbone="convnext_tiny"):
     from omegaconf import OmegaConf
 
     from retrieval import Model
-    from retrieval.models.network.pipeline import Network, shipped_codebook
+    from retrieval.models.network.whole_network import Network, shipped_codebook
     from retrieval.models.ranking import Ranking
     from retrieval.models.words.coder import WordCoder
     from retrieval.settings import configure

@@ -41,7 +41,7 @@ def product_rates(device: str) -> dict[str, float]:
     import torch
 
     from retrieval.common.devices import has_fast_bfloat16, has_fast_int8
-    from retrieval.models.network.int8 import Int8Product
+    from retrieval.models.network.int8.blocks import Int8Product
 
     where, side = torch.device(device), 1536 if device == "cpu" else 8192
     products = {"float32": torch.mm}

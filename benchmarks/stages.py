@@ -71,8 +71,8 @@ def proposals(paths: list[Path], device: str, contrib: str | None) -> Contenders
     """From decoded pixels to boxes. Selective search gets pictures as wide as our squares."""
     import torch
 
+    from retrieval.models.pipeline.stream import map_batches
     from retrieval.models.proposals.proposer import Proposer
-    from retrieval.models.stream import map_batches
 
     squares = {path: read_square(path, SIDE)[0] for path in set(paths)}
     pixels = torch.from_numpy(np.stack([squares[path] for path in paths])).to(device).permute(0, 3, 1, 2)
@@ -169,7 +169,7 @@ def word_search(count: int, device: str) -> Contenders:
     import torch
 
     from retrieval.models.encoding import Encoding, WordCodes
-    from retrieval.models.network.pipeline import shipped_codebook
+    from retrieval.models.network.whole_network import shipped_codebook
     from retrieval.models.vectors import unit
     from retrieval.models.words.codebook import Term
     from retrieval.search.likeliest import by_texts

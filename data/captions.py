@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from retrieval.common.files import absolute
-from retrieval.data.readers.text import read_json
+from retrieval.data.readers.common.text import read_json
 from retrieval.errors import InputError
 
 

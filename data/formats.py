@@ -9,10 +9,11 @@ from pathlib import Path
 from types import ModuleType
 
 from retrieval.data.dataset import Dataset, Problem, concatenate
-from retrieval.data.finding import child, children, existing, list_pictures, listing
-from retrieval.data.readers import coco, cvat, folders, labelme, lists, records, table, voc, voc2006, yolo
-from retrieval.data.readers.source import Source, names_a_split, split_like_folders, words
-from retrieval.data.readers.unclaimed import unclaimed
+from retrieval.data.files.finding import child, children, existing, list_pictures, listing
+from retrieval.data.readers import coco, cvat, folders, labelme, lists, records, voc, voc2006, yolo
+from retrieval.data.readers.common.source import Source, names_a_split, split_like_folders, words
+from retrieval.data.readers.common.unclaimed import unclaimed
+from retrieval.data.readers.tables import table
 from retrieval.errors import InputError
 
 # Each has recognises(path), read(source) and perhaps splits(source). Those with one file to a split have

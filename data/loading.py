@@ -6,11 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from retrieval.data.checks import first_copies, shared_pictures, verified
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import listing
+from retrieval.data.files.finding import listing
 from retrieval.data.formats import Labelled
-from retrieval.data.readers.source import DATABASE_WORDS, QUERY_WORDS, TRAIN_WORDS, names_a_split, words
+from retrieval.data.inspection.checks import first_copies, shared_pictures, verified
+from retrieval.data.readers.common.source import (
+    DATABASE_WORDS,
+    QUERY_WORDS,
+    TRAIN_WORDS,
+    names_a_split,
+    words,
+)
 from retrieval.data.splits import Splits, hold_out
 from retrieval.errors import InputError
 

@@ -13,11 +13,11 @@ from torch import Tensor, distributed
 from retrieval.common import devices
 from retrieval.common.ranks import gather, wait, world
 from retrieval.common.targets import built
-from retrieval.data.batches import Batch
-from retrieval.data.module import TrainingData
+from retrieval.data.batching.batches import Batch
+from retrieval.data.batching.data_module import TrainingData
 from retrieval.errors import InputError
 from retrieval.models.network.head import Evidence, Features
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
 from retrieval.models.ranking import Ranking, SharedLabelRanking
 from retrieval.models.schedule import Schedule
 from retrieval.models.sharing import average_gradients, whole_batch

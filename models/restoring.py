@@ -11,7 +11,7 @@ import torch
 from retrieval.errors import DamageError, InputError
 from retrieval.models.network.backbone import has_fixed_size, repository_of
 from retrieval.models.network.hub import PINNED, Revision, cached_files
-from retrieval.models.network.pipeline import Network, Sources
+from retrieval.models.network.whole_network import Network, Sources
 from retrieval.models.proposals.stored import FIRST_RELEASE, Weights, read_weights
 from retrieval.models.stored import DESCRIPTION, RECOVER, Description
 from retrieval.models.words.codebook import Codebook

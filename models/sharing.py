@@ -7,7 +7,7 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from retrieval.common.ranks import world
-from retrieval.data.targets import Share
+from retrieval.data.batching.targets import Share
 
 
 def whole_batch(parts: list[Tensor], share: Share, group: Any) -> list[Tensor]:

@@ -17,16 +17,16 @@ from torch import Tensor, nn
 from retrieval.common.devices import choose_device, leave_for_cpu, on_best_device
 from retrieval.data.images import ImageError
 from retrieval.errors import InputError
-from retrieval.models.cache import FeatureCache, Known
 from retrieval.models.encoding import Encoding, WordCodes
-from retrieval.models.inputs import Crop, Frame, Picture, Read
 from retrieval.models.network.head import Features, Outputs
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
+from retrieval.models.pipeline.cache import FeatureCache, Known
+from retrieval.models.pipeline.inputs import Crop, Frame, Picture, Read
+from retrieval.models.pipeline.runner import Runner
+from retrieval.models.pipeline.stream import Batch, stream
 from retrieval.models.ranking import Ranking, load_ranking
 from retrieval.models.restoring import proposal_arrays, restore_network
-from retrieval.models.runner import Runner
 from retrieval.models.stored import locate_model, read_arrays, read_description, write_model
-from retrieval.models.stream import Batch, stream
 from retrieval.models.vectors import pack_codes
 
 

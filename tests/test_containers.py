@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from retrieval.common import threads
-from retrieval.data.batches import Batcher
-from retrieval.data.module import SHARED_MEMORY, TrainingData
+from retrieval.data.batching.batches import Batcher
+from retrieval.data.batching.data_module import SHARED_MEMORY, TrainingData
 from retrieval.data.scenes import scene_splits
-from retrieval.models.stream import map_batches
+from retrieval.models.pipeline.stream import map_batches
 
 
 @pytest.mark.parametrize(

@@ -17,11 +17,26 @@ MODULES = {
     for folder, package in FOLDERS.items()
     for path in (ROOT / folder).rglob("*.py")
 }
+LEVELS = (
+    *(
+        "cli",
+        "web",
+        "demo",
+        "training",
+        "evaluation",
+        "settings",
+        "collection",
+        "feedback",
+        "search",
+        "index",
+    ),
+    *("models", "data", "common", "errors"),
+)
 # Nothing public names a CPU's instructions, frees the memory of cuBLAS, or ends a failed capture.
 PRIVATE = {
     "cpu._is_avx512_bf16_supported": "retrieval.common.devices",
-    "_C._cuda_clearCublasWorkspaces": "retrieval.models.graphs",
-    "_C._cuda_endAllocateToPool": "retrieval.models.graphs",
+    "_C._cuda_clearCublasWorkspaces": "retrieval.models.pipeline.graphs",
+    "_C._cuda_endAllocateToPool": "retrieval.models.pipeline.graphs",
 }
 
 
@@ -42,6 +57,16 @@ def test_no_imports_form_a_cycle():
     graph = {name: set(map(module_of, imports(path))) & MODULES.keys() for name, path in MODULES.items()}
     assert "retrieval.index.base" in graph["retrieval.index.flat"]
     assert set(TopologicalSorter(graph).static_order()) == set(MODULES)  # A CycleError names the modules.
+
+
+def test_imports_run_down_the_layout():
+    def level(name):
+        return LEVELS.index(name.split(".")[1])
+
+    inner = {name: path for name, path in MODULES.items() if name != "retrieval"}
+    links = {(name, x) for name, path in inner.items() for x in imports(path) if x.startswith("retrieval.")}
+    assert any(level(name) < level(other) for name, other in links)
+    assert not [(name, other) for name, other in links if level(other) < level(name)]
 
 
 def test_each_private_name_of_torch_stands_in_one_place_and_exists():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
-from retrieval.data.suffixes import UNSUPPORTED_SUFFIXES
+from retrieval.data.files.suffixes import UNSUPPORTED_SUFFIXES
 from retrieval.errors import InputError
 
 OUT_OF_REACH = "unreadable", "missing_image", "no_decoder"  # causes that say nothing of a file's content

@@ -12,9 +12,9 @@ from typing import BinaryIO
 
 from PIL import ExifTags, Image, UnidentifiedImageError, features
 
+from retrieval.data.files.suffixes import RAW_SUFFIXES
 from retrieval.data.images import avif, jpeg, png
 from retrieval.data.images.errors import ImageError
-from retrieval.data.suffixes import RAW_SUFFIXES
 
 # A JPEG can be decoded at an eighth of its size; other formats must fit in memory whole.
 MAX_JPEG_PIXELS = 250_000_000

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from retrieval.data.suffixes import RAW_SUFFIXES
+from retrieval.data.files.suffixes import RAW_SUFFIXES
 
 SIDECAR_SUFFIXES = ".xmp", ".json"
 MOST_BYTES = 2**20  # that are read of one

@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import child, children, files_in, fold
-from retrieval.data.readers.collector import Collector
-from retrieval.data.readers.locator import best_locator, picture_folders
-from retrieval.data.readers.source import Source, is_split_folder, names_a_split, split_folders
-from retrieval.data.readers.text import file_start, read_json
+from retrieval.data.files.finding import child, children, files_in, fold
+from retrieval.data.readers.common.collector import Collector
+from retrieval.data.readers.common.locator import best_locator, picture_folders
+from retrieval.data.readers.common.source import Source, is_split_folder, names_a_split, split_folders
+from retrieval.data.readers.common.text import file_start, read_json
 from retrieval.errors import InputError
 
 _Id = int | float | str

@@ -6,12 +6,12 @@ from pathlib import Path
 from lxml import etree
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import child, files_in
-from retrieval.data.readers.collector import Collector
-from retrieval.data.readers.locator import best_locator, picture_folders
-from retrieval.data.readers.shapes import Box, around, around_ellipse, around_rectangle
-from retrieval.data.readers.source import Source, split_folders
-from retrieval.data.readers.text import file_start, line_error, read_xml
+from retrieval.data.files.finding import child, files_in
+from retrieval.data.readers.common.collector import Collector
+from retrieval.data.readers.common.locator import best_locator, picture_folders
+from retrieval.data.readers.common.shapes import Box, around, around_ellipse, around_rectangle
+from retrieval.data.readers.common.source import Source, split_folders
+from retrieval.data.readers.common.text import file_start, line_error, read_xml
 from retrieval.errors import InputError
 
 _MARK = re.compile(r"<annotations>\s*<(version|meta|image)\b")

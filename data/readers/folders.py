@@ -4,13 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from retrieval.data.checks import first_copies
 from retrieval.data.dataset import Dataset, concatenate
-from retrieval.data.finding import children, files_in, list_pictures, listing
-from retrieval.data.readers.collector import Collector
-from retrieval.data.readers.headings import IMAGE_HEADING, heading_key
-from retrieval.data.readers.source import Source, split_like_folders
-from retrieval.data.suffixes import PICTURE_SUFFIXES
+from retrieval.data.files.finding import children, files_in, list_pictures, listing
+from retrieval.data.files.suffixes import PICTURE_SUFFIXES
+from retrieval.data.inspection.checks import first_copies
+from retrieval.data.readers.common.collector import Collector
+from retrieval.data.readers.common.source import Source, split_like_folders
+from retrieval.data.readers.tables.headings import IMAGE_HEADING, heading_key
 from retrieval.errors import InputError
 
 _MASKS = re.compile(r"(mask|label|annotation|segmentation|groundtruth)s?|gt|ann|seg")

@@ -8,9 +8,9 @@ import msgspec
 
 from retrieval.data.dataset import Dataset
 from retrieval.data.readers import voc
-from retrieval.data.readers.shapes import Box, around, around_ellipse
-from retrieval.data.readers.source import Source
-from retrieval.data.readers.text import read_json
+from retrieval.data.readers.common.shapes import Box, around, around_ellipse
+from retrieval.data.readers.common.source import Source
+from retrieval.data.readers.common.text import read_json
 
 _MARK = re.compile(r'"(shapes|imagePath|imageData)"\s*:')
 _NO_CLASS = ("__ignore__", "_background_")

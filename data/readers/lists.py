@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import files_in
-from retrieval.data.readers.collector import Collector
-from retrieval.data.readers.locator import best_locator, picture_folders
-from retrieval.data.readers.source import Source
-from retrieval.data.readers.text import entries, file_start, line_error, require_agreement
-from retrieval.data.suffixes import PICTURE_SUFFIXES
+from retrieval.data.files.finding import files_in
+from retrieval.data.files.suffixes import PICTURE_SUFFIXES
+from retrieval.data.readers.common.collector import Collector
+from retrieval.data.readers.common.locator import best_locator, picture_folders
+from retrieval.data.readers.common.source import Source
+from retrieval.data.readers.common.text import entries, file_start, line_error, require_agreement
 
 # The path runs to its extension, so spaces and digits in it are never taken for flags.
 _PATH = rf'"?(.*(?:{"|".join(map(re.escape, PICTURE_SUFFIXES))}))"?'

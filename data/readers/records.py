@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import files_in, listing
-from retrieval.data.readers.collector import Collector
-from retrieval.data.readers.headings import BOOKKEEPING, IMAGE_HEADING, LABEL_HEADING, heading_key
-from retrieval.data.readers.locator import best_locator, picture_folders
-from retrieval.data.readers.regions import is_region, regions_in
-from retrieval.data.readers.source import Source, split_folders
-from retrieval.data.readers.text import file_start, read_json
-from retrieval.data.suffixes import is_picture_name
+from retrieval.data.files.finding import files_in, listing
+from retrieval.data.files.suffixes import is_picture_name
+from retrieval.data.readers.common.collector import Collector
+from retrieval.data.readers.common.locator import best_locator, picture_folders
+from retrieval.data.readers.common.regions import is_region, regions_in
+from retrieval.data.readers.common.source import Source, split_folders
+from retrieval.data.readers.common.text import file_start, read_json
+from retrieval.data.readers.tables.headings import BOOKKEEPING, IMAGE_HEADING, LABEL_HEADING, heading_key
 from retrieval.errors import InputError
 
 _EXPORT = re.compile(r'\s*\[\s*\{.*?"(annotations|annotation_id)"\s*:', re.DOTALL)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from lxml import etree
 
 from retrieval.data.dataset import Dataset, concatenate
-from retrieval.data.finding import child, children, files_in, fold, list_files, list_pictures, listing
-from retrieval.data.readers.collector import Collector
-from retrieval.data.readers.locator import Locator, best_locator, picture_folders
-from retrieval.data.readers.source import Source, split_folders
-from retrieval.data.readers.text import entries, file_start, read_xml
-from retrieval.data.suffixes import PICTURE_SUFFIXES, is_picture_name
+from retrieval.data.files.finding import child, children, files_in, fold, list_files, list_pictures, listing
+from retrieval.data.files.suffixes import PICTURE_SUFFIXES, is_picture_name
+from retrieval.data.readers.common.collector import Collector
+from retrieval.data.readers.common.locator import Locator, best_locator, picture_folders
+from retrieval.data.readers.common.source import Source, split_folders
+from retrieval.data.readers.common.text import entries, file_start, read_xml
 from retrieval.errors import InputError
 
 _MARK = re.compile(r"<(\w+:)?annotation[\s>]", re.IGNORECASE)

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.finding import child, files_in
+from retrieval.data.files.finding import child, files_in
 from retrieval.data.readers import voc
-from retrieval.data.readers.source import Source
-from retrieval.data.readers.text import entries, file_start
+from retrieval.data.readers.common.source import Source
+from retrieval.data.readers.common.text import entries, file_start
 
 _NUMBER = r"\s*(-?[\d.]+)\s*"
 _BOX = re.compile(rf'"([^"]+)".*:\s*\({_NUMBER},{_NUMBER}\)\s*-\s*\({_NUMBER},{_NUMBER}\)')

@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 
 from retrieval.data.dataset import Dataset, concatenate
-from retrieval.data.finding import child, files_in, list_files, list_pictures, listing
-from retrieval.data.readers.collector import Collector, Object
-from retrieval.data.readers.locator import best_locator
-from retrieval.data.readers.source import Source, split_folders, split_like_folders
-from retrieval.data.readers.text import entries, file_start
-from retrieval.data.readers.unclaimed import unclaimed
+from retrieval.data.files.finding import child, files_in, list_files, list_pictures, listing
+from retrieval.data.files.suffixes import PICTURE_SUFFIXES
+from retrieval.data.readers.common.collector import Collector, Object
+from retrieval.data.readers.common.locator import best_locator
+from retrieval.data.readers.common.source import Source, split_folders, split_like_folders
+from retrieval.data.readers.common.text import entries, file_start
+from retrieval.data.readers.common.unclaimed import unclaimed
 from retrieval.data.readers.yolo_layout import (
     MOST_UNNAMED_CLASSES,
     NAME_LISTS,
@@ -18,7 +19,6 @@ from retrieval.data.readers.yolo_layout import (
     config_file,
     name_list,
 )
-from retrieval.data.suffixes import PICTURE_SUFFIXES
 from retrieval.errors import InputError
 
 _ROW = re.compile(r"\s*\d+([ \t]+[01]?\.?\d+){4}")

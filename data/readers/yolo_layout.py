@@ -7,10 +7,10 @@ from typing import Any
 import yaml
 
 from retrieval.common.files import absolute
-from retrieval.data.finding import child, files_in, fold
-from retrieval.data.readers.locator import Locator
-from retrieval.data.readers.source import names_a_split, split_folders, split_like_folders, words
-from retrieval.data.readers.text import entries, file_start, lines
+from retrieval.data.files.finding import child, files_in, fold
+from retrieval.data.readers.common.locator import Locator
+from retrieval.data.readers.common.source import names_a_split, split_folders, split_like_folders, words
+from retrieval.data.readers.common.text import entries, file_start, lines
 from retrieval.errors import InputError
 
 YAML = (".yaml", ".yml")

@@ -17,7 +17,7 @@ from torch.nn import functional
 from retrieval.common.devices import has_fast_bfloat16, has_fast_float16, has_fast_int8, require_agreement
 from retrieval.errors import InputError
 from retrieval.models.network.hub import SIGLIP2, Revision, downloading, fetch
-from retrieval.models.network.int8 import has_int8_form, int8_form
+from retrieval.models.network.int8.blocks import has_int8_form, int8_form
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 FLOAT16_HEADROOM = 8  # for pictures that excite a layer more than the trial's do

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from retrieval.data.targets import Targets
+from retrieval.data.batching.targets import Targets
 from retrieval.models.network.layers import Embedder
 
 

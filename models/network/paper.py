@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from retrieval.data.targets import Targets
+from retrieval.data.batching.targets import Targets
 from retrieval.models.losses.labels import softmax_label_loss
 from retrieval.models.losses.triplets import category_triplet_loss, semantic_triplet_loss
 from retrieval.models.network.head import Evidence, Features, Head, Outputs, Shape

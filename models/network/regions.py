@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retrieval.data.targets import Targets
+from retrieval.data.batching.targets import Targets
 from retrieval.models.losses import localisation
 from retrieval.models.losses.labels import sigmoid_label_loss
 from retrieval.models.network.calibrated import CalibratedHead

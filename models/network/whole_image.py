@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from retrieval.common.linalg import itq
-from retrieval.data.targets import Targets
+from retrieval.data.batching.targets import Targets
 from retrieval.errors import InputError
 from retrieval.models.losses.labels import sigmoid_label_loss
 from retrieval.models.network.calibrated import CalibratedHead

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from retrieval.models.proposals.boxes import centres, take
-from retrieval.models.proposals.classifiers import BoundaryClassifier, MaskClassifier, appearance
 from retrieval.models.proposals.geodesic import Candidates, LevelSets, distances_to, edge_weights, level_sets
 from retrieval.models.proposals.kernels import kernels_for
+from retrieval.models.proposals.networks.classifiers import BoundaryClassifier, MaskClassifier, appearance
+from retrieval.models.proposals.networks.ranker import LEVELS, SIBLINGS, Cues, Ranker, describe
+from retrieval.models.proposals.networks.seed_network import SCALES, SeedNetwork
 from retrieval.models.proposals.pixels import SIDE, gradients
-from retrieval.models.proposals.ranker import LEVELS, SIBLINGS, Cues, Ranker, describe
-from retrieval.models.proposals.seed_network import SCALES, SeedNetwork
 from retrieval.models.proposals.superpixels import Superpixels, oversegment
 
 SEEDS, MANY_SEEDS = 128, 512

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from retrieval.data.drawing import draw_boxes
+from retrieval.data.inspection.drawing import draw_boxes
 from retrieval.models.proposals.api import Segmentation
 
 PANEL = 640

@@ -12,9 +12,9 @@ from torch.nn import functional
 from retrieval.common.linalg import k_means, lbfgs, principal_axes, squared_distances
 from retrieval.data.dataset import Dataset
 from retrieval.data.images import ImageError
-from retrieval.models.cache import FeatureCache, Known
 from retrieval.models.encoding import WordCodes
 from retrieval.models.network.backbone import Backbone
+from retrieval.models.pipeline.cache import FeatureCache, Known
 from retrieval.models.proposals.boxes import iou
 from retrieval.models.proposals.proposer import Proposer
 from retrieval.models.vectors import unit

@@ -8,20 +8,20 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from retrieval.cli.compare import compare
-from retrieval.cli.demo import demo
-from retrieval.cli.export import export
-from retrieval.cli.export_model import export_model
+from retrieval.cli.commands.compare import compare
+from retrieval.cli.commands.demo import demo
+from retrieval.cli.commands.export import export
+from retrieval.cli.commands.export_model import export_model
+from retrieval.cli.commands.index import index
+from retrieval.cli.commands.info import info
+from retrieval.cli.commands.inspect import inspect
+from retrieval.cli.commands.propose import propose
+from retrieval.cli.commands.search import search
+from retrieval.cli.commands.serve import serve
+from retrieval.cli.commands.teach import teach
+from retrieval.cli.commands.train_proposals import train_proposals
 from retrieval.cli.failures import reporting
-from retrieval.cli.index import index
-from retrieval.cli.info import info
-from retrieval.cli.inspect import inspect
 from retrieval.cli.process import own_process
-from retrieval.cli.propose import propose
-from retrieval.cli.search import search
-from retrieval.cli.serve import serve
-from retrieval.cli.teach import teach
-from retrieval.cli.train_proposals import train_proposals
 
 
 class Command(TyperCommand):

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from retrieval.data.dataset import Dataset
-from retrieval.data.drawing import draw_boxes
 from retrieval.data.images import read_header, read_image
+from retrieval.data.inspection.drawing import draw_boxes
 from retrieval.models.encoding import Encoding, entered
 from retrieval.search.categories import CategoryTable
 

@@ -75,6 +75,6 @@ def compute_features(kind: str, images: Dataset, cfg: DictConfig, model: "Model 
         return describe(images.paths)
     if kind == "model" and model:
         return model.encode(list(images.paths), cache=cfg.cache).embeddings
-    from retrieval.models.features import pooled_features
+    from retrieval.models.pipeline.pooled_features import pooled_features
 
     return pooled_features(images.paths, cfg.task.backbone, cfg.device)

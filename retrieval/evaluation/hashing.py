@@ -10,10 +10,10 @@ from omegaconf import DictConfig, ListConfig
 
 from retrieval.common.checks import whole_number
 from retrieval.common.ranks import gather, in_shares, own_device, world
-from retrieval.data.checks import shared_pictures
 from retrieval.data.dataset import Dataset
 from retrieval.data.features import FeatureSet
 from retrieval.data.images import content_digest
+from retrieval.data.inspection.checks import shared_pictures
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
 from retrieval.evaluation.code_files import read_codes, write_codes
@@ -103,7 +103,7 @@ def evaluate_code_file(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]
 
 def _encode(model: "Model", dataset: Dataset, cache: bool) -> Encoding:
     """Shares are cut between batches, since an image's place in a batch can move its last digits."""
-    from retrieval.models.stream import CPU_BATCH
+    from retrieval.models.pipeline.stream import CPU_BATCH
 
     if isinstance(dataset, FeatureSet):
         return model.encode_features(dataset.features)

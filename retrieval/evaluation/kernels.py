@@ -8,7 +8,7 @@ import numpy as np
 
 from retrieval.common.compiling import kernel
 from retrieval.evaluation.ties import GAIN, HITS, SHARED, SIZE, RankTables, gain, summarise
-from retrieval.index.bits import popcount
+from retrieval.index.kernels.bits import popcount
 
 TILE = 1024
 COUNTERS = 4  # for each cell of a histogram, so that increments of a crowded cell do not wait on each other

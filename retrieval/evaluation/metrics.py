@@ -16,7 +16,7 @@ from retrieval.common.threads import default_threads, even_slices, run_together
 from retrieval.errors import InputError
 from retrieval.evaluation.kernels import entries_of, measure_hamming, measure_sorted, order_keys
 from retrieval.evaluation.ties import MEASURES, rank_tables
-from retrieval.index.bits import as_words
+from retrieval.index.kernels.bits import as_words
 
 CUTOFFS = (10, 100, 1000, 5000)
 CURVE_POINTS = 64

@@ -38,7 +38,7 @@ _TITLES = {
 
 
 def evaluate_words(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
-    from retrieval.models.features import pooled_by
+    from retrieval.models.pipeline.pooled_features import pooled_by
 
     task = cfg.task
     if splits is None:

@@ -14,9 +14,9 @@ from retrieval.common.devices import CPU, has_triton
 from retrieval.common.linalg import itq
 from retrieval.common.transfers import moved
 from retrieval.feedback.neighbours import NeighbourIndex
-from retrieval.index import sketch_scan
-from retrieval.index.bits import aligned_bytes
-from retrieval.index.sketch_scan import BITS
+from retrieval.index.kernels import sketch_scan
+from retrieval.index.kernels.bits import aligned_bytes
+from retrieval.index.kernels.sketch_scan import BITS
 
 ROTATION_STEPS = 12
 LEVELS_PER_UNIT = 3 * BITS**0.5  # a level is a third of a standard deviation wide
@@ -73,7 +73,9 @@ class SignHash(NeighbourIndex):
         count, queries = len(codes.levels), sketch_scan.pack_queries(values, graded)
         sampled, wanted = min(count, SAMPLED), np.minimum(ks, count)
         places = wanted * SHORTLIST * sampled // count + 2
-        scan = import_module("retrieval.index.sketch_scan_gpu") if codes.signs.is_cuda else sketch_scan
+        scan = (
+            import_module("retrieval.index.kernels.sketch_scan_gpu") if codes.signs.is_cuda else sketch_scan
+        )
         best: dict[int, np.ndarray] = {}
         while left := [query for query in range(len(ks)) if query not in best]:
             limits = sketch_scan.limits_for(codes.sample, queries[left], places[left])

@@ -6,7 +6,7 @@ import numpy as np
 
 from retrieval.common.threads import Lock
 from retrieval.errors import InputError
-from retrieval.index.bits import joined_hits, split_hits
+from retrieval.index.kernels.bits import joined_hits, split_hits
 
 MOST_ON_GPU = 2048  # the largest k of faiss's selection kernels
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from retrieval.common.devices import choose_device
 from retrieval.common.transfers import moved
 from retrieval.errors import InputError
-from retrieval.index.bits import as_words, split_hits
-from retrieval.index.gpu_scan import TILE, nearest_rows
+from retrieval.index.kernels.bits import as_words, split_hits
+from retrieval.index.kernels.gpu_scan import TILE, nearest_rows
 
 UPLOAD_BYTES = 2**26  # bounds the memory that an `add` needs on top of the index
 GROWTH = 1.25

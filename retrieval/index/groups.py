@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retrieval.common.compiling import kernel
-from retrieval.index.bits import ROW_BITS, as_words
+from retrieval.index.kernels.bits import ROW_BITS, as_words
 
 LOW_HALF = 2**32 - 1
 MIN_CODES = 4096  # fewer are scanned in less time than a call takes

@@ -9,11 +9,11 @@ from retrieval.common.checks import whole_number
 from retrieval.common.threads import default_threads, even_slices, run_together
 from retrieval.errors import InputError
 from retrieval.index.base import Index
-from retrieval.index.bits import checked_codes, merged_hits, split_hits
 from retrieval.index.faiss_codes import FaissCodes, FaissGpuCodes
 from retrieval.index.groups import group_equal, nearest_members
-from retrieval.index.lanes import LANES, from_blocks, lane_words, to_blocks
-from retrieval.index.scan import nearest_rows
+from retrieval.index.kernels.bits import checked_codes, merged_hits, split_hits
+from retrieval.index.kernels.lanes import LANES, from_blocks, lane_words, to_blocks
+from retrieval.index.kernels.scan import nearest_rows
 
 if TYPE_CHECKING:
     import torch

@@ -6,8 +6,8 @@ import numpy as np
 
 from retrieval.common.compiling import kernel
 from retrieval.common.threads import default_threads, even_slices, run_together
-from retrieval.index.bits import CACHE_LINE, prefetch
 from retrieval.index.flat import Resident
+from retrieval.index.kernels.bits import CACHE_LINE, prefetch
 
 UNROLLED = 16  # bytes
 LOOKUPS_PER_THREAD = 2**20

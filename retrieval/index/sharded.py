@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from retrieval.common.ranks import gather_in, join, own_device
 from retrieval.errors import InputError
 from retrieval.index.base import checked_ids
-from retrieval.index.bits import checked_codes, joined_hits, merged_hits, split_hits
 from retrieval.index.hamming import HammingIndex
+from retrieval.index.kernels.bits import checked_codes, joined_hits, merged_hits, split_hits
 
 Result = TypeVar("Result")
 

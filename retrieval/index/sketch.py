@@ -52,7 +52,7 @@ class SketchIndex(FlatHammingIndex):
         sampled = slice(None) if mask is None else mask[::SAMPLED]
         sample = gaps(*self._sample)[sampled] if compiled else ()
         if (place := 3 * k // (2 * SAMPLED) + 8) < len(sample):
-            from retrieval.index.sketch_scan import discounted_within
+            from retrieval.index.kernels.sketch_scan import discounted_within
 
             limit = np.partition(sample, place)[place]
             rows, distances, sums = discounted_within(

@@ -6,8 +6,8 @@ import numpy as np
 
 from retrieval.common.threads import Lock
 from retrieval.errors import InputError
-from retrieval.index.bits import checked_codes
 from retrieval.index.hamming import HammingIndex
+from retrieval.index.kernels.bits import checked_codes
 from retrieval.models.encoding import entered
 
 

@@ -48,7 +48,7 @@ def by_fused_score(searcher: Searcher, query: Encoding, k: int, mask: np.ndarray
         among = searcher.rows_in(mask)
         weights = factors(searcher.ranking_codes.distances(factors.tables, among))
     if is_shortlisted and searcher.compiled:
-        from retrieval.index.sketch_scan import cosines_at
+        from retrieval.index.kernels.sketch_scan import cosines_at
 
         distances = -cosines_at(searcher.encoding.column("embeddings", among), among, query.embeddings[0])
     elif among is not None and searcher.device is None:

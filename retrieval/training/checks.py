@@ -5,8 +5,8 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from retrieval.errors import InputError
-from retrieval.models.network.pipeline import Network
 from retrieval.models.network.whole_image import HashingHead, ItqHead
+from retrieval.models.network.whole_network import Network
 from retrieval.settings import packaged, require_known
 
 INSTEAD = {

@@ -10,9 +10,9 @@ from retrieval.common.ranks import gather, share_of, world
 from retrieval.data.dataset import Dataset
 from retrieval.data.features import FeatureSet
 from retrieval.errors import InputError
-from retrieval.models.cache import FeatureCache, Known
-from retrieval.models.inputs import Read
-from retrieval.models.stream import CPU_BATCH, stream
+from retrieval.models.pipeline.cache import FeatureCache, Known
+from retrieval.models.pipeline.inputs import Read
+from retrieval.models.pipeline.stream import CPU_BATCH, stream
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from retrieval.errors import InputError
-from retrieval.models.network.pipeline import Network, build_head
+from retrieval.models.network.whole_network import Network, build_head
 from retrieval.models.trained import Model
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from retrieval import Collection
 from retrieval.cli.app import app
 from retrieval.data.images import read_square
 from retrieval.data.scenes import scene_dataset
-from retrieval.models.inputs import Reader
+from retrieval.models.pipeline.inputs import Reader
 from retrieval.models.trained import EncodedBatch, Model
 
 

@@ -101,7 +101,7 @@ def test_one_search_of_a_large_collection_loads_no_kernel(run, forty, monkeypatc
     for name, value in (("EXACT_UP_TO", 0), ("SHORTLIST", 5), ("SHORTLIST_PER_HIT", 0)):
         monkeypatch.setattr(f"retrieval.search.fused.{name}", value)
     monkeypatch.setattr("retrieval.index.sketch.SAMPLED", 2)
-    monkeypatch.setattr("retrieval.index.sketch_scan.discounted_within", None)
+    monkeypatch.setattr("retrieval.index.kernels.sketch_scan.discounted_within", None)
     assert run("search", "--id", "3", "--collection", forty.folder, "--json")["hits"][0]["id"] == 3
     with pytest.raises(TypeError):  # A program that may search again does use it.
         forty.search(id=3)

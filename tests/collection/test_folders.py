@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from retrieval import Collection, InputError, Model
 from retrieval.collection.sync.staging import Staging
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
 
 
 def test_a_stray_picture_in_an_unmounted_folder_removes_nothing(tmp_path, photos, album, fill, ids_by_name):

@@ -17,7 +17,7 @@ from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.sync.plan import SAME_PICTURE
 from retrieval.collection.sync.staging import Staging
 from retrieval.data.images import content_digest, read_image
-from retrieval.models.inputs import Reader
+from retrieval.models.pipeline.inputs import Reader
 from retrieval.models.trained import EncodedBatch
 
 HISTORIES = int(os.environ.get("HISTORIES", 12))

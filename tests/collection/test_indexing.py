@@ -8,7 +8,7 @@ from PIL import Image
 
 from retrieval import Collection, InputError, Model
 from retrieval.collection.sync import scanning
-from retrieval.data.finding import list_pictures
+from retrieval.data.files.finding import list_pictures
 from retrieval.data.images import content_digest
 
 

@@ -14,8 +14,8 @@ from PIL import Image, ImageFile
 
 from retrieval.data import images
 from retrieval.data.images import budget, reading
-from retrieval.models.inputs import Crop, Reader
-from retrieval.models.workers import Workers
+from retrieval.models.pipeline.inputs import Crop, Reader
+from retrieval.models.pipeline.workers import Workers
 
 
 def test_every_way_of_decoding_shares_one_budget(tmp_path, monkeypatch):

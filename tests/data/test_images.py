@@ -12,8 +12,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
-from retrieval.data.drawing import draw_boxes
-from retrieval.data.finding import list_pictures
+from retrieval.data.files.finding import list_pictures
 from retrieval.data.images import (
     ImageError,
     content_digest,
@@ -23,6 +22,7 @@ from retrieval.data.images import (
     read_square,
     squash,
 )
+from retrieval.data.inspection.drawing import draw_boxes
 from retrieval.data.scenes import draw_scene
 
 SCENE = draw_scene(np.random.default_rng(0))[0]
@@ -214,7 +214,7 @@ def settings():
     limits = Image.MAX_IMAGE_PIXELS, png.MAX_TEXT_CHUNK, png.MAX_TEXT_MEMORY, Image.core.get_block_size()
     return limits, {**Image.OPEN, **Image.EXTENSION}, warnings.filters[:], ImageFile.LOAD_TRUNCATED_IMAGES
 before = settings()
-from retrieval.models.inputs import Reader
+from retrieval.models.pipeline.inputs import Reader
 reads = Reader(8)(list(pathlib.Path(sys.argv[1]).iterdir()), numpy.empty((6, 8, 8, 3), "uint8"))
 assert [read.size for read in reads] == [(320, 240)] * 6
 assert settings() == before and "torch" not in sys.modules

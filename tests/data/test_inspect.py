@@ -5,7 +5,7 @@ import typer
 from typer.testing import CliRunner
 
 from retrieval import InputError, read_image
-from retrieval.cli.inspect import inspect
+from retrieval.cli.commands.inspect import inspect
 
 XML = (
     "<annotation><object><name>kite</name><bndbox><xmin>9</xmin><ymin>20</ymin><xmax>40</xmax><ymax>40</ymax>"

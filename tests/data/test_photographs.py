@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
-from retrieval.data.finding import list_files, list_pictures
+from retrieval.data.files.finding import list_files, list_pictures
 from retrieval.data.images import ImageError, read_header, read_image, read_square
 from retrieval.data.scenes import draw_scene
 

@@ -6,7 +6,7 @@ from hydra import compose, initialize_config_dir
 from hydra.utils import instantiate
 
 from retrieval import InputError, load_dataset, read_image
-from retrieval.data import checks
+from retrieval.data.inspection import checks
 from retrieval.data.loading import load_splits
 from retrieval.data.scenes import draw_scene, scene_dataset, scene_splits
 from retrieval.data.splits import hold_out

@@ -112,7 +112,7 @@ def gpu(monkeypatch, triton_device):
     if triton_device == "cuda":
         yield None
         return
-    scan, mode = import_module("retrieval.index.sketch_scan_gpu"), PretendGpu()
+    scan, mode = import_module("retrieval.index.kernels.sketch_scan_gpu"), PretendGpu()
     for name in ("_mark", "_weigh"):
         monkeypatch.setattr(scan, name, mode.kernel(getattr(scan, name)))
     for name in ("MARKED", "WEIGHED"):  # the interpreter's time goes by programs
@@ -250,7 +250,7 @@ def test_the_parts_work_alone_on_cuda(gpu, clusters, monkeypatch):
 @pytest.mark.triton
 def test_without_triton_the_codes_are_scanned_on_the_cpu(gpu, clusters, monkeypatch):
     monkeypatch.setattr("retrieval.feedback.sign_hash.has_triton", lambda _: False)
-    monkeypatch.setattr("retrieval.index.sketch_scan_gpu.shortlists", None)
+    monkeypatch.setattr("retrieval.index.kernels.sketch_scan_gpu.shortlists", None)
     vectors, _ = clusters(300)
     (found,) = SignHash(torch.tensor(vectors, device=CUDA)).search(vectors[7:8], 1)
     assert (found.ids.tolist(), found.ids.is_cuda) == ([7], True)

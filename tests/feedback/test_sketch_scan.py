@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from retrieval.index import sketch_scan
+from retrieval.index.kernels import sketch_scan
 
 COUNT = 650
 
@@ -50,6 +50,6 @@ def test_the_scan_matches_plain_arithmetic(monkeypatch, triton_device, form):
 
 
 def test_the_kernels_compile_for_sm_90(compile_for_sm_90):
-    scan = import_module("retrieval.index.sketch_scan_gpu")
+    scan = import_module("retrieval.index.kernels.sketch_scan_gpu")
     assert "popc.b32" in compile_for_sm_90(scan._mark, "*i64 i64 *i64 *i64 i32 *i1", [scan.MARKED])
     assert "fma" in compile_for_sm_90(scan._weigh, "*u8 i64 *fp32 *i64 i64 *fp32", [scan.WEIGHED])

@@ -20,9 +20,9 @@ from retrieval import Model
 from retrieval.common import devices
 from retrieval.data.images import read_square
 from retrieval.data.scenes import scene_splits
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
+from retrieval.models.pipeline.runner import Runner
 from retrieval.models.proposals import stored, superpixels
-from retrieval.models.runner import Runner
 
 CUDA = torch.device("cuda", 0)
 
@@ -130,7 +130,7 @@ def said_by(script, *arguments, **environment):
 @pytest.mark.cuda
 def test_a_stage_that_cannot_be_captured_still_runs_and_spoils_nothing():
     assert "without a CUDA graph" in said_by("""import torch
-from retrieval.models.runner import Runner
+from retrieval.models.pipeline.runner import Runner
 runner = Runner(lambda values: [values + values.sum().item()], torch.device("cuda", 0))
 assert [runner(torch.tensor([float(n)]))[0].item() for n in range(4)] == [0, 2, 4, 6]
 assert torch.rand(2**24, device="cuda").isfinite().all()
@@ -186,7 +186,7 @@ def test_graphs_hold_word_codes_too(towers):
 def test_a_compiled_backbone_agrees_with_the_eager_one(tiny_model, paths, monkeypatch, caplog):
     model = Model.load(tiny_model.folder, "cuda")
     eager = model.encode(paths)
-    monkeypatch.setattr("retrieval.models.runner.COMPILE_SECONDS", -1)
+    monkeypatch.setattr("retrieval.models.pipeline.runner.COMPILE_SECONDS", -1)
     with caplog.at_level("INFO", "retrieval"):
         compiled = model.encode(paths * 24)[-len(paths) :]
     assert "Compiling" in caplog.text

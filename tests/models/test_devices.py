@@ -2,9 +2,9 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from retrieval.data.targets import Targets
+from retrieval.data.batching.targets import Targets
 from retrieval.models.network.head import Features
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
 
 LOSSES = "hyp2", "csq", "orthohash", "greedyhash", "dpsh", "hashnet", "dsh", "dtsh", "dch"
 

@@ -8,9 +8,11 @@ from timm.layers import GELUTanh
 from timm.models.convnext import ConvNeXtBlock
 from timm.models.vision_transformer import Block
 
-from retrieval.models.network import backbone, int8, int8_kernels
+from retrieval.models.network import backbone
 from retrieval.models.network.backbone import Backbone
-from retrieval.models.network.int8 import Int8ConvNeXtBlock, has_int8_form
+from retrieval.models.network.int8 import blocks as int8
+from retrieval.models.network.int8 import kernels as int8_kernels
+from retrieval.models.network.int8.blocks import Int8ConvNeXtBlock, has_int8_form
 
 pytestmark = pytest.mark.skipif(not backbone.has_fast_int8(torch.device("cpu")), reason="there is no AVX2")
 

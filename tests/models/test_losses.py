@@ -6,7 +6,7 @@ import pytest
 import torch
 from sklearn.metrics import average_precision_score, dcg_score, log_loss
 
-from retrieval.data.targets import Targets
+from retrieval.data.batching.targets import Targets
 from retrieval.models.losses import baselines, localisation, pairwise
 from retrieval.models.losses.labels import sigmoid_label_loss, softmax_label_loss
 from retrieval.models.losses.ranking import smooth_hamming_ranking

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from retrieval import InputError, Model
 from retrieval.models.network import hub
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
 from retrieval.models.proposals.stored import SHIPPED
 from retrieval.models.ranking import Ranking
 

@@ -10,13 +10,14 @@ import torch
 from retrieval import Collection, FeedbackSearch, HammingIndex, InputError, Model
 from retrieval.common import devices
 from retrieval.data.scenes import scene_splits
-from retrieval.models import runner, trained
-from retrieval.models.features import pooled_features
+from retrieval.models import trained
 from retrieval.models.module import HashingModule
 from retrieval.models.network import backbone
 from retrieval.models.network.backbone import Backbone
-from retrieval.models.network.pipeline import Network
 from retrieval.models.network.regions import RegionHead
+from retrieval.models.network.whole_network import Network
+from retrieval.models.pipeline import runner
+from retrieval.models.pipeline.pooled_features import pooled_features
 from retrieval.models.proposals.proposer import Proposer
 from retrieval.training import train
 
@@ -55,7 +56,7 @@ def card(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     # Small batches take the same steps, and padding them costs less.
     monkeypatch.setattr(runner, "BATCH_SIZES", (1, 2, 4))
-    monkeypatch.setattr("retrieval.models.stream.BATCH_SIZES", (1, 2, 4))
+    monkeypatch.setattr("retrieval.models.pipeline.stream.BATCH_SIZES", (1, 2, 4))
     monkeypatch.setattr(devices, "LARGEST_BATCH", 4)
     return state
 
@@ -190,7 +191,7 @@ def test_a_graphs_memory_is_given_up_before_the_batch_is_halved(card, monkeypatc
         "_padded",
         lambda x, size, to: failing(faults.pop())() if size == 2 and faults else padded(x, size, to),
     )
-    monkeypatch.setattr("retrieval.models.stream.GPU_THREADS", 1)
+    monkeypatch.setattr("retrieval.models.pipeline.stream.GPU_THREADS", 1)
     ends_well("short of memory, so the network runs without a CUDA graph")
     assert "takes batches" not in caplog.text
 
@@ -207,7 +208,7 @@ def test_a_named_device_without_memory_is_an_error_and_keeps_what_was_indexed(
     card, monkeypatch, tiny_model, paths, tmp_path
 ):
     starve(monkeypatch, card, Backbone, "forward", 0, after=3)
-    monkeypatch.setattr("retrieval.models.stream.GPU_THREADS", 1)
+    monkeypatch.setattr("retrieval.models.pipeline.stream.GPU_THREADS", 1)
     monkeypatch.setattr("retrieval.collection.sync.encoding.MOST_CHUNK", 4)
     (album := tmp_path / "album").mkdir()
     [(album / f"{number}.png").hardlink_to(path) for number, path in enumerate(paths)]

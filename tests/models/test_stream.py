@@ -19,11 +19,11 @@ from retrieval import Collection, InputError, Model
 from retrieval.common import devices
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import scene_splits
-from retrieval.models import runner, stream
-from retrieval.models.inputs import Reader
-from retrieval.models.network.pipeline import Network
-from retrieval.models.runner import Runner
-from retrieval.models.workers import Workers
+from retrieval.models.network.whole_network import Network
+from retrieval.models.pipeline import runner, stream
+from retrieval.models.pipeline.inputs import Reader
+from retrieval.models.pipeline.runner import Runner
+from retrieval.models.pipeline.workers import Workers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has workers")
 CPU = torch.device("cpu")
@@ -102,7 +102,7 @@ def test_workers_and_padding_change_no_result(tiny_model, paths, tmp_path, monke
 def test_a_script_needs_no_main_guard(tiny_model, paths, tmp_path):
     (tmp_path / "script.py").write_text("""import sys, retrieval
 from retrieval.common import devices
-from retrieval.models import stream
+from retrieval.models.pipeline import stream
 devices.is_accelerator, stream.LEAST_FILES_FOR_WORKERS = lambda _: True, 2
 print(len(retrieval.Model.load(sys.argv[1]).encode(sys.argv[2:])))""")
     command = sys.executable, tmp_path / "script.py", tiny_model.folder, *paths[:3]

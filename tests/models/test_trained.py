@@ -12,10 +12,10 @@ from PIL import Image
 from retrieval import InputError, Model, read_image
 from retrieval.data.images import ImageError, read_square
 from retrieval.data.scenes import scene_splits
-from retrieval.models.cache import FeatureCache
-from retrieval.models.features import pooled_features
 from retrieval.models.network.backbone import Backbone
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
+from retrieval.models.pipeline.cache import FeatureCache
+from retrieval.models.pipeline.pooled_features import pooled_features
 from retrieval.models.proposals.proposer import Proposer
 from retrieval.models.proposals.stored import FIRST_RELEASE
 from retrieval.models.ranking import Ranking, load_ranking

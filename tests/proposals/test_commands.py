@@ -7,16 +7,16 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from retrieval.cli.propose import propose as propose_command
-from retrieval.cli.train_proposals import train_proposals
+from retrieval.cli.commands.propose import propose as propose_command
+from retrieval.cli.commands.train_proposals import train_proposals
 from retrieval.data.scenes import draw_scene
 from retrieval.errors import InputError
 from retrieval.models.proposals.api import propose
 from retrieval.models.proposals.fitting.examples import STORED_SIDE, Example, altered, mosaic
 from retrieval.models.proposals.fitting.ranking import ranking_loss
 from retrieval.models.proposals.fitting.seeds import seed_loss
+from retrieval.models.proposals.networks.seed_network import SeedMaps, anchors
 from retrieval.models.proposals.proposer import Proposer
-from retrieval.models.proposals.seed_network import SeedMaps, anchors
 from retrieval.models.proposals.stored import SHIPPED
 
 

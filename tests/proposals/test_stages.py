@@ -8,8 +8,8 @@ from retrieval.data.scenes import draw_scene
 from retrieval.models.proposals.geodesic import UNIT, critical_sets, edge_weights, level_sets
 from retrieval.models.proposals.heuristic import farthest_seeds, heuristic_candidates
 from retrieval.models.proposals.kernels import FAR
+from retrieval.models.proposals.networks.ranker import STRIPS, outline_profiles
 from retrieval.models.proposals.pixels import SIDE, gradients, resize
-from retrieval.models.proposals.ranker import STRIPS, outline_profiles
 from retrieval.models.proposals.recall import best_overlaps
 from retrieval.models.proposals.stored import SHIPPED, read_weights
 from retrieval.models.proposals.superpixels import far_ends, oversegment

@@ -2,11 +2,11 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from retrieval.data.targets import Targets
+from retrieval.data.batching.targets import Targets
 from retrieval.models.losses.triplets import category_triplet_loss
 from retrieval.models.module import HashingModule
 from retrieval.models.network.head import Features
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
 from retrieval.training import train
 
 

@@ -14,11 +14,11 @@ from omegaconf import OmegaConf
 
 from retrieval import InputError, Model
 from retrieval.common import ranks
-from retrieval.data.batches import Batcher
+from retrieval.data.batching.batches import Batcher
 from retrieval.data.scenes import scene_dataset
-from retrieval.models.cache import FeatureCache
 from retrieval.models.module import HashingModule
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
+from retrieval.models.pipeline.cache import FeatureCache
 from retrieval.models.schedule import FitSettings, Schedule
 from retrieval.training import train
 from retrieval.training.launching import device_group

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retrieval import HammingIndex, InputError
-from retrieval.index import hamming, scan
+from retrieval.index import hamming
+from retrieval.index.kernels import scan
 from retrieval.search.categories import CategoryTable
 
 

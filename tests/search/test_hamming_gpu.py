@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from retrieval import HammingIndex, InputError
 
-gpu_scan = pytest.importorskip("retrieval.index.gpu_scan")
+gpu_scan = pytest.importorskip("retrieval.index.kernels.gpu_scan")
 gpu_codes = pytest.importorskip("retrieval.index.gpu_codes")
 
 

@@ -147,7 +147,7 @@ def test_features_on_the_device_give_the_batches_of_the_loader(quick_config, tin
 def test_a_step_for_a_gpu_has_no_loader_and_reads_nothing_back(quick_config, tmp_path, monkeypatch):
     reads, read = [], HashingModule._read_losses
     monkeypatch.setattr(HashingModule, "_read_losses", lambda module: reads.append(1) or read(module))
-    monkeypatch.setattr("retrieval.data.module.DataLoader", None)
+    monkeypatch.setattr("retrieval.data.batching.data_module.DataLoader", None)
     options = "trainer.log_every_n_steps=1", "model.fit.batch_size=8"
     train(quick_config(tmp_path / "cpu", *options, model="hyp2"))
     reads.clear()

@@ -10,10 +10,10 @@ from omegaconf import OmegaConf
 
 from retrieval import InputError, Model, read_image
 from retrieval.cli import hydra_apps
-from retrieval.data.batches import Batcher
+from retrieval.data.batching.batches import Batcher
 from retrieval.data.scenes import scene_dataset
 from retrieval.models.module import HashingModule
-from retrieval.models.network.pipeline import Network
+from retrieval.models.network.whole_network import Network
 from retrieval.training import train
 from tests.training.researching import logged, scored, trained
 

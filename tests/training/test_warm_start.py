@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from retrieval import training
 from retrieval.data.images import content_digest
 from retrieval.data.splits import hold_out
+from retrieval.training import run as training
 
 
 @pytest.mark.parametrize(("images", "warns"), [(120, False), (48, True)])

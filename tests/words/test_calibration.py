@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score
 from retrieval import Collection, Model, load_dataset
 from retrieval.evaluation.chances import ABSENT, chance_figures, false_alarms
 from retrieval.models.network import hub
-from retrieval.models.network.pipeline import shipped_codebook
+from retrieval.models.network.whole_network import shipped_codebook
 from retrieval.models.stored import SHIPPED, WORDS_MODEL, read_description
 from retrieval.models.vectors import unit
 from retrieval.models.words import text

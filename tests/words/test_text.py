@@ -8,7 +8,7 @@ from torch import nn
 
 from retrieval import InputError
 from retrieval.models.network import hub
-from retrieval.models.network.pipeline import shipped_codebook
+from retrieval.models.network.whole_network import shipped_codebook
 from retrieval.models.words import text
 from retrieval.models.words.spelling import plain_text
 

@@ -13,7 +13,7 @@ from retrieval.models.proposals.fitting.descent import minimise
 from retrieval.models.proposals.fitting.examples import Example, altered
 from retrieval.models.proposals.fitting.seeds import box_error
 from retrieval.models.proposals.learned import LearnedProposals
-from retrieval.models.proposals.ranker import Cues, Ranker
+from retrieval.models.proposals.networks.ranker import Cues, Ranker
 
 BATCH = 16
 CANDIDATES = 128

@@ -12,8 +12,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from retrieval.models.proposals.boxes import areas, centres, iou, sizes, take
 from retrieval.models.proposals.fitting.descent import minimise
 from retrieval.models.proposals.fitting.examples import Example, altered, mosaic, recoloured
+from retrieval.models.proposals.networks.seed_network import SeedMaps, SeedNetwork
 from retrieval.models.proposals.pixels import GRID, gradients
-from retrieval.models.proposals.seed_network import SeedMaps, SeedNetwork
 
 BATCH = 32
 PLACES_PER_OBJECT = 24

@@ -18,7 +18,7 @@ from retrieval.collection.export.labels import LabelledImages, table_text
 from retrieval.common.files import absolute, write_whole
 from retrieval.common.outputs import digest_of, refusal, require_replaceable, write_output
 from retrieval.common.progress import progress_bar
-from retrieval.data.clutter import EXPORT_MARK
+from retrieval.data.files.clutter import EXPORT_MARK
 from retrieval.errors import InputError
 
 log = logging.getLogger(__name__)

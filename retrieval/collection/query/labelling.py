@@ -10,7 +10,7 @@ from retrieval.collection.query.names import Named, Trained
 from retrieval.collection.query.selection import Selection
 from retrieval.collection.records import Hit, Photo, rough_boxes, rounded
 from retrieval.common.checks import whole_number
-from retrieval.data.finding import fold
+from retrieval.data.files.finding import fold
 from retrieval.errors import InputError
 from retrieval.search.classes import CONFIRMED, REJECTED
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from retrieval.collection.query.spellings import closest, meaning_like, misspelt, spelt_like
 from retrieval.collection.searchable import Searchable
-from retrieval.data.finding import listing
+from retrieval.data.files.finding import listing
 from retrieval.errors import InputError
 from retrieval.models.words.spelling import plain_text
 from retrieval.search.classes import ImageClass, WordClass

@@ -98,7 +98,7 @@ def _read(part: Selection, number: int | None, image: Any) -> Picture:
 
 def _in_box(encoding: Encoding, box: Box, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """The regions that lie mostly in a box, and the box as fractions of its picture."""
-    from retrieval.models.inputs import inside
+    from retrieval.models.pipeline.inputs import inside
 
     corners, own = np.array(inside(np.array(box), size)), encoding.region_table.boxes
     shared = (np.minimum(own[:, 2:], corners[2:]) - np.maximum(own[:, :2], corners[:2])).clip(0).prod(1)

@@ -9,7 +9,7 @@ import numpy as np
 from retrieval.collection.query.names import Named, Source, Vocabulary, Words
 from retrieval.collection.query.query import Query
 from retrieval.collection.searchable import Searchable
-from retrieval.data.finding import listing
+from retrieval.data.files.finding import listing
 from retrieval.errors import InputError
 from retrieval.search.classes import ImageClass, TrainedClassInWords, WordClass
 

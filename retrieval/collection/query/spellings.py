@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher, get_close_matches
 
-from retrieval.data.finding import fold
+from retrieval.data.files.finding import fold
 
 # Only words for the very same things: a woman is a person, but "without women" does not mean nobody.
 _SYNONYMS = (

@@ -9,7 +9,7 @@ from retrieval.collection.folders import folders_of, path_in
 from retrieval.collection.store.catalogue import FORMAT_VERSION, Catalogue
 from retrieval.common.progress import progress_bar
 from retrieval.common.threads import default_threads
-from retrieval.models.inputs import Read, Reader
+from retrieval.models.pipeline.inputs import Read, Reader
 
 AT_ONCE = 512  # files in one commit, so that it resumes after a kill
 _LACKING = "FROM images WHERE present AND digest NOT IN (SELECT digest FROM contents)"

@@ -13,7 +13,7 @@ from retrieval.collection.sync.scanning import File
 from retrieval.data.dataset import Problem
 from retrieval.data.images import ImageError
 from retrieval.models.encoding import Encoding
-from retrieval.models.inputs import Read, Reader
+from retrieval.models.pipeline.inputs import Read, Reader
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model

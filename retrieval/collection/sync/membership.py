@@ -19,7 +19,7 @@ from retrieval.collection.sync.scopes import (
     prefix_of,
 )
 from retrieval.common.files import absolute
-from retrieval.data.finding import existing
+from retrieval.data.files.finding import existing
 from retrieval.errors import InputError
 
 

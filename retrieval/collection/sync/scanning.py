@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from retrieval.collection.store.catalogue import Catalogue
 from retrieval.collection.sync.scopes import Scope, is_forgotten, prefix_of
-from retrieval.data.clutter import is_clutter_or_export
 from retrieval.data.dataset import Problem
-from retrieval.data.finding import list_files
+from retrieval.data.files.clutter import is_clutter_or_export
+from retrieval.data.files.finding import list_files
+from retrieval.data.files.suffixes import PICTURE_SUFFIXES, raw_pairs
 from retrieval.data.images import ImageError, read_image
 from retrieval.data.images.sidecars import SIDECAR_SUFFIXES, sidecars_of
-from retrieval.data.suffixes import PICTURE_SUFFIXES, raw_pairs
 
 # Size, and times of modification and change. While they stay the same, so does the file: the last catches
 # edits that restore the others, and is mixed with the stamps of the file's sidecars.

@@ -1,0 +1,1 @@
+"""Checking a dataset's pictures, and showing what it holds."""

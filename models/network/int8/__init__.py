@@ -1,0 +1,1 @@
+"""A frozen backbone in 8-bit integers, for x86 processors."""

@@ -1,0 +1,1 @@
+"""The small learned models behind the proposals."""

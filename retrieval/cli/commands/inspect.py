@@ -1,0 +1,62 @@
+"""`retrieval inspect`: what a labelled collection holds."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from retrieval.cli.showing import MOST_SHOWN, AsJson, Overwrite, print_json, say
+
+
+def inspect(
+    path: Annotated[Path, typer.Argument(help="A label file, or a dataset's folder.")],
+    split: Annotated[str | None, typer.Option(help="Only this split.")] = None,
+    format: Annotated[
+        str | None, typer.Option(help="voc, coco, yolo, labelme, cvat, records, table, lists or folders.")
+    ] = None,
+    images: Annotated[Path | None, typer.Option(help="The pictures' folder, if it is not found.")] = None,
+    separator: Annotated[str | None, typer.Option(help="What parts the labels in a table's cell.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="A table's code page, such as cp1252.")] = None,
+    labels_only: Annotated[
+        bool, typer.Option("--labels-only", help="Do not look for the pictures of a table or list.")
+    ] = False,
+    sheet: Annotated[Path | None, typer.Option(help="A .jpg or .png for the contact sheet.")] = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a dataset's format, classes and skipped files, and draw a contact sheet."""
+    from retrieval.data.formats import Labelled
+    from retrieval.data.inspection.checks import verified
+    from retrieval.data.inspection.summary import save_sheet, summarise
+
+    labelled = Labelled(path, format, images, separator, labels_only, encoding)
+    dataset = labelled.read(split) if labels_only else verified(labelled.read(split))
+    saved = None if labels_only else save_sheet(labelled, dataset, sheet, overwrite)
+    summary = summarise(labelled, dataset) | {"sheet": saved and str(saved)}
+    if as_json:
+        print_json(summary)
+        return
+    for line in _lines(summary):
+        say(line)
+
+
+def _lines(summary: dict[str, Any]) -> Iterator[str]:
+    yield f"Format: {summary['format']}"
+    if summary["splits"]:
+        yield f"Splits: {', '.join(summary['splits'])}"
+    yield "Images: {images:,} ({unlabelled:,} unlabelled, {copies:,} copies)".format_map(summary)
+    yield f"Classes: {len(summary['classes']):,}"
+    boxed = summary["boxes"] is not None
+    width = max([5, *(len(entry["name"]) for entry in summary["classes"])])
+    yield f"  {'class':{width}}    images" + ("     boxes" if boxed else "")
+    for entry in summary["classes"]:
+        yield f"  {entry['name']:{width}} {entry['images']:9,}" + (f" {entry['boxes']:9,}" if boxed else "")
+    for title, problems in (("Skipped", summary["skipped"]), ("Notes", summary["notes"])):
+        yield f"{title}: {len(problems):,}"
+        for problem in problems[:MOST_SHOWN]:
+            yield f"  {problem['path']}: {problem['detail']}"
+        if len(problems) > MOST_SHOWN:
+            yield f"  ... and {len(problems) - MOST_SHOWN:,} more; --json lists them all"
+    if summary["sheet"]:
+        yield f"Contact sheet: {summary['sheet']}"

@@ -1,0 +1,1 @@
+"""The compiled scans, in numba and in Triton."""
