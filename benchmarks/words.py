@@ -110,13 +110,17 @@ def main() -> None:
         session.label({hit.id: hit.id % 2 == 0 for hit in session.suggest(5)})
         session.rank(32)
 
+    def anew(**query: object) -> None:
+        photos.snapshot().word_class.cache_clear()
+        photos.search(**query)
+
     calls = {
         "Encoding a text": lambda: model.codebook.terms(["a red car"]),
         "Two texts": lambda: photos.search(text=["umbrella", "bench"]),
-        "Two words as classes": lambda: photos.search(classes=["umbrella", "bench"]),
+        "Two words as classes": lambda: anew(classes=["umbrella", "bench"]),
         "A picture with a text": lambda: photos.search(id=7, text="umbrella"),
         "A box": lambda: photos.search(id=7, box=(500, 500, 2500, 2000)),
-        "A picture, with a word as a filter": lambda: photos.search(id=7, classes="umbrella"),
+        "A picture, with a word as a filter": lambda: anew(id=7, classes="umbrella"),
         "A round of teaching": round_of_teaching,
         "`retrieval search --text`, from start to end": command(
             "search", "--text", "a red car", "-c", photos.folder

@@ -3,7 +3,7 @@
 import shlex
 import threading
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from retrieval.search.clusters import Clusters
 
 CLUSTERS = "clusters-1.npz"
+RECENT_WORDS = 4  # whose members are kept, so that a count and the pages of a list share one scan
 
 
 class Searchable(Snapshot):
@@ -36,6 +37,9 @@ class Searchable(Snapshot):
         self._clustering = threading.Lock()
         self._albums: dict[tuple[str, Path], np.ndarray] = {}
         self._within: tuple[tuple, np.ndarray] | None = None  # the latest, as a user refines one search
+        self.word_class = lru_cache(RECENT_WORDS)(
+            lambda x: self.searcher.word_class(x, self.codebook.term(x))
+        )
 
     @cached_property
     def searcher(self) -> Searcher:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from retrieval.index.flat import FlatHammingIndex
-from retrieval.index.topk import highest_first
 from retrieval.models.encoding import RegionTable
 
 if TYPE_CHECKING:
@@ -25,12 +24,6 @@ class Members(NamedTuple):
 
     rows: np.ndarray  # rising
     chances: np.ndarray
-
-    def among(self, allowed: np.ndarray | None) -> "Members":
-        if allowed is None or (kept := allowed[self.rows]).all():
-            return self
-        places = np.flatnonzero(kept)
-        return Members(self.rows[places], self.chances[places])
 
 
 class ImageClass(ABC):
@@ -151,34 +144,8 @@ class WordClass(ImageClass):
     def rough_boxes(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return self.index.boxes(self.term, rows) * np.tile(sizes, 2)
 
-    def leads(self, k: int, allowed: np.ndarray | None) -> np.ndarray:
-        """Rows that may be among the best k, whatever the index estimates."""
-        return np.empty(0, np.int64)
-
     def _candidates(self) -> np.ndarray:
         return np.flatnonzero(self._live & self.index.may_pass(self.term, self.threshold))
-
-
-class TrainedClassInWords(WordClass):
-    """A text that names a trained class. The head says which images hold it, and the words rank the rest."""
-
-    def __init__(self, words: WordClass, trained: ImageClass) -> None:
-        super().__init__(trained.name, words._live, words.index, words.term._replace(enough=0))
-        self.threshold, self.members, self._trained = trained.threshold, trained.members, trained
-
-    def chances(self, rows: np.ndarray) -> np.ndarray:
-        chances = self._trained.chances(rows).astype(float)
-        missed = ~self.holds(rows, chances)
-        chances[missed] = self.threshold * super().chances(rows[missed])
-        return chances
-
-    def rough_boxes(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        boxes = self._trained.rough_boxes(rows, sizes)
-        return np.where(np.isnan(boxes), super().rough_boxes(rows, sizes), boxes)
-
-    def leads(self, k: int, allowed: np.ndarray | None) -> np.ndarray:
-        rows, chances = self.members.among(allowed)
-        return rows[highest_first(chances, k)]
 
 
 class TaughtClass(ImageClass):

@@ -16,7 +16,9 @@ def by_classes(searcher: Searcher, asked: Request) -> list[Matches]:
         among = searcher.rows_in(asked.allowed)
         rows = np.arange(min(asked.k, len(searcher.encoding))) if among is None else among[: asked.k]
         return [Matches(rows, np.ones(len(rows)))]
-    rows, scores = asked.wanted[0].members.among(asked.allowed)
+    rows, scores = asked.wanted[0].members
+    if asked.allowed is not None and not (kept := asked.allowed[rows]).all():
+        rows, scores = rows[places := np.flatnonzero(kept)], scores[places]
     for other in asked.wanted[1:]:
         scores = scores * other.chances(rows)
     best = highest_first(scores, asked.k)
@@ -31,8 +33,6 @@ def by_texts(searcher: Searcher, asked: Request) -> list[Matches]:
         return sum(x.clip(max=1) for x in estimates) if others else first  # Nearly the logs of the chances.
 
     rows = searcher.words.shortlist(estimate, asked.k, searcher.rows_in(asked.allowed))
-    if len(leads := np.concatenate([text.leads(asked.k, asked.allowed) for text in asked.texts])):
-        rows = np.union1d(rows, leads)
     scores, held = np.ones(len(rows)), np.ones(len(rows), bool)
     for some in (*asked.texts, *asked.wanted):
         scores *= (chances := some.chances(rows))

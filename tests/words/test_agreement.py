@@ -199,19 +199,6 @@ def test_a_text_ranks_every_image_and_its_matches_are_its_class(world, tmp_path,
         )
 
 
-@pytest.mark.parametrize("shortlist", [8000, 1])
-def test_a_text_that_names_a_trained_class_means_it_and_ranks_the_rest_too(world, monkeypatch, shortlist):
-    monkeypatch.setattr("retrieval.search.words.SHORTLIST", shortlist)
-    monkeypatch.setattr("retrieval.search.words.SHORTLIST_PER_HIT", 0)
-    photos, name = world.photos, world.photos.classes[0]
-    listed = photos.browse(name)
-    assert photos.search(text=f"{name}s", k=5) == photos.search(text=name, classes=name, k=5) == listed[:5]
-    if shortlist > 1:
-        hits = photos.search(text=f"{name}s", k=COUNT)
-        assert (hits[: hits.matches], len(hits), all(hit.box for hit in hits)) == (listed, COUNT - 1, True)
-        assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
-
-
 @pytest.mark.parametrize(
     "query",
     [
@@ -253,3 +240,4 @@ def test_two_classes_of_one_name_have_a_category_each(world, tmp_path):
     photos.export_dataset(path := tmp_path / "set.json", [name, f"taught:{name}"])
     found = labels_in(path, world)
     assert (set(found[first]), set(found[second])) == ({name, f"taught:{name}"}, {name})
+    assert photos.search(text=name, classes=name).labelled().classes == [f"words:{name}", name]

@@ -62,17 +62,12 @@ class Words:
     name: str = field(compare=False)
     plain: str
 
-    @classmethod
-    def of(cls, text: str) -> "Words":
-        plain = plain_text(text)
-        return cls(text.strip(), plain)
-
     @property
     def full_name(self) -> str:
         return f"words:{self.name}"
 
     def as_class(self, snapshot: Searchable) -> WordClass:
-        return snapshot.searcher.word_class(self.name, snapshot.codebook.term(self.name))
+        return snapshot.word_class(self.name)
 
 
 class Vocabulary:
@@ -83,7 +78,7 @@ class Vocabulary:
         self.hints: list[str] = []  # about the names so far that may not mean what their user thinks
 
     def meaning(self, name: str | Named, in_text: bool = False) -> Named:
-        """A text, or a part of one, is never a taught search."""
+        """What a text rules out is never a taught search."""
         if not isinstance(name, str):
             if not hasattr(name, "as_class"):
                 raise InputError(f"A class is a name or a taught search, not {name!r}.")
@@ -94,23 +89,22 @@ class Vocabulary:
             same = meaning_like(name, self._known)
         if len(same) == 1:
             return Trained(self._known[same[0]], same[0])
-        offered = [
-            *self._known,
-            *(x for source in self._sources for x in source.taught_searches() if not in_text),
-        ]
-        if (same and not in_text) or not self.snapshot.has_words:
+        offered = [*self._known, *(x for source in self._sources for x in source.taught_searches())]
+        if same or not self.snapshot.has_words:
             close = closest(name, offered)
             guess, advice = (f" Did you mean {close}?", "") if close else ("", self.snapshot.why_no_words())
             told = f"There is no class {name!r}.{guess} The classes are: {listing(offered, 40)}."
             raise InputError(told if close or same else f"{told} {advice}")
-        words, parts = Words.of(name), re.split(r"\s*[,;]\s*|\s+(?:and|or)\s+", name.strip())
-        if close := misspelt(name, offered):
-            self.hints.append(f"{name!r} is no class, and was read as a word. Did you mean {close!r}?")
-        elif (
-            not in_text and parts[1:] and ("," in name or all(meaning_like(part, offered) for part in parts))
-        ):
+        parts = re.split(r"\s*[,;]\s*|\s+(?:and|or)\s+", name.strip())
+        if parts[1:] and ("," in name or all(meaning_like(part, offered) for part in parts)):
             self.hints.append(f"{name!r} was read as one phrase. For several classes, give each by itself.")
-        return words
+        return self.words(name, offered)
+
+    def words(self, text: str, offered: Sequence[str] = ()) -> Words:
+        plain, offered = plain_text(text), offered or self._known
+        if not meaning_like(text, offered) and (close := misspelt(text, offered)):
+            self.hints.append(f"{text!r} is no class, and was read as a word. Did you mean {close!r}?")
+        return Words(text.strip(), plain)
 
     def _taught(self, name: str) -> Named | None:
         taught = next(filter(None, (source.taught_search(name) for source in self._sources)), None)

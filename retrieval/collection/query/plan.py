@@ -6,7 +6,7 @@ from functools import partial
 from itertools import repeat
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from retrieval.collection.export.labels import LabelledImage, LabelledImages
 from retrieval.collection.query.labelling import label_images, labelling_classes
@@ -18,7 +18,7 @@ from retrieval.collection.query.selection import Selection
 from retrieval.collection.records import Hit, hits_of
 from retrieval.common.checks import whole_number
 from retrieval.errors import InputError
-from retrieval.search.classes import ImageClass
+from retrieval.search.classes import ImageClass, WordClass
 from retrieval.search.matches import Matches
 from retrieval.search.request import Request
 from retrieval.search.ways import SEARCHES, offered, search_for
@@ -89,7 +89,7 @@ class Plan:
             query.by,
             [picture.encoding for picture in pictures],
             pictures[0].box if pictures else None,
-            part.text_classes(),
+            cast(list[WordClass], part.classes(part.texts)),
             part.classes(x for x in part.wanted if pictures or x not in part.texts),
             part.classes(part.unwanted),
             part.allowed,

@@ -11,7 +11,7 @@ from retrieval.collection.query.query import Query
 from retrieval.collection.searchable import Searchable
 from retrieval.data.files.finding import listing
 from retrieval.errors import InputError
-from retrieval.search.classes import ImageClass, TrainedClassInWords, WordClass
+from retrieval.search.classes import ImageClass
 
 MOST_WORDS = 16  # Each is encoded, and scans the collection.
 
@@ -28,7 +28,7 @@ class Selection:
         vocabulary = Vocabulary(self.snapshot, [source, *others])
         if query.texts:
             self.snapshot.require_words()
-        self.texts = {vocabulary.meaning(text, in_text=True): Words.of(text) for text in query.texts}
+        self.texts = _distinct(map(vocabulary.words, query.texts))
         self.wanted = _distinct(map(vocabulary.meaning, query.classes))
         self.ruled_out = _distinct(vocabulary.meaning(name, in_text=True) for name in query.ruled_out)
         self.unwanted = _distinct([*map(vocabulary.meaning, query.without), *self.ruled_out])
@@ -56,13 +56,6 @@ class Selection:
             if named not in self._classes:
                 self._classes[named] = named.as_class(self.snapshot).at(self.query.threshold)
         return [self._classes[named] for named in names]
-
-    def text_classes(self) -> list[WordClass]:
-        """Each text as words that rank every image."""
-        return [
-            x if isinstance(x, WordClass) else TrainedClassInWords(words.as_class(self.snapshot), x)
-            for x, words in zip(self.classes(self.texts), self.texts.values(), strict=True)
-        ]
 
     def passing(self, wanted: Iterable[Named]) -> np.ndarray | None:
         """(rows,) bool, or None for all: the images that hold these classes and pass the other filters."""

@@ -64,7 +64,7 @@ export class Listing {
     for (const hit of hits.filter((other) => !shown.has(other.id))) {
       hit.key = label ? `${hit.id} ${label}` : `${hit.id}`;
       if (!this.score) hit.box = null;
-      const tile = hitTile(hit, this.score?.(hit.score));
+      const tile = hitTile(hit, this.score?.(hit.score, this.answer));
       if (group.hits.length > 0 && group.hits.length === this.answer.matches)
         group.grid.append(el("p.cutoff", {}, "The matches end here. These come closest."));
       group.hits.push(hit);

@@ -102,7 +102,7 @@ function planOf(collection, asked, filters, image, query) {
   const [text, id, upload] = ["text", "id", "upload"].map((key) => query.getAll(key).filter(Boolean));
   const request = { ...rest, text, id, upload, by, class: [...filters.class, object] };
   const order = (answer) => {
-    if (!image && !answer.texts.length) return "In the order of indexing.";
+    if (!image && !answer.texts.length) return filters.class.length ? "Surest first." : "";
     if (!image) return answer.matches_well ? "Likeliest first." : "Nothing matches well. These come closest.";
     if (answer.texts.length) return "Those that are like it and show the words come first.";
     return by === "default" && asked.box ? "Those with a part like the one in the box come first." : RANKINGS[by][1];
@@ -114,7 +114,7 @@ function planOf(collection, asked, filters, image, query) {
     fetch: (start, k) => get("/search", { ...request, start, k }),
     exported: (count) => ["/search/export", { ...request, omit: image?.id, k: count }],
     about: (total, answer) => `${counted(total, "image")} searched. ${order(answer)}`,
-    score: image ? (score) => score.toFixed(2) : percent,
+    score: (score, { texts }) => (image ? score.toFixed(2) : texts.length + filters.class.length > 0 && percent(score)),
     most: MOST_RANKED,
     isRanked: true,
     by,
