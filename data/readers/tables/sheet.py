@@ -90,6 +90,10 @@ def read_sheet(path: Path, encoding: str | None) -> Sheet:
     return sheet
 
 
+def no_rows(sheet: Sheet) -> InputError:
+    return InputError(f"{sheet.path} has a header, on line {sheet.header_line}, but no rows.")
+
+
 def rows_of(path: Path, encoding: str | None, delimiter: str, strict: bool) -> Iterator[Row]:
     """The rows that are not empty."""
     reader = csv.reader(lines(path, encoding), delimiter=delimiter, skipinitialspace=True, strict=strict)

@@ -13,8 +13,7 @@ from retrieval.data.readers.common.text import require_agreement
 from retrieval.data.readers.tables import own_table
 from retrieval.data.readers.tables.columns import Columns
 from retrieval.data.readers.tables.headings import heading_key
-from retrieval.data.readers.tables.sheet import Sheet, read_head, read_sheet
-from retrieval.errors import InputError
+from retrieval.data.readers.tables.sheet import Sheet, no_rows, read_head, read_sheet
 
 _SUFFIXES = (".csv", ".tsv")
 _SPLIT_HEADING = re.compile("split|subset|set|partition")
@@ -42,7 +41,7 @@ def read(source: Source) -> Dataset:
         return own_table.read(source, head)
     sheet = read_sheet(file, source.encoding)
     if not sheet.names:
-        raise InputError(f"{file} has a header, on line {sheet.header_line}, but no rows.")
+        raise no_rows(sheet)
     found = Collector(source.root or file.parent, "table")
     for line, cells in sheet.titles:
         title = " ".join(" ".join(cells).split())
