@@ -11,11 +11,10 @@ _ENDS = rf"{_NO}|(?:and|or|nor|but|with|in|on|at|by|near|under|over|behind|besid
 _WORD = rf"\b(?!{_ENDS})\w[\w'’-]*"
 _THING = rf"(?:{_QUOTED}|(?!\d){_WORD}(?:\s+{_WORD})*)"
 _THINGS = rf"{_THING}(?:(?:\s*,\s*{_THING}){{0,16}},?(?:\s+(?:and|or|nor)\s+{_THING})+)?"
-_PARTS = re.compile(
+_PARTS = (
     rf"{_QUOTED}"  # passed over whole
     rf"|(?<![^\s,;(])(?:(?:(?:and|but)\s+)?(?:with\s+)?{_NO}\s*(?P<said>{_THINGS})"
-    rf"|-(?P<dashed>{_QUOTED}|(?!\d)\w[\w'’-]*))",
-    re.IGNORECASE,
+    rf"|-(?P<dashed>{_QUOTED}|(?!\d)\w[\w'’-]*))"
 )
 
 
@@ -33,7 +32,7 @@ def split_text(text: str) -> tuple[str, list[str]]:
         ruled_out.extend("people" if x.lower() == "one" else _unquoted(x) for x in things)
         return "" if things else part[0]
 
-    rest = _unquoted(_PARTS.sub(take, text))
+    rest = _unquoted(re.sub(_PARTS, take, text, flags=re.IGNORECASE))
     if ruled_out:
         rest = " ".join(re.sub(r"\(\s*\)", "", rest).split()).strip(" ,;.")
     return rest if not ruled_out or re.search(r"\w", rest) else "", ruled_out
