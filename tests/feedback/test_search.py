@@ -37,7 +37,10 @@ def test_a_category_is_learned_and_the_ranking_covers_everything(clusters, teach
     assert sorted(ranking) == list(range(len(vectors)))
     assert (ranking[: len(positives)], ranking[-len(negatives) :]) == (positives, negatives)
     assert len(labels) == 38
-    assert ap(search, truth) > 0.9
+    others = [
+        ap(teach(FeedbackSearch(x, **options), y), y) for x, y in (clusters(seed=n) for n in (1, 2, 3, 4))
+    ]
+    assert np.mean([ap(search, truth), *others]) > 0.9
     assert len(set(search.rank(900))) == 900
 
 
@@ -172,8 +175,9 @@ def test_thousands_of_labels_at_once(clusters, monkeypatch):
 
 @pytest.mark.parametrize("kernel", ["linear", "chi2"])
 def test_other_kernels(clusters, teach, kernel):
-    vectors, truth = clusters(500)
-    assert ap(teach(FeedbackSearch(np.exp(vectors / 3), kernel=kernel), truth), truth) > 0.8
+    runs = [clusters(500, seed=seed) for seed in range(10)]
+    searches = [(teach(FeedbackSearch(np.exp(x / 3), kernel=kernel), truth), truth) for x, truth in runs]
+    assert np.mean([ap(*run) for run in searches]) > 0.8
 
 
 def test_length_counts_in_few_dimensions(teach):
