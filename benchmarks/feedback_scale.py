@@ -7,6 +7,7 @@ python benchmarks/feedback_scale.py --items 10000000 --device cuda --methods def
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ METHODS = {
     "default-exact": {"pool": False},  # what the pool loses, apart from what the learner gains
 }
 DIMENSIONS, CATEGORIES, LOOKS, FAMILIES, SCENES = 256, 2000, 6, 60, 300
+CLUSTERS, SPREAD = 700, 0.5
 
 
 def photographs(count: int, dtype: str, seed: int, device: str = "cpu") -> tuple[Any, np.ndarray]:
@@ -65,13 +67,29 @@ def photographs(count: int, dtype: str, seed: int, device: str = "cpu") -> tuple
     return vectors.numpy() if device == "cpu" else vectors, contents.cpu().numpy()
 
 
-def kept_or_made(folder: Path | None, count: int, dtype: str, seed: int, device: str) -> list[Any]:
+def clusters(count: int, dtype: str, seed: int, device: str = "cpu") -> tuple[Any, np.ndarray]:
+    """Vectors in tight clusters, and the one category of each. A category is two unrelated clusters."""
+    torch.manual_seed(seed)
+    centres, owners = torch.randn(CLUSTERS, DIMENSIONS, device=device), torch.randint(CLUSTERS, (count,))
+    vectors = torch.empty(count, DIMENSIONS, dtype=getattr(torch, dtype), device=device)
+    for start in range(0, count, 50_000):
+        block = centres[owners[start : start + 50_000]]
+        block = normalize(block + SPREAD * torch.randn_like(block))
+        vectors[start : start + len(block)] = (block * 200).round() if dtype == "int8" else block
+    return vectors.numpy() if device == "cpu" else vectors, owners[:, None].numpy() // 2
+
+
+def kept_or_made(
+    folder: Path | None, make: Callable, count: int, dtype: str, seed: int, device: str
+) -> list[Any]:
     if folder is None:
-        return list(photographs(count, dtype, seed, device))
-    paths = [folder / f"{name}-{count}-{dtype}-{seed}.npy" for name in ("vectors", "contents")]
+        return list(make(count, dtype, seed, device))
+    paths = [
+        folder / f"{make.__name__}-{name}-{count}-{dtype}-{seed}.npy" for name in ("vectors", "contents")
+    ]
     if not paths[-1].exists():
         folder.mkdir(parents=True, exist_ok=True)
-        for path, array in zip(paths, photographs(count, dtype, seed), strict=True):
+        for path, array in zip(paths, make(count, dtype, seed), strict=True):
             np.save(path, array)
     return [np.load(path, mmap_mode="r") for path in paths]
 
@@ -123,21 +141,24 @@ def contenders(items: int, device: str) -> Contenders:
         yield "scikit-learn SVC", scikit_learn_rounds(vectors, truth) if installed else "it is not installed"
 
 
-def measure(vectors: Any, truths: list[np.ndarray], method: str, device: str) -> float:
+def measure(vectors: Any, truths: list[np.ndarray], method: str, device: str, protocol: Protocol) -> float:
     """Print a line about one method, and return the seconds of its median round."""
     checking, space = once(lambda: Space(vectors, device=device))
 
     def run(seed: int, protocol: Protocol) -> dict[str, np.ndarray]:
         search = FeedbackSearch(space, **METHODS[method])
-        return simulate(search, truths[seed], protocol, np.random.default_rng(seed), clock)
+        return simulate(
+            search, truths[seed], replace(protocol, judged=False), np.random.default_rng(seed), clock
+        )
 
     setup = checking + once(run, 0, Protocol(rounds=0))[0]
-    runs = [run(seed, Protocol()) for seed in range(len(truths))]
+    runs = [run(seed, protocol) for seed in range(len(truths))]
     rounds, final = np.array([x["seconds"][1:] for x in runs]), [100 * x["ap"][-1] for x in runs]
     peak = peak_bytes() if device == "cpu" else torch.cuda.max_memory_allocated(device)
     print(
         f"  {method:14} set-up {duration(setup)}; round median {duration(np.median(rounds))}, "
-        f"mean {duration(rounds.mean())}; peak memory on {device} so far {peak / 1e9:.2f} GB; "
+        f"mean {duration(rounds.mean())}, last five {duration(np.median(rounds[:, -5:]))}; peak memory on {device} so far {peak / 1e9:.2f} GB; "
+        f"AP at 25 clicks {np.mean([100 * x['ap'][5] for x in runs]):.1f}, "
         f"final AP {np.mean(final):.1f} {np.round(final, 1).tolist()}",
         flush=True,
     )
@@ -149,17 +170,27 @@ def main() -> None:
     parser.add_argument("--items", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["default", "exhaustive"])
     parser.add_argument("--searches", type=int, default=8, help="categories, from common to rare")
+    parser.add_argument(
+        "--categories", type=int, nargs=2, default=[200, CATEGORIES - 1], help="the commonest and the rarest"
+    )
+    parser.add_argument("--clusters", action="store_true", help="tight clusters in place of scenes")
+    parser.add_argument("--start", type=int, nargs=2, default=[15, 5], help="positives and negatives")
     parser.add_argument("--dtype", choices=["float32", "float16", "int8"], default="float32")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=Path, help="keep the generated vectors here, and memory-map them")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     print(f"Python and its libraries hold {peak_bytes() / 1e9:.2f} GB")
+    make = clusters if args.clusters else photographs
     for count in args.items:
-        vectors, contents = kept_or_made(args.folder, count, args.dtype, args.seed, args.device)
-        truths = [(contents == int(x)).any(1) for x in np.geomspace(200, CATEGORIES - 1, args.searches)]
+        vectors, contents = kept_or_made(args.folder, make, count, args.dtype, args.seed, args.device)
+        wanted = range(args.searches) if args.clusters else np.geomspace(*args.categories, args.searches)
+        truths = [(contents == int(x)).any(1) for x in wanted]
         print(f"{count:,} vectors, {vectors.nbytes / 1e9:.2f} GB; relevant: {[int(x.sum()) for x in truths]}")
-        medians = {method: measure(vectors, truths, method, args.device) for method in args.methods}
+        medians = {
+            method: measure(vectors, truths, method, args.device, Protocol(*args.start))
+            for method in args.methods
+        }
         if args.device != "cpu" and "default" in medians:
             limit = reading_seconds(32 * count, args.device)
             print(

@@ -4,9 +4,17 @@ features: backbone  # backbone, descriptor, model (the embeddings of trained=), 
 backbone: convnext_tiny
 images: unseen  # unseen: all that the model was not trained on; all; or train, query or database
 classes: null  # a list of names; null is every class that the model was not trained on
+groups:  # broad categories; each is one more class wherever the dataset has all its members
+  any_animal: [bird, cat, cow, dog, horse, sheep]
+  any_vehicle: [aeroplane, bicycle, boat, bus, car, motorbike, train]
+  anything_indoors: [bottle, chair, diningtable, pottedplant, sofa, tvmonitor]
+  waterside: [water, beach, coast, sand]  # corel5k's scenes
+  greenery: [tree, grass, forest, leaf, flowers]
+  highlands: [mountain, hills, rocks]
+  town: [street, house, city, window]
 least_relevant: 30  # a class with fewer images is left out
 seeds: 5
-methods: [default, paper, exhaustive]  # names in `options`
+methods: [default, paper, exhaustive]  # names in `options`; the two baselines run in any case
 protocols: [paper, one_positive]  # names in `starts`
 rounds: 25
 batch: 5

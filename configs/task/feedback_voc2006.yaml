@@ -9,6 +9,7 @@ defaults:
 task:
   features: descriptor
   images: all
+  groups: null
   seeds: 10
   over_all: true  # their score: the area under the precision-recall curve, up to rank 500
   methods: [paper_raw, exhaustive_raw, default]

@@ -18,10 +18,13 @@ from retrieval.data.splits import Splits
 from retrieval.errors import InputError
 from retrieval.evaluation.feedback_data import FEATURES, choose_images, chosen, compute_features
 from retrieval.evaluation.feedback_report import plot_results, print_results
-from retrieval.evaluation.feedback_simulation import Protocol, simulate
+from retrieval.evaluation.feedback_simulation import JUDGED, Protocol, simulate
 from retrieval.evaluation.hashing import load_model
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
+
+BASELINES = ("paper", "exhaustive")
+BANDS = {"under 1%": 0.0, "1 to 10%": 0.01, "10 to 25%": 0.1, "over 25%": 0.25}  # from this share of images
 
 
 def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
@@ -37,6 +40,8 @@ def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     }
     options: Any = OmegaConf.to_container(task.options, resolve=True)
     methods = {x: _described(options[x]) for x in chosen("methods", task.methods, options)}
+    strategies = {method.get("strategy") for method in methods.values()}
+    methods |= {x: _described(options[x]) for x in BASELINES if x not in strategies}
     model = load_model(cfg) if "model" in kinds else None
     start = max(x.positives for x in protocols.values()), max(x.negatives for x in protocols.values())
     images = choose_images(splits, task, model, start)
@@ -58,6 +63,8 @@ def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         "model": model and {"name": model.name, "fingerprint": model.fingerprint, "classes": model.classes},
         "seeds": seeds,
         "clicks": [task.batch * done for done in range(task.rounds + 1)],
+        "checkpoints": [task.batch * done for done in next(iter(protocols.values())).checkpoints],
+        "bands": {name: [images.classes[x] for x in columns] for name, columns in _bands(images).items()},
         "protocols": {name: asdict(protocol) for name, protocol in protocols.items()},
         "methods": methods,
         "results": results,
@@ -89,12 +96,28 @@ def _score(
     ap, unlabelled, seconds = (
         np.array([[x[key] for x in row] for row in runs]) for key in ("ap", "unlabelled_ap", "seconds")
     )
+    whole_ap, f1, count = (np.array([[x[key] for x in row] for row in runs]) for key in JUDGED)
     return {
+        "by_band": {
+            name: {
+                "whole_ap": _curve(whole_ap[:, columns]),
+                "f1": _curve(f1[:, columns]),
+                "count": np.median(np.median(count[:, columns], 0), 0).round(6).tolist(),
+            }
+            for name, columns in _bands(images).items()
+        },
         "ap": _curve(ap),
         "unlabelled_ap": _curve(unlabelled),
         "seconds": _curve(seconds.cumsum(2)),
         "per_class": {name: _curve(ap[:, [column]]) for column, name in enumerate(images.classes)},
     }
+
+
+def _bands(images: Dataset) -> dict[str, np.ndarray]:
+    """The columns of the classes in each band that has any, and then of all."""
+    places = np.digitize(images.labels.mean(0), list(BANDS.values())) - 1
+    bands = {name: np.flatnonzero(places == place) for place, name in enumerate(BANDS) if place in places}
+    return bands | {"all": np.arange(len(places))}
 
 
 def _curve(values: np.ndarray) -> dict[str, list]:

@@ -1,7 +1,8 @@
 """The images, classes and features on which relevance feedback is scored."""
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from omegaconf import DictConfig
@@ -40,7 +41,9 @@ def choose_images(splits: Splits, task: DictConfig, model: "Model | None", start
         [getattr(splits, which)] if hasattr(splits, which) else [splits.train, splits.query, splits.database]
     )
     images = concatenate(list(dict.fromkeys(parts)))
+    images, groups = _with_groups(images, task.groups or {})
     known = {name.casefold() for name in model.classes} if model else set()
+    known |= {name.casefold() for name, members in groups.items() if known & set(map(str.casefold, members))}
     if task.classes is None:
         classes = [name for name in images.classes if name.casefold() not in known] or images.classes
     else:
@@ -66,6 +69,19 @@ def choose_images(splits: Splits, task: DictConfig, model: "Model | None", start
             "or lower task.least_relevant and task.starts."
         )
     return images.with_classes([name for name, kept in zip(classes, enough, strict=True) if kept])
+
+
+def _with_groups(images: Dataset, groups: Mapping[str, Any]) -> tuple[Dataset, dict[str, list[str]]]:
+    """With a class for each group whose members are all classes here. An image has it if it has any."""
+    added = {}
+    for name, members in groups.items():
+        if isinstance(members, str) or not isinstance(members, Collection) or not members:
+            raise InputError(f"task.groups.{name} must be a list of classes, as in [cat,dog].")
+        if set(map(str, members)) <= set(images.classes) and name not in images.classes:
+            added[str(name)] = list(map(str, members))
+    columns = [images.labels[:, np.isin(images.classes, x)].any(1) for x in added.values()]
+    labels = np.column_stack([images.labels, *columns])
+    return replace(images, classes=[*images.classes, *added], labels=labels), added
 
 
 def compute_features(kind: str, images: Dataset, cfg: DictConfig, model: "Model | None") -> np.ndarray:

@@ -62,6 +62,20 @@ def print_results(metrics: dict[str, Any]) -> None:
             for name, x in methods.items()
         }
         print_table(["Method", *headings], rows, f"{kind} features, {_start(metrics, protocol)}")
+        _print_bands(metrics, methods)
+
+
+def _print_bands(metrics: dict[str, Any], methods: dict[str, Any]) -> None:
+    rows = {}
+    for band, classes in metrics["bands"].items():
+        for name, result in methods.items():
+            figures = result["by_band"][band]
+            rows[f"{band} ({len(classes)}): {name}"] = [
+                *(" / ".join(f"{100 * x:.1f}" for x in figures[key]["mean"]) for key in ("whole_ap", "f1")),
+                " / ".join(f"{x:.2f}" for x in figures["count"]),
+            ]
+    title = f"By how common the class is, at {' / '.join(map(str, metrics['checkpoints']))} clicks"
+    print_table(["Share (classes): method", "AP of the whole ranking", "F1", "Count ÷ truth"], rows, title)
 
 
 def _experiments(metrics: dict[str, Any]) -> list[tuple[str, str, dict[str, Any]]]:

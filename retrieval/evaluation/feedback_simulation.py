@@ -11,6 +11,9 @@ from retrieval.common.precision import top_average_precision
 from retrieval.errors import InputError
 from retrieval.feedback.search import FeedbackSearch
 
+CHECKPOINTS = (5, 10)  # rounds after which, as after the last, the whole collection is judged
+JUDGED = ("whole_ap", "f1", "count")
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -25,12 +28,17 @@ class Protocol:
     over_all: bool = (
         False  # AP is divided by all the relevant items, and not by as many as the top could hold
     )
+    judged: bool = True  # whether the whole collection is scored at the checkpoints
 
     def __post_init__(self) -> None:
         for name, least in {"positives": 1, "negatives": 0, "rounds": 0, "batch": 1, "top": 1}.items():
             whole_number(name, getattr(self, name), least)
         if not isinstance(self.wrong, int | float) or not 0 <= self.wrong <= 1:
             raise InputError(f"wrong is a chance from 0 to 1, not {self.wrong!r}.")
+
+    @property
+    def checkpoints(self) -> list[int]:
+        return sorted({min(x, self.rounds) for x in (*CHECKPOINTS, self.rounds) if self.judged})
 
 
 def simulate(
@@ -44,6 +52,7 @@ def simulate(
 
     A round is: label, fit, suggest, rank the top. `ap` is that of the list shown, labelled
     positives first; `unlabelled_ap` leaves out all that was clicked, so clicks alone earn nothing.
+    It also gives the figures of `judge`, with a value for each of the protocol's checkpoints.
     """
     asked = np.append(
         random.choice(np.flatnonzero(truth), protocol.positives, replace=False),
@@ -51,7 +60,8 @@ def simulate(
     )
     answers, relevant, rounds = truth[asked], int(truth.sum()), []
     span = len(truth) if protocol.over_all else protocol.top
-    for _ in range(1 + protocol.rounds):
+    judged = []
+    for done in range(1 + protocol.rounds):
         start = clock()
         search.label(dict(zip(asked.tolist(), answers.tolist(), strict=True)))
         asked, shown = search.suggest(protocol.batch), search.rank(protocol.top, within_pool=True)
@@ -64,5 +74,19 @@ def simulate(
         )
         ap = top_average_precision(truth[shown], relevant, span)
         rounds.append((ap, top_average_precision(truth[unlabelled], left, span), seconds))
+        if done in protocol.checkpoints:
+            judged.append(judge(search, truth))
         answers = truth[asked] ^ (random.random(len(asked)) < protocol.wrong)
-    return dict(zip(("ap", "unlabelled_ap", "seconds"), np.array(rounds).T, strict=True))
+    curves = [*np.array(rounds).T, *np.reshape(judged, (-1, len(JUDGED))).T]
+    return dict(zip(("ap", "unlabelled_ap", "seconds", *JUDGED), curves, strict=True))
+
+
+def judge(search: FeedbackSearch, truth: np.ndarray) -> tuple[float, float, float]:
+    """The AP of the whole ranking; and the F1 of the taught class, and its size over the true size.
+
+    The class is what an export labels: the items confirmed, and those predicted.
+    """
+    members = np.append([item for item, answer in search.labels.items() if answer], search.predicted())
+    relevant, found = int(truth.sum()), truth[members.astype(np.int64)].sum()
+    ap = top_average_precision(truth[search.rank()], relevant, len(truth))
+    return ap, 2 * found / (len(members) + relevant), len(members) / relevant
