@@ -56,6 +56,17 @@ def draw_audit(count: int, clicks: int, random: np.random.Generator) -> np.ndarr
     return random.permutation(np.concatenate(picks))
 
 
+def with_rows_at(ranking: np.ndarray, rows: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """The ranking with these of its rows moved to the ranks at which they were drawn.
+
+    So an audit keeps its strata, and its count, under a model that ranks otherwise than the one that drew it.
+    """
+    moved, free = np.empty_like(ranking), np.ones(len(ranking), bool)
+    moved[ranks], free[ranks] = rows, False
+    moved[free] = ranking[np.isin(ranking, rows, invert=True, kind="table")]
+    return moved
+
+
 def draw_unseen(
     edges: np.ndarray, asked: np.ndarray, hits: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:

@@ -22,7 +22,7 @@ from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.regions import RegionModel, Regions
 from retrieval.feedback.vectors import Vectors
 
-FORMAT, VERSION = "retrieval-concept", 2
+FORMAT, VERSION = "retrieval-concept", 3
 
 
 @dataclass(frozen=True)
@@ -33,21 +33,28 @@ class Concept:
     coefficients: Tensor  # (m,)
     bias: float
     regions: RegionModel | None = None
+    trend: Tensor | None = None  # linear weights of the points' last coordinates, which are the main axes
     guidance: Guidance | None = None  # It belongs to one collection, so `score` and `save` leave it out.
 
     def score(self, vectors: Any, regions: Any = None) -> np.ndarray:
         """(n,) float32, above zero where the item is judged relevant."""
         items = Vectors(vectors, self.points.device, len(self.frame.centre))
-        scores = items.map(self.score_block)
+        scores = items.map(self.outputs)
         if self.regions is not None and regions is not None:
             scores = self.regions.blend(
                 scores, Regions(regions, len(items), items.device), np.arange(len(items))
             )
         return scores.cpu().numpy()
 
-    def score_block(self, vectors: Tensor) -> Tensor:
-        points, coefficients = self._support
-        return self.kernel(self.frame(vectors), points) @ coefficients + self.bias
+    def outputs(self, vectors: Tensor) -> Tensor:
+        points, (support, coefficients) = self.frame(vectors), self._support
+        return self.completed(self.kernel(points, support) @ coefficients, points)
+
+    def completed(self, sums: Tensor, points: Tensor) -> Tensor:
+        """The outputs at these points, in place of their weighted sums of kernel values."""
+        if self.trend is not None:
+            sums.addmv_(points[:, -len(self.trend) :], self.trend)
+        return sums.add_(self.bias)
 
     @cached_property
     def _support(self) -> tuple[Tensor, Tensor]:
@@ -81,17 +88,16 @@ class Concept:
             with safe_open(expanded(path), "pt") as file:
                 values = json.loads(file.metadata()[FORMAT])
                 values |= {name: file.get_tensor(name).to(device, copy=True) for name in file.keys()}  # noqa: SIM118
-            if values["version"] == VERSION and values.pop("checksum") != _checksum(values):
+            if values["version"] in (2, VERSION) and values.pop("checksum") != _checksum(values):
                 raise ValueError("its checksum differs")
-            if values["version"] in (1, VERSION):  # Version 1 differs only in having no checksum.
+            if values["version"] in (1, 2, VERSION):  # 2 has no trend, and 1 no checksum.
                 frame, kernel, regions = (
                     {name.removeprefix(prefix): x for name, x in values.items() if name.startswith(prefix)}
                     for prefix in ("frame.", "kernel.", "regions.")
                 )
                 svm = values["points"], values["coefficients"], values["bias"]
-                return cls(
-                    Frame(**frame), Kernel(**kernel), *svm, RegionModel(**regions) if regions else None
-                )
+                by_regions = RegionModel(**regions) if regions else None
+                return cls(Frame(**frame), Kernel(**kernel), *svm, by_regions, values.get("trend"))
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error}.") from error
         except (SafetensorError, KeyError, TypeError, ValueError) as error:

@@ -3,14 +3,13 @@
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
-LOGITS_PER_MARGIN = 3.0
-LARGEST_SHARE, HALF_WAY = (
-    0.5,
-    15,
-)  # The SVM's share grows with the labels, and is half its largest at so many.
+from retrieval.common.transfers import moved
+from retrieval.feedback.chance import LOGITS_PER_MARGIN
+
+SVM_SHARE = 0.3
+HALF_WAY = 10  # labels, at which the SVM has half of its share beside words
 
 
 class Guide(Protocol):
@@ -31,13 +30,14 @@ class Guidance(NamedTuple):
     guide: Guide
     model: Any
     svm_share: float
+    offset: float = 0.0  # of the blended score
 
     @classmethod
     def fit(cls, guide: Guide, text: str | None, rows: np.ndarray, relevant: np.ndarray) -> "Guidance":
-        share = LARGEST_SHARE * len(rows) / (len(rows) + HALF_WAY) if relevant.any() else 0.0
-        return cls(guide, guide.fit(text, rows, relevant), share)
+        share = SVM_SHARE if text is None else SVM_SHARE * len(rows) / (len(rows) + HALF_WAY)
+        return cls(guide, guide.fit(text, rows, relevant), share if relevant.any() else 0.0)
 
     def blend(self, scores: Tensor, rows: np.ndarray | None) -> Tensor:
         """With the SVM's `scores` of these rows, or of all."""
-        own = torch.from_numpy(self.guide.logits(self.model, rows)).to(scores) / LOGITS_PER_MARGIN
-        return own.lerp(scores, self.svm_share)
+        own = self.guide.logits(self.model, rows) * ((1 - self.svm_share) / LOGITS_PER_MARGIN) + self.offset
+        return moved(own, scores.device).to(scores.dtype).add_(scores, alpha=self.svm_share)

@@ -23,10 +23,11 @@ class Skip(msgspec.Struct, tag="skip", frozen=True, omit_defaults=True):
     unlabel: bool = False  # Their labels go too, which would otherwise outrank the skip.
 
 
-class Audit(msgspec.Struct, tag="audit", frozen=True):
+class Audit(msgspec.Struct, tag="audit", frozen=True, omit_defaults=True):
     ids: list[Id]  # in the order in which to ask
     collection: str  # a digest of the ids from which they were drawn
     clicks: Annotated[int, msgspec.Meta(ge=1)]
+    ranks: list[Annotated[int, msgspec.Meta(ge=0)]] | None = None  # of the ids, among the unlabelled then
 
 
 class Words(msgspec.Struct, tag="words", frozen=True):

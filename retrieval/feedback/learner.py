@@ -5,14 +5,17 @@ resuming need no history of the model.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from retrieval.common.transfers import moved
+from retrieval.feedback.chance import Calibration
 from retrieval.feedback.concept import Concept
-from retrieval.feedback.guide import Guidance
+from retrieval.feedback.guide import Guidance, Guide
+from retrieval.feedback.prevalence import UNJUDGED, Prevalence
 from retrieval.feedback.regions import fit_regions
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
@@ -21,7 +24,6 @@ from retrieval.feedback.tables import ROOM, Exact, Pool, Training, budget
 from retrieval.feedback.vectors import absent
 
 COSTS = {"default": 1.0, "paper": 10.0, "exhaustive": 10.0, "random": 10.0}
-LANDMARK_WEIGHT = 0.15
 BALANCE = 0.5  # the power of the classes' ratio by which the rarer one is weighted up
 MOST_LABELS = 1024  # beyond this many, the SVM learns from the most telling
 # The values that an exact round reads in about the time of a round with a pool: 10 ms on a CPU. On an H100
@@ -31,11 +33,22 @@ ANCHORS = 24  # positives whose neighbours join the bounded pool
 MISSED, SEEDS = 0.15, 8
 
 
+class Fitted(NamedTuple):
+    concept: Concept
+    prevalence: Prevalence | None = None  # Only the default strategy judges it.
+    typical: np.ndarray | None = None  # its scores of the landmarks
+    calibration: Calibration = Calibration()
+
+
 @dataclass(frozen=True)
 class Scored:
-    concept: Concept
+    fitted: Fitted
     rows: np.ndarray | None  # the pool, rising; None for every item
     scores: Tensor  # a pool's are on the host, and every item's on the device
+
+    @property
+    def concept(self) -> Concept:
+        return self.fitted.concept
 
 
 class Learner:
@@ -51,46 +64,45 @@ class Learner:
 
     def learn(self, rows: np.ndarray, relevant: np.ndarray, text: str | None = None) -> Scored:
         """Score after these labels. There is at least one, or else a text and a guide that reads it."""
-        concept = self.fit(rows, relevant)
+        fitted = self.fit(rows, relevant)
         if self.space.guide and (text is not None or relevant.any()):
-            concept = replace(concept, guidance=Guidance.fit(self.space.guide, text, rows, relevant))
+            fitted = self._guided(fitted, self.space.guide, text, rows, relevant)
+        concept = fitted.concept
         if concept.guidance and not relevant.any() and isinstance(self.table, Pool):
             pool = self._guides_pool(concept.guidance, len(rows))
             outputs = torch.zeros(len(pool))
         elif isinstance(self.table, Exact):
-            pool, outputs = None, self.table.outputs(self.training, concept.coefficients)
+            pool, outputs = None, self.table.outputs(self.training, concept)
         elif self.default:
-            pool, outputs = self._score_bounded_pool(self.table, concept, rows)
-            if concept.guidance:
-                pool = _union([pool, self._guides_pool(concept.guidance, len(rows))])
-                outputs = self.table.outputs(pool, self.training, concept.coefficients)
+            pool, outputs = self._score_bounded_pool(self.table, fitted, rows)
         else:
             pool = self._papers_pool(rows[relevant])
-            outputs = self.table.outputs(pool, self.training, concept.coefficients)
-        return Scored(concept, pool, self._with_regions(concept, outputs.add_(concept.bias), pool))
+            outputs = self.table.outputs(pool, self.training, concept)
+        return Scored(fitted, pool, self._scores(concept, outputs, pool))
 
-    def score_all(self, concept: Concept) -> Scored:
-        return Scored(concept, None, self._with_regions(concept, self.space.vectors.map(concept.score_block)))
+    def score_all(self, fitted: Fitted) -> Scored:
+        return Scored(
+            fitted, None, self._scores(fitted.concept, self.space.vectors.map(fitted.concept.outputs))
+        )
 
     def score_some(self, concept: Concept, rows: np.ndarray) -> Tensor:
         vectors = self.space.vectors
         blocks = np.split(rows, range(vectors.block, len(rows), vectors.block))
-        return self._with_regions(
-            concept, torch.cat([concept.score_block(vectors.take(x)) for x in blocks]), rows
-        )
+        return self._scores(concept, torch.cat([concept.outputs(vectors.take(x)) for x in blocks]), rows)
 
-    def fit(self, rows: np.ndarray, relevant: np.ndarray) -> Concept:
+    def fit(self, rows: np.ndarray, relevant: np.ndarray) -> Fitted:
         landmarks = self.view.landmarks if self.default else rows[:0]
-        unlabelled = absent(landmarks, rows)
+        unlabelled, first = absent(landmarks, rows), len(landmarks)
         if len(rows) > MOST_LABELS:
             kept = self._most_telling(rows, relevant)
             rows, relevant = rows[kept], relevant[kept]
-        # Most of a collection is irrelevant to any one search, so its landmarks are weak negatives.
-        # They wait until the positives give them something to be set against.
-        weights = np.append(LANDMARK_WEIGHT * unlabelled * relevant.any(), np.ones(len(rows)))
-        positive = np.append(np.zeros(len(landmarks), bool), relevant)
         kept_start = self.training.become(np.append(landmarks, rows))
-        gram, points = self.training.gram, self.training.points
+        gram, points, main = self.training.gram, self.training.points, self.training.main
+        prevalence, weights = None, np.append(np.zeros(first), np.ones(len(rows)))
+        if self.default and relevant.any():
+            prevalence = Prevalence.judge(gram.numpy(), relevant, ~absent(rows, landmarks))
+            weights[:first] = prevalence.landmark_weight * unlabelled
+        positive = np.append(np.zeros(first, bool), relevant)
         device, start = points.device, self.start[:kept_start]
         signs, costs = gram.new_tensor(positive * 2 - 1), gram.new_tensor(weights)
         for_, against = weights[positive].sum(), weights[~positive].sum()
@@ -98,33 +110,72 @@ class Learner:
             self.start = torch.zeros_like(signs)
             coefficients = signs * costs / (costs.sum() or 1)
             bias = -(gram @ coefficients)[costs > 0].min().item() / 2 if for_ else -1.0
-            return Concept(self.view.frame, self.kernel, points, moved(coefficients.float(), device), bias)
+            return Fitted(
+                Concept(self.view.frame, self.kernel, points, moved(coefficients.float(), device), bias)
+            )
         costs *= self.settings.cost or COSTS[self.settings.strategy]
-        if self.default:
+        if prevalence:
             costs *= (against / for_) ** (BALANCE * signs)
+            slope = prevalence.trend / self.view.main_axes[1]
+            gram = torch.addmm(gram, main, main.T, alpha=slope)
         start = torch.nn.functional.pad(start, (0, len(signs) - len(start)))
         self.start, bias = fit_gram(gram, signs, costs, start, squared=self.default)
         by_regions = None
         if self.regions:
             regions = self.regions.take(self.training.rows)
             by_regions = fit_regions(regions, moved(signs, device), moved(costs, device))
-        coefficients = moved(self.start.float(), device)
-        return Concept(self.view.frame, self.kernel, points, coefficients, bias, by_regions)
+        concept = Concept(
+            self.view.frame, self.kernel, points, moved(self.start.float(), device), bias, by_regions
+        )
+        if not prevalence:
+            return Fitted(concept)
+        outputs = gram @ self.start + bias
+        # The landmarks help to order the items, but only answers place the boundary: by their mean residual.
+        residual = (self.start[first:].sum() / costs[first:].sum()).item() if prevalence.opposed else 0.0
+        move = prevalence.move(outputs[:first].numpy(), residual)
+        calibration = Calibration.from_examples(outputs[:first].numpy() + move, len(rows), prevalence.picked)
+        if self.kernel.name == "linear":  # Its outputs do not fade with the distance from the answers.
+            calibration = Calibration()
+        move -= calibration.cut
+        trend = moved((slope * self.start @ main).float(), device) if main.shape[1] else None
+        by_regions = by_regions and replace(by_regions, bias=by_regions.bias + move)
+        concept = replace(concept, bias=bias + move, regions=by_regions, trend=trend)
+        return Fitted(concept, prevalence, outputs[:first].numpy() + move, calibration)
 
     def _most_telling(self, rows: np.ndarray, relevant: np.ndarray) -> np.ndarray:
         """An even spread of each class, and the labels that an SVM fitted to those explains worst."""
         classes = np.flatnonzero(relevant), np.flatnonzero(~relevant)
         spread = np.sort(np.concatenate([x[:: 1 + len(x) * 4 // MOST_LABELS] for x in classes]))
-        concept = self.fit(rows[spread], relevant[spread])
-        margins = concept.score_block(self.space.vectors.take(rows)).cpu().numpy() * (relevant * 2 - 1)
+        concept = self.fit(rows[spread], relevant[spread]).concept
+        margins = concept.outputs(self.space.vectors.take(rows)).cpu().numpy() * (relevant * 2 - 1)
         margins[spread] = -np.inf
         return np.sort(margins.argsort(kind="stable")[:MOST_LABELS])
 
-    def _with_regions(self, concept: Concept, scores: Tensor, rows: np.ndarray | None = None) -> Tensor:
-        scores = concept.guidance.blend(scores, rows) if concept.guidance else scores
-        if concept.regions is None or self.regions is None:
-            return scores
-        return concept.regions.blend(scores, self.regions, np.arange(len(scores)) if rows is None else rows)
+    def _guided(
+        self, fitted: Fitted, guide: Guide, text: str | None, rows: np.ndarray, relevant: np.ndarray
+    ) -> Fitted:
+        guidance, landmarks = Guidance.fit(guide, text, rows, relevant), self.view.landmarks
+        own_cut = fitted.calibration.cut
+        outputs = np.zeros(len(landmarks)) if fitted.typical is None else fitted.typical + own_cut
+        typical = guidance.blend(torch.from_numpy(outputs), landmarks).numpy()
+        prevalence, move = fitted.prevalence or UNJUDGED, 0.0
+        if text is None:
+            move = prevalence.move(typical, 0.0)
+            calibration = Calibration.from_examples(typical + move, len(rows), prevalence.picked)
+        else:
+            calibration = Calibration.from_words(typical, len(rows))
+        move -= calibration.cut
+        guidance = guidance._replace(offset=guidance.svm_share * own_cut + move)
+        concept = replace(fitted.concept, guidance=guidance)
+        return Fitted(concept, fitted.prevalence, typical + move, calibration)
+
+    def _scores(self, concept: Concept, scores: Tensor, rows: np.ndarray | None = None) -> Tensor:
+        """Of these rows or of all, from the SVM's."""
+        if concept.regions is not None and self.regions is not None:
+            scores = concept.regions.blend(
+                scores, self.regions, np.arange(len(scores)) if rows is None else rows
+            )
+        return concept.guidance.blend(scores, rows) if concept.guidance else scores
 
     def _uses_pool(self) -> bool:
         if not self.default:
@@ -153,24 +204,31 @@ class Learner:
         return _union([positives, *(self.neighbours[row] for row in positives.tolist())])
 
     def _score_bounded_pool(
-        self, table: Pool, concept: Concept, labelled: np.ndarray
+        self, table: Pool, fitted: Fitted, labelled: np.ndarray
     ) -> tuple[np.ndarray, Tensor]:
         """Three sources, so that neither distant positives nor the boundary of a common class is missed.
 
         The codes that best fit the SVM's linear part; the neighbours of the latest positives, where
         the kernel adds most to that part; and a sample of the whole collection.
         """
-        view, size, rows = self.view, self.settings.pool_size, self.training.rows
+        concept, view, size, rows = fitted.concept, self.view, self.settings.pool_size, self.training.rows
         anchors = rows[(concept.coefficients > 0).cpu().numpy()][-ANCHORS:].tolist()
         new = [row for row in anchors if row not in self.neighbours]
-        direction = view.decoder @ (concept.coefficients @ concept.points)
+        linear = concept.coefficients @ concept.points
+        if concept.trend is not None:
+            linear[-len(concept.trend) :].add_(concept.trend, alpha=1 / view.slope)
+        direction = view.decoder @ linear
         queries = view.sign_hash.project(view.vectors.take(np.array(new, np.int64)))
         taken = max(0, len(labelled) - size // 4)  # labelled items must not crowd out the others
         counts = [size * 5 // 8 + taken] + [max(1, size // 4 // ANCHORS)] * len(new)
         best, *near = view.sign_hash.best(torch.cat([direction[None], queries]), counts, graded=1)
         self.neighbours |= zip(new, near, strict=True)
-        pool = _union([best, view.sample_rows[: size // 8], *(self.neighbours[row] for row in anchors)])
-        outputs = table.outputs(pool, self.training, concept.coefficients)
+        if concept.guidance:
+            best = np.append(best, self._guides_pool(concept.guidance, len(labelled)))
+        is_common = fitted.prevalence and fitted.prevalence.commonness > 0.5
+        sample = view.sample_rows[: size // 2 if is_common else size // 8]
+        pool = _union([best, sample, *(self.neighbours[row] for row in anchors)])
+        outputs = table.outputs(pool, self.training, concept)
         top = pool[outputs.topk(min(size // 8, len(pool))).indices.numpy()]
         missed = top[absent(top, best) & absent(top, rows)]
         if len(missed) < MISSED * len(top):
@@ -179,7 +237,7 @@ class Learner:
         seeds = missed[:: -(-len(missed) // SEEDS)]
         queries = view.sign_hash.project(view.vectors.take(seeds))
         pool = _union([pool, *view.sign_hash.best(queries, [size // SEEDS] * len(seeds))])
-        return pool, table.outputs(pool, self.training, concept.coefficients)
+        return pool, table.outputs(pool, self.training, concept)
 
 
 def _union(parts: list[np.ndarray]) -> np.ndarray:

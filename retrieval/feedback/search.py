@@ -11,7 +11,8 @@ import torch
 from retrieval.common.checks import positive_number, whole_number
 from retrieval.common.files import expanded
 from retrieval.errors import InputError
-from retrieval.feedback.audit import Estimate, draw_audit, estimate_count, strata_edges
+from retrieval.feedback.audit import Estimate, draw_audit, estimate_count, strata_edges, with_rows_at
+from retrieval.feedback.chance import Calibration
 from retrieval.feedback.concept import Concept
 from retrieval.feedback.journal import (
     Audit,
@@ -103,6 +104,12 @@ class FeedbackSearch:
         """Whether it has words or a relevant item to go by."""
         return self._now().has_a_lead
 
+    @property
+    def calibration(self) -> Calibration:
+        """It has the `threshold`, which is the chance at a score of zero, and gives any scores' `chances`."""
+        state = self._now()
+        return state.quick.fitted.calibration if state.has_learned else Calibration()
+
     def describe(self, text: str) -> None:
         """Rank by these words as well as the labels, in place of earlier words. It is one step to undo."""
         if self.space.guide is None:
@@ -174,6 +181,10 @@ class FeedbackSearch:
             return state.complete.scores.cpu().numpy().copy()
         return state.learner.score_some(state.quick.concept, self.space.ids.rows(ids)).cpu().numpy()
 
+    def chances(self, ids: Any = None) -> np.ndarray:
+        """The model's chance that each of these ids is relevant, or each item, whatever its label."""
+        return self.calibration.chances(self.scores(ids))
+
     def predicted(self, among: np.ndarray | None = None) -> np.ndarray:
         """The unlabelled ids that the model judges relevant, best first."""
         state = self._now()
@@ -191,9 +202,9 @@ class FeedbackSearch:
         """Draw unlabelled ids at random for `estimate`. Label them in this order, as far as you care to."""
         clicks = whole_number("clicks", clicks, least=1)
         ranking = self._now().unlabelled_ranking()
-        random = np.random.default_rng([self.settings.seed, 2, len(self._steps)])
-        ids = self._ids(ranking[draw_audit(len(ranking), clicks, random)])
-        step = Audit(ids.tolist(), self.space.digest(), clicks)
+        ranks = self._draw(len(ranking), clicks, len(self._steps))
+        ids = self._ids(ranking[ranks])
+        step = Audit(ids.tolist(), self.space.digest(), clicks, ranks.tolist())
         self._record(step)
         self._audited = step, ranking
         return ids
@@ -227,7 +238,9 @@ class FeedbackSearch:
             )
         place, step = latest
         if self._audited is None or self._audited[0] is not step:
-            self._audited = step, State(state.learner, self._steps[:place]).unlabelled_ranking()
+            ranking = State(state.learner, self._steps[:place]).unlabelled_ranking()
+            ranks = step.ranks or self._draw(len(ranking), step.clicks, place)
+            self._audited = step, with_rows_at(ranking, self.space.ids.rows(step.ids), np.array(ranks))
         drawn_from = self._audited[1]
         edges = strata_edges(len(drawn_from), step.clicks)
         strata, answers, audited = np.full(len(self), -1), np.full(len(self), -1), np.zeros(len(self), bool)
@@ -285,6 +298,10 @@ class FeedbackSearch:
         if not self._now().has_learned:
             raise InputError("Nothing has been learned yet. Label an item first.")
         return self._now()
+
+    def _draw(self, count: int, clicks: int, place: int) -> np.ndarray:
+        """The ranks of an audit at this place among the steps, also of one that was saved without them."""
+        return draw_audit(count, clicks, np.random.default_rng([self.settings.seed, 2, place]))
 
     def _audits(self) -> list[tuple[int, Audit]]:
         """Those of the present items, with their places among the steps."""

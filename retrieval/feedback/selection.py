@@ -8,8 +8,6 @@ from retrieval.feedback.learner import Scored
 from retrieval.feedback.vectors import absent
 from retrieval.index.topk import least
 
-DIVERSITY = 1.2  # uncertainty, in margins, given up to avoid a copy of an item already in the batch
-
 
 def highest(scored: Scored, values: Tensor, k: int, excluded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The k scored rows with the highest `values`, outside `excluded`, and those values. Ties go by row."""
@@ -20,14 +18,14 @@ def highest(scored: Scored, values: Tensor, k: int, excluded: np.ndarray) -> tup
     return rows[allowed][:k], -found[order][allowed][:k]
 
 
-def diverse(merits: np.ndarray, likeness: Tensor, k: int) -> list[int]:
+def diverse(merits: np.ndarray, likeness: Tensor, k: int, diversity: float) -> list[int]:
     """Greedily, the k candidates of most merit that are unlike those chosen before them."""
     lengths = likeness.diagonal().clamp(min=torch.finfo(likeness.dtype).tiny).sqrt()
     cosines = (likeness / lengths / lengths[:, None]).cpu().numpy()
     chosen: list[int] = []
     nearest = np.zeros(len(merits))
     for _ in range(min(k, len(merits))):
-        chosen.append(int((merits - DIVERSITY * nearest).argmax()))
+        chosen.append(int((merits - diversity * nearest).argmax()))
         nearest = np.maximum(nearest, cosines[chosen[-1]])
         nearest[chosen[-1]] = np.inf
     return chosen

@@ -23,6 +23,7 @@ from retrieval.feedback.vectors import Ids, Vectors
 
 LANDMARKS = 160
 SHARPNESS = 2.0
+TREND_AXES = 16
 DIGESTED = 256  # vectors
 WORTH_A_GPU = 2**21  # values; a CPU scores fewer in the time that a GPU's launches and waits take
 
@@ -93,6 +94,22 @@ class View:
 
     def take(self, rows: np.ndarray) -> Tensor:
         return self.frame(self.vectors.take(rows))
+
+    @cached_property
+    def main_axes(self) -> tuple[int, float]:
+        """How many of the points' last coordinates carry a trend, and their mean sum of squares."""
+        count = 0 if self.frame.basis is None else min(TREND_AXES, self.sample.shape[1] // 4)
+        return count, squared_norms(self.sample[:, -count:]).mean().item() or 1.0
+
+    @cached_property
+    def slope(self) -> float:
+        """Of the kernel's values against the dot products, among the sample."""
+        some, others = self.sample[:256], self.sample[-256:]
+        products = (some @ others.T).flatten()
+        products -= products.mean()
+        return max(
+            1e-3, (products @ self.kernel(some, others).flatten() / (products @ products + 1e-30)).item()
+        )
 
     @cached_property
     def points(self) -> Tensor:

@@ -7,13 +7,11 @@ import numpy as np
 
 from retrieval.feedback.journal import Step, latest_text, replay
 from retrieval.feedback.learner import Learner, Scored
+from retrieval.feedback.prevalence import UNJUDGED
 from retrieval.feedback.selection import diverse, highest
 from retrieval.feedback.vectors import absent
 
-SHORTLIST = 8  # candidates for each place in a diverse batch
-MOST_DIVERSE = 512
-RUN = 5
-FURTHER_OUT = -0.4  # in margins
+MOST_DIVERSE, MOST_CANDIDATES = 64, 512  # questions in a batch, and candidates for them
 RUNS_IN_STRATUM = 2048
 
 
@@ -37,25 +35,42 @@ class State:
 
     @cached_property
     def complete(self) -> Scored:
-        return self.quick if self.quick.rows is None else self.learner.score_all(self.quick.concept)
+        return self.quick if self.quick.rows is None else self.learner.score_all(self.quick.fitted)
 
     def suggest(self, k: int) -> np.ndarray:
         learner = self.learner
         if not self.has_a_lead:
-            return self._explore(k) if learner.default else self._random(k, self.asked)
+            return self._tour(k) if learner.default else self._random(k, self.asked)
         if learner.settings.strategy == "random" or not (learner.default or len(self.negatives)):
             return self._random(k, self.asked)
-        # After a run of acceptances the boundary is too tight, so ask further out.
-        easy = learner.default and len(self.relevant) > RUN and self.relevant[-RUN:].all()
-        aim = FURTHER_OUT if easy else 0.0
-        wanted = k * SHORTLIST if learner.default and k * SHORTLIST <= MOST_DIVERSE else k
-        rows, merits = highest(self.quick, -(self.quick.scores - aim).abs(), wanted, self.asked)
-        if len(rows) < k:  # the pool is used up
-            rows, merits = highest(self.complete, -(self.complete.scores - aim).abs(), wanted, self.asked)
-        if len(rows) <= k:
-            return rows
-        points = learner.view.take(rows)
-        return rows[diverse(merits, learner.kernel(points, points), k)]
+        fitted = self.quick.fitted
+        if not learner.default:
+            return self._nearest(0.0, k, k, self.asked)[0]
+        prevalence, aim, toured = fitted.prevalence or UNJUDGED, -fitted.calibration.cut, self.asked[:0]
+        if fitted.typical is not None:
+            aim += prevalence.outward * min(0.0, float(np.median(fitted.typical)) - aim)
+            # Rounding at random gives even single questions their share. Words know the other looks already.
+            dither = np.random.default_rng([learner.settings.seed, 4, len(self.asked)]).random()
+            toured = self._tour(0 if self.text else int(k * prevalence.tour_share + dither))
+        k -= len(toured)
+        wanted = (
+            k if k > MOST_DIVERSE else min(MOST_CANDIDATES, round((k + len(toured)) * prevalence.shortlist))
+        )
+        rows, merits = self._nearest(aim, k, wanted, np.append(self.asked, toured))
+        if len(rows) > k:
+            points = learner.view.take(rows)
+            likeness = learner.kernel(points, points)
+            rows = rows[diverse(merits, likeness, k, prevalence.diversity)]
+        return np.append(rows, toured)
+
+    def _nearest(
+        self, aim: float, least: int, most: int, excluded: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that score nearest to the aim, and their distances from it, negated."""
+        rows, merits = highest(self.quick, -(self.quick.scores - aim).abs(), most, excluded)
+        if len(rows) < least:  # the pool is used up
+            return highest(self.complete, -(self.complete.scores - aim).abs(), most, excluded)
+        return rows, merits
 
     def rank(self, k: int, within_pool: bool = False) -> np.ndarray:
         """Labelled positives, then unlabelled items by score, then labelled negatives."""
@@ -93,8 +108,10 @@ class State:
         sizes = np.diff(starts, append=len(ranking))[order]
         return ranking[np.repeat(starts[order] + sizes - sizes.cumsum(), sizes) + np.arange(len(ranking))]
 
-    def _explore(self, k: int) -> np.ndarray:
+    def _tour(self, k: int) -> np.ndarray:
         """Show each part of the collection in turn."""
+        if not k:
+            return self.asked[:0]
         landmarks = self._generator().permutation(self.learner.view.landmarks)
         rows = landmarks[absent(landmarks, self.asked)][:k]
         return np.append(rows, self._random(k - len(rows), np.append(self.asked, rows)))

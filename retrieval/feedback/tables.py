@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 
 from retrieval.common.linalg import squared_norms
 from retrieval.common.transfers import block_on, moved
+from retrieval.feedback.concept import Concept
 from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.space import View
 
@@ -45,6 +46,7 @@ class Training:
         self.view, self.kernel = view, kernel
         self.rows, self.points = np.zeros(0, np.int64), view.take(np.zeros(0, np.int64))
         self.gram = torch.zeros(0, 0, dtype=torch.float64)
+        self.main = torch.zeros(0, view.main_axes[0], dtype=torch.float64)  # the points along the main axes
 
     def become(self, rows: np.ndarray) -> int:
         """Hold these rows. Returns how many at their start were held already."""
@@ -53,9 +55,11 @@ class Training:
         gram = self.gram.new_empty(len(rows), len(rows))
         # Points off the frame's grid need float64 for the matrix to be positive semi-definite.
         exact = points if self.view.frame.softness is not None else points.double()
-        new = self.kernel(exact, exact[kept:]).cpu()
+        along = exact[kept:, exact.shape[1] - self.main.shape[1] :].T
+        both = torch.cat([self.kernel(exact, exact[kept:]), along]).cpu()  # in one transfer
+        new, main = both[: len(rows)], torch.cat([self.main[:kept], both[len(rows) :].T])
         gram[:kept, :kept], gram[:, kept:], gram[kept:] = self.gram[:kept, :kept], new, new.T
-        self.rows, self.points, self.gram = rows, points, gram
+        self.rows, self.points, self.gram, self.main = rows, points, gram, main
         return kept
 
 
@@ -74,14 +78,14 @@ class KernelRows:
             self.values[kept : len(rows), part] = new.T
         self.rows = rows
 
-    def outputs(self, training: Training, coefficients: Tensor) -> Tensor:
-        """The SVM's output, before its bias, for every point. Rows that have no room are computed anew."""
+    def outputs(self, training: Training, concept: Concept) -> Tensor:
+        """The SVM's output for every point. Rows that have no room are computed anew."""
         self.follow(training)
-        held = len(self.rows)
+        held, coefficients = len(self.rows), concept.coefficients
         outputs = coefficients[:held] @ self.values[:held]
         for part, values in self._blocks(training.kernel, training.points[held:]):
             outputs[part].addmv_(values, coefficients[held:])
-        return outputs
+        return concept.completed(outputs, self.points)
 
     def _blocks(self, kernel: Kernel, others: Tensor) -> Iterator[tuple[slice, Tensor]]:
         block = block_on(self.points.device, BLOCK) // max(32, len(others))
@@ -102,8 +106,8 @@ class Exact:
     def __init__(self, view: View) -> None:
         self.points, self.norms = view.points, view.norms
 
-    def outputs(self, training: Training, coefficients: Tensor) -> Tensor:
-        return self._table(len(coefficients)).outputs(training, coefficients)
+    def outputs(self, training: Training, concept: Concept) -> Tensor:
+        return self._table(len(training.rows)).outputs(training, concept)
 
     def _table(self, count: int) -> KernelRows:
         device, row_bytes = self.points.device, self.norms.nbytes
@@ -130,8 +134,9 @@ class Pool:
         points = view.take(self.items)
         self.table = KernelRows(points, points.new_zeros(0), ROOM)
 
-    def outputs(self, rows: np.ndarray, training: Training, coefficients: Tensor) -> Tensor:
-        """The SVM's output, before its bias, for these rising rows. They are few, so it goes to the host."""
+    def outputs(self, rows: np.ndarray, training: Training, concept: Concept) -> Tensor:
+        """The SVM's output for these rising rows. They are few, so it goes to the host."""
+        coefficients = concept.coefficients
         if not len(rows):
             return coefficients[:0].cpu()
         if len(rows) > len(self.items):
@@ -154,7 +159,7 @@ class Pool:
         table.norms[taken] = norms
         table.values[: len(coefficients)].scatter_(1, taken.expand(len(coefficients), -1), values.T)
         self.items[slots[new]] = rows[new]
-        return table.outputs(training, coefficients).cpu()[slots]
+        return table.outputs(training, concept).cpu()[slots]
 
     def _grow(self, size: int) -> None:
         more, table = size - len(self.items), self.table

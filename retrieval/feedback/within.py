@@ -27,7 +27,7 @@ class Within(State):
         kept = np.flatnonzero(self.among[scored.rows])
         if len(kept) < size // 32:
             return self.complete
-        return Scored(scored.concept, scored.rows[kept], scored.scores[kept])
+        return Scored(scored.fitted, scored.rows[kept], scored.scores[kept])
 
     @cached_property
     def complete(self) -> Scored:
@@ -36,7 +36,7 @@ class Within(State):
             scores = scored.scores.cpu()[torch.from_numpy(self.rows)]
         else:
             scores = self.learner.score_some(scored.concept, self.rows).cpu()
-        return Scored(scored.concept, self.rows, scores)
+        return Scored(scored.fitted, self.rows, scores)
 
     def rank(self, k: int, within_pool: bool = False) -> np.ndarray:
         if not self.has_learned:
@@ -45,7 +45,7 @@ class Within(State):
             self.quick = self.complete
         return super().rank(k, within_pool)
 
-    def _explore(self, k: int) -> np.ndarray:
+    def _tour(self, k: int) -> np.ndarray:
         return self._random(k, self.asked)
 
     def _random(self, k: int, excluded: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from retrieval.models.words.codebook import Term
 from retrieval.search.words import SHORTLIST, WordIndex
 
 # The prior's variances, of the weights of regions and whole images, and of the bias.
-FROM_WORDS, FROM_NOTHING = (8.0, 8.0, 2.0), (20.0, 30.0, 2.0)
+FROM_WORDS, FROM_NOTHING = (8.0, 8.0, 6.0), (20.0, 30.0, 2.0)
 RARE = -3.0  # the logit of an image of which nothing is known
 WITNESSES, WITNESS_STEPS, NEWTON_STEPS = 3, 2, 8
 MOST_LABELS = 256  # of each answer, the latest

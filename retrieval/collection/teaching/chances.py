@@ -4,18 +4,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy.special import expit
 
 from retrieval.collection.searchable import Searchable
 from retrieval.errors import InputError
-from retrieval.feedback.guide import LOGITS_PER_MARGIN
+from retrieval.feedback.chance import Calibration
 from retrieval.feedback.word_guide import WordGuide
 from retrieval.search.classes import CONFIRMED, REJECTED, UNANSWERED, TaughtClass, WordClass
 
 if TYPE_CHECKING:
     from retrieval.feedback.search import FeedbackSearch
 
-THRESHOLD = 0.5  # the chance at a score of 0
 SUREST = 0.999  # of a prediction, so that the user's own answers come first
 
 
@@ -38,8 +36,10 @@ def taught_class(name: str, search: "FeedbackSearch", own: Searchable, target: S
     if own.folder.samefile(target.folder):
         rows = target.rows_of(list(labels := search.labels))
         answers[rows[rows >= 0]] = np.where(list(labels.values()), CONFIRMED, REJECTED)[rows >= 0]
-    chances = np.where(answers == UNANSWERED, _chances(scores), answers)
-    return TaughtClass(name, THRESHOLD, target.live, chances, answers, locator(name, search, target))
+    chances = np.where(answers == UNANSWERED, _chances(scores, search.calibration), answers)
+    return TaughtClass(
+        name, search.calibration.threshold, target.live, chances, answers, locator(name, search, target)
+    )
 
 
 def chances_of(search: "FeedbackSearch", ids: list[int]) -> np.ndarray:
@@ -48,9 +48,8 @@ def chances_of(search: "FeedbackSearch", ids: list[int]) -> np.ndarray:
         search.scores(ids) if ids and search.has_a_lead else np.full(len(ids), -np.inf),
         search.labels,
     )
-    return np.array(
-        [labels.get(n, chance) for n, chance in zip(ids, _chances(scores).tolist(), strict=True)], float
-    )
+    chances = _chances(scores, search.calibration).tolist()
+    return np.array([labels.get(n, chance) for n, chance in zip(ids, chances, strict=True)], float)
 
 
 def locator(name: str, search: "FeedbackSearch", target: Searchable) -> WordClass | None:
@@ -59,7 +58,9 @@ def locator(name: str, search: "FeedbackSearch", target: Searchable) -> WordClas
     return target.searcher.word_class(name, guidance.model) if guidance else None
 
 
-def _chances(scores: np.ndarray) -> np.ndarray:
-    chances = expit(LOGITS_PER_MARGIN * scores).clip(0, SUREST).astype(np.float32)
-    chances[(scores > 0) & (chances <= THRESHOLD)] = np.nextafter(np.float32(THRESHOLD), np.float32(1))
-    return chances
+def _chances(scores: np.ndarray, calibration: Calibration) -> np.ndarray:
+    """Rounding moves none across the threshold, so the class holds just the images that score above zero."""
+    cut = calibration.threshold
+    chances = np.interp(calibration.chances(scores.astype(float)), (0, cut, 1), (0, cut, SUREST))
+    below, above = np.nextafter(np.float32(cut), np.array([0, 1], np.float32))
+    return np.where(scores > 0, chances.clip(min=above), chances.clip(max=below)).astype(np.float32)
