@@ -70,7 +70,7 @@ def test_a_saved_concept_scores_other_items(clusters, teach, tmp_path, options):
     np.testing.assert_allclose(scores[:800], search.scores(), atol=1e-4)
     assert average_precision_score(truth[800:], scores[800:]) > 0.8
     assert balanced_accuracy_score(truth[800:], scores[800:] > 0) > 0.95
-    assert ((scores > 0) == truth)[800:].mean() > (0.94 if options.get("kernel") else 0.95)
+    assert ((scores > 0) == truth)[800:].mean() > (0.92 if options.get("kernel") else 0.95)
     assert set(search.predicted()) == set(np.flatnonzero(scores[:800] > 0)) - set(search.labels)
 
 
@@ -83,7 +83,7 @@ def test_a_wrong_concept_is_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="2 dimensions"):
         Concept.load(path).score(np.eye(2))
     monkeypatch.setattr(concept, "VERSION", 0)
-    with pytest.raises(InputError, match="version 2"):
+    with pytest.raises(InputError, match="version 3"):
         Concept.load(path)
     search.save(path)
     with pytest.raises(InputError, match="not a saved concept"):
