@@ -157,7 +157,8 @@ def measure(vectors: Any, truths: list[np.ndarray], method: str, device: str, pr
     peak = peak_bytes() if device == "cpu" else torch.cuda.max_memory_allocated(device)
     print(
         f"  {method:14} set-up {duration(setup)}; round median {duration(np.median(rounds))}, "
-        f"mean {duration(rounds.mean())}, last five {duration(np.median(rounds[:, -5:]))}; peak memory on {device} so far {peak / 1e9:.2f} GB; "
+        f"mean {duration(rounds.mean())}, last five {duration(np.median(rounds[:, -5:]))}; "
+        f"peak memory on {device} so far {peak / 1e9:.2f} GB; "
         f"AP at 25 clicks {np.mean([100 * x['ap'][5] for x in runs]):.1f}, "
         f"final AP {np.mean(final):.1f} {np.round(final, 1).tolist()}",
         flush=True,

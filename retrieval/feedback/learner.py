@@ -138,8 +138,7 @@ class Learner:
             calibration = Calibration()
         move -= calibration.cut
         trend = moved((slope * self.start @ main).float(), device) if main.shape[1] else None
-        by_regions = by_regions and replace(by_regions, bias=by_regions.bias + move)
-        concept = replace(concept, bias=bias + move, regions=by_regions, trend=trend)
+        concept = replace(concept, bias=bias + move, trend=trend)
         return Fitted(concept, prevalence, outputs[:first].numpy() + move, calibration)
 
     def _most_telling(self, rows: np.ndarray, relevant: np.ndarray) -> np.ndarray:

@@ -53,9 +53,10 @@ class State:
             dither = np.random.default_rng([learner.settings.seed, 4, len(self.asked)]).random()
             toured = self._tour(0 if self.text else int(k * prevalence.tour_share + dither))
         k -= len(toured)
-        wanted = (
-            k if k > MOST_DIVERSE else min(MOST_CANDIDATES, round((k + len(toured)) * prevalence.shortlist))
-        )
+        most = MOST_CANDIDATES
+        if self.quick.rows is not None:  # In a small pool, a long shortlist would reach far from the aim.
+            most = min(most, max(2 * k, len(self.quick.rows) // 12))
+        wanted = k if k > MOST_DIVERSE else min(most, round((k + len(toured)) * prevalence.shortlist))
         rows, merits = self._nearest(aim, k, wanted, np.append(self.asked, toured))
         if len(rows) > k:
             points = learner.view.take(rows)
