@@ -23,7 +23,8 @@ from retrieval.errors import DamageError
 BLOCK = 1024  # bytes
 BYTES_PER_THREAD = 2**23
 GATHERED = 256  # scattered blocks copied at once, so that they stay in the cache
-OVERHEAD = 2**18  # bytes that could be checked in the time that it takes to start on a few rows
+OVERHEAD = 2**20  # bytes that could be checked in the time that it takes to start on a few rows
+SCATTERED = 8  # times as long to check a block that lies apart
 _WEIGHTS = np.full(BLOCK // 8, 0x9E3779B97F4A7C15, np.uint64).cumprod()
 
 
@@ -114,7 +115,7 @@ class StoredArray:
         if len(rows := rows[self._is_fresh[rows]] % len(self.unchecked)):
             width = self.unchecked[0].nbytes
             # Once checks of a few rows have cost as much as one of all, it is time for that.
-            self._spent += OVERHEAD + 2 * len(rows) * max(width, BLOCK)
+            self._spent += OVERHEAD + SCATTERED * len(rows) * max(width, BLOCK)
             if self._spent >= len(self._bytes) or not self._rows_match(rows, width):
                 return self.whole()
             self._is_fresh[rows] = False
@@ -152,7 +153,7 @@ class StoredArray:
             some = (blocks[part][at : at + GATHERED] for at in range(0, part.stop - part.start, GATHERED))
             return all((_sums(words.take(x, 0)) == expected[x]).all() for x in some)
 
-        return all(run_together(match, _parts(len(blocks), 4)))
+        return all(run_together(match, _parts(len(blocks), SCATTERED)))
 
 
 def _mapped(path: Path, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
