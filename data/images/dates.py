@@ -1,6 +1,5 @@
 """When a photograph was taken, on the camera's clock. Times are ISO 8601 text, or "NaT" for none."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,6 +21,7 @@ _NAMED = re.compile(
     r"(?:\d{3})?(?!\d)(?:\s?(?P<half>[AP])M)?)"
 )
 _MILLISECONDS = re.compile(r"(?:FB_IMG_|mmexport|wx_camera_)(1\d{9})\d{3}(?!\d)")
+_TAKEOUT = re.compile(r'"photoTakenTime"\s*:\s*\{[^{}]{0,200}?"timestamp"\s*:\s*"?(-?[1-9]\d{0,9})(?!\d)')
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -32,15 +32,13 @@ def time_within(image: Image.Image) -> str:
 
 def time_taken(within: str, path: str, sidecars: Sequence[str]) -> str:
     """Of a file whose own metadata says `within`. Corrections go to sidecars, so those come first."""
-    texts = {sidecar: text_of(sidecar) for sidecar in sidecars}
-    xmp = [text for sidecar, text in texts.items() if not sidecar.endswith(".json")]
+    xmp = [text_of(sidecar) for sidecar in sidecars if sidecar.lower().endswith(".xmp")]
     if xmp and (time := _first(xmp_value(text, name) for text in xmp for name in _TAKEN)) != NO_TIME:
         return time
-    for utc in filter(None, (_takeout_time(text) for name, text in texts.items() if name.endswith(".json"))):
-        # Within a day it is the camera's own time, but for the time zone.
-        if within == NO_TIME or abs(utc - datetime.fromisoformat(within)) > timedelta(1):
-            return utc.isoformat()
-        break
+    utc = next((_takeout_time(text_of(x)) for x in sidecars if x.lower().endswith(".json")), None)
+    # Within a day it is the camera's own time, but for the time zone.
+    if utc and (within == NO_TIME or abs(utc - datetime.fromisoformat(within)) > timedelta(1)):
+        return utc.isoformat()
     if within == NO_TIME and xmp:
         within = _first(xmp_value(text, name) for text in xmp for name in _STORED)
     return _time_in_name(path.rpartition(os.sep)[2]) if within == NO_TIME else within
@@ -78,10 +76,8 @@ def _time(*parts: int) -> str | None:
 
 
 def _takeout_time(text: str) -> datetime | None:
-    with suppress(ValueError, LookupError, TypeError, OverflowError, RecursionError):
-        if seconds := int(json.loads(text)["photoTakenTime"]["timestamp"]):
-            return time if 1800 < (time := _EPOCH + timedelta(seconds=seconds)).year < 3000 else None
-    return None
+    found = _TAKEOUT.search(text)
+    return _EPOCH + timedelta(seconds=int(found[1])) if found else None
 
 
 def _time_in_name(name: str) -> str:

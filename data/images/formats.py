@@ -67,7 +67,9 @@ def _open_by_plugin(file: BinaryIO, start: bytes) -> Image.Image:
     name = next((name for name, (begins, _) in _PLUGINS.items() if re.match(begins, start, re.DOTALL)), None)
     if name is None:
         if _HEIF.match(start):
-            return _loaded("pillow_heif").HeifImageFile(file)
+            if not (heif := _loaded("pillow_heif")).libheif_info()["decoders"]:
+                raise ImportError("this libheif has no decoder")
+            return heif.HeifImageFile(file)
         raise UnidentifiedImageError
     library = _PLUGINS[name][1]
     if library and not _has(library):

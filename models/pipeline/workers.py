@@ -10,6 +10,7 @@ import os
 import pickle
 import subprocess
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from queue import SimpleQueue
@@ -81,6 +82,7 @@ def _squares_in(file: int, side: int) -> np.ndarray:
 def _serve(shared: int) -> None:
     tasks, results = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a decoder prints must not get among the results.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     DECODING.share(shared)
     with suppress(EOFError, BrokenPipeError), results:
         reader, paths, start = pickle.load(tasks)

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import warnings
 
 from retrieval.common.threads import within_quota
 
@@ -14,5 +15,6 @@ def own_process() -> None:
     # At exit, collect once, so that whatever is still open is closed. Python would go on to do it again.
     atexit.register(gc.freeze)
     atexit.register(gc.collect)
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # The image reader has its own limits and messages.
     if (allowed := within_quota(cores := os.cpu_count() or 1)) < cores:
         os.environ.setdefault("OMP_NUM_THREADS", str(allowed))

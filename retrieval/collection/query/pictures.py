@@ -32,7 +32,7 @@ def query_pictures(parts: Sequence[Selection]) -> list[Picture]:
 
 def id_of(snapshot: Searchable, path: Location) -> int | None:
     """Of the image indexed at a path, or under a name within its folder."""
-    whole = absolute(path)
+    whole, is_outside = absolute(path), snapshot.state.model is not None
     for inner, resolved in ((whole, False), (Path(os.path.realpath(whole.parent), whole.name), True)):
         for number, root in snapshot.folders.items():
             outer = os.path.realpath(root) if resolved else root
@@ -40,11 +40,14 @@ def id_of(snapshot: Searchable, path: Location) -> int | None:
                 found := _named(snapshot, number, inner.relative_to(outer).as_posix())
             ):
                 return found[0]
+            is_outside &= not inner.is_relative_to(outer)
     # A file that lies at `path` from here is not its namesake in an indexed folder.
     folders = () if os.path.isfile(expanded(path)) else snapshot.folders  # noqa: PTH113
     found = [n for folder in (0, *folders) for n in _named(snapshot, folder, os.fspath(path))]
     if len(found) > 1:
         raise InputError(f"{len(found)} indexed folders hold a {path}. Give its whole path.")
+    if not found and (folders or not is_outside):
+        snapshot.catalogue.check_names()
     return found[0] if found else None
 
 

@@ -86,6 +86,7 @@ class Catalogue:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.path, self._lock = folder, folder / FILE, threading.RLock()
+        self._are_names_checked = False
         if not self.path.is_file():
             if any(folder.glob("arrays-*")):
                 raise _beyond_repair(folder, "missing")
@@ -197,12 +198,17 @@ class Catalogue:
         return (gone or 0) + (len(self.select("SELECT id FROM folders")) << 48)
 
     def images_named(self, folder: int, name: bytes) -> list[Image]:
-        """Those that are present. A search that a damaged key has led astray ends beside that key."""
-        with self.transaction():
-            if not (found := self.images("folder = ? AND name = ?", folder, name)):
-                self.images("(folder, name) < (?, ?) ORDER BY folder DESC, name DESC LIMIT 1", folder, name)
-                self.images("(folder, name) > (?, ?) ORDER BY folder, name LIMIT 1", folder, name)
-        return [image for image in found if image.present]
+        """Those that are present. Believe that there is none only after `check_names`."""
+        found = self.images("folder = ? AND name = ?", folder, name)
+        return [image for image in found if image.present and (image.folder, image.name) == (folder, name)]
+
+    def check_names(self) -> None:
+        """Whether the index of names, which has no checksums, leads to every image. Once is enough."""
+        if not self._are_names_checked:
+            led_to = "SELECT id FROM images INDEXED BY by_name WHERE folder = a.folder AND name = a.name"
+            if self.select(f"SELECT 1 FROM images AS a NOT INDEXED WHERE id NOT IN ({led_to}) LIMIT 1"):
+                raise self.state().damage(self.path, "damaged: its index of names differs from its records")
+            self._are_names_checked = True
 
     def all_images(self) -> Iterator[Image]:
         """In the order of their ids, a block at a time."""
