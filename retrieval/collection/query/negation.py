@@ -2,6 +2,7 @@
 
 import re
 
+from retrieval.collection.query.spellings import without_article
 from retrieval.models.words.spelling import plain_text
 
 _QUOTED = r'["“„«][^"“”„«»]*["”“»]'
@@ -29,7 +30,7 @@ def split_text(text: str) -> tuple[str, list[str]]:
 
     def take(part: re.Match[str]) -> str:
         things = [part["dashed"]] if part["dashed"] else re.findall(_THING, part["said"] or "", re.IGNORECASE)
-        ruled_out.extend("people" if x.lower() == "one" else _unquoted(x) for x in things)
+        ruled_out.extend("people" if x.lower() == "one" else _unquoted(without_article(x)) for x in things)
         return "" if things else part[0]
 
     rest = _unquoted(re.sub(_PARTS, take, text, flags=re.IGNORECASE))

@@ -32,6 +32,10 @@ _PLURALS = ("s$", ""), ("(?<=[sxzho])es$", ""), ("ies$", "y"), ("ves$", "f"), ("
 _NO_SLIPS = frozenset({"bush", "bust", "card", "cart", "coat", "crow", "battle", "hose", "soda", "bard"})
 
 
+def without_article(name: str) -> str:
+    return re.sub(r"(?i)^(an?|the|any)\s+", "", name)
+
+
 def spelt_like(name: str, known: Sequence[str]) -> list[int]:
     """The places of those that match as written, or else in any case and spacing."""
     same = [place for place, other in enumerate(known) if other == name]
@@ -65,7 +69,7 @@ def _words_for(name: str) -> list[str]:
 
 
 def _stems(name: str) -> set[str]:
-    word = _joined(re.sub(r"^(an?|the|any)\s+", "", fold(name)))
+    word = _joined(without_article(fold(name)))
     singulars = {word, *(re.sub(*rule, word) for rule in _PLURALS)}
     return {_FIRST_SYNONYM.get(x, x) for x in singulars if x}
 
