@@ -1,0 +1,155 @@
+"""The copies in a collection."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from retrieval.collection.folders import path_in
+from retrieval.collection.records import Size, photos_at
+from retrieval.collection.searchable import Searchable
+from retrieval.data.dataset import Problem
+from retrieval.errors import InputError
+from retrieval.search.duplicates.finder import Files, Finder
+from retrieval.search.duplicates.linking import NEIGHBOURS, Shortlist, nearest_pairs
+from retrieval.search.duplicates.verdicts import with_verdicts
+
+Result = TypeVar("Result")
+
+NEAR = 0.95  # the cosine from which the user's own vectors count as neighbours
+
+
+class Duplicate(NamedTuple):
+    id: int
+    path: str
+    name: str  # within the indexed folder
+    size: Size
+    differences: list[str]  # from the one to keep
+    spare: bool  # whether deleting it loses nothing, and it is not among those compared against
+
+    def summary(self) -> dict[str, Any]:
+        width, height = self.size or (None, None)
+        named = {"id": self.id, "path": self.path, "name": self.name, "width": width, "height": height}
+        return named | {"differences": self.differences, "spare": self.spare}
+
+
+class Group(NamedTuple):
+    images: list[Duplicate]  # the one to keep first
+    verified: bool = True  # by pixels, which a collection of vectors has not
+
+    @property
+    def keep(self) -> int:
+        return self.images[0].id
+
+    def summary(self) -> dict[str, Any]:
+        return {"keep": self.keep, "verified": self.verified, "images": [x.summary() for x in self.images]}
+
+
+class Duplicates(list[Group]):
+    """Groups of copies, the largest first."""
+
+    def __init__(
+        self, groups: Iterable[Group] = (), shots: Iterable[list[Duplicate]] = (), skipped: Iterable[Problem] = ()
+    ) -> None:
+        super().__init__(groups)
+        self.shots, self.skipped = list(shots), list(skipped)
+
+    def spare(self) -> list[Duplicate]:
+        return [image for group in self for image in group.images if image.spare]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "groups": [group.summary() for group in self],
+            "shots": [{"images": [image.summary() for image in scene]} for scene in self.shots],
+            "skipped": [problem._asdict() for problem in self.skipped],
+        }
+
+
+def find_duplicates(
+    snapshot: Searchable,
+    within: np.ndarray | None,
+    against: np.ndarray | None,
+    shots: bool,
+    min_score: float | None,
+    progress: bool,
+) -> Duplicates:
+    """`within` and `against` are (rows,) bool. None is every image, and nothing to compare against."""
+    is_verified = snapshot.state.model is not None
+    if min_score is not None and (is_verified or not -1 <= min_score <= 1):
+        raise InputError("min_score is a cosine, for a collection of vectors. Photographs are compared by pixels.")
+    own = snapshot.live if within is None else within & snapshot.live
+    if against is not None:
+        # Where one folder lies in the other, its images are its own.
+        against = against & snapshot.live & (~own if not (own & ~against).any() else True)
+        if not against.any() or not (own & ~against).any():
+            raise InputError("The two folders hold the same images. Give two that differ, or leave one out.")
+    rows = np.flatnonzero(own if against is None else own | against)
+    is_reference = None if against is None else against[rows]
+    if len(rows) < 2:
+        return Duplicates()
+    if not is_verified:
+        return _neighbours(snapshot, rows, is_reference, NEAR if min_score is None else min_score)
+
+    def find(finder: Finder) -> Duplicates:
+        found = finder.groups()
+        copies = {member.file for group in found for member in group[1:]}
+        spare = copies if is_reference is None else {file for file in copies if not is_reference[file]}
+        groups = [Group([*_records(snapshot, rows, group, spare)]) for group in found]
+        scenes = finder.shots(copies) if shots else []
+        alike = [_records(snapshot, rows, [(file, []) for file in scene], set()) for scene in scenes]
+        return Duplicates(groups, alike, finder.problems)
+
+    return _with_finder(snapshot, rows, is_reference, progress, find)
+
+
+def related_images(snapshot: Searchable, ids: Sequence[int]) -> list[int]:
+    """For each image, a number that it shares with its copies among them, and with theirs."""
+    if snapshot.state.model is None or len(ids) < 2:
+        return list(range(len(ids)))
+    return _with_finder(snapshot, snapshot.rows_of(ids), None, True, Finder.related).tolist()
+
+
+def _with_finder(
+    snapshot: Searchable,
+    rows: np.ndarray,
+    is_reference: np.ndarray | None,
+    progress: bool,
+    work: Callable[[Finder], Result],
+) -> Result:
+    images = snapshot.catalogue.images_by_id(snapshot.ids[rows].tolist())
+    paths = [path_in(snapshot.folders.get(image.folder), os.fsdecode(image.name)) for image in images]
+    digests, stamps = [x.digest for x in images], [(x.size, x.modified) for x in images]
+    files = Files(paths, digests, snapshot.encoding.embeddings, rows, stamps, is_reference)
+    device = snapshot.searcher.device
+    return with_verdicts(snapshot.folder, lambda store: work(Finder(files, store, device, progress)))
+
+
+def _records(
+    snapshot: Searchable, rows: np.ndarray, members: Sequence[tuple[int, list[str]]], spare: set[int]
+) -> list[Duplicate]:
+    photos = photos_at(snapshot, rows[[file for file, _ in members]])
+    return [Duplicate(*x[:4], how, file in spare) for x, (file, how) in zip(photos, members, strict=True)]
+
+
+def _neighbours(snapshot: Searchable, rows: np.ndarray, is_reference: np.ndarray | None, least: float) -> Duplicates:
+    """Each group is the earliest of some vectors that are linked, with those of them that lie near it."""
+    vectors = snapshot.encoding.embeddings
+    sides = [np.arange(len(rows))] if is_reference is None else [*map(np.flatnonzero, (~is_reference, is_reference))]
+    places, cosines, nearest = nearest_pairs(Shortlist(vectors, rows, NEIGHBOURS), sides, snapshot.searcher.device)
+    lines, ranks = np.nonzero(cosines >= least - 1e-6)
+    linked: dict[int, list[int]] = {}
+    for first, second in zip(places[lines].tolist(), nearest[lines, ranks].tolist(), strict=True):
+        linked.setdefault(first, []).append(second)
+        linked.setdefault(second, []).append(first)
+    free, groups = set(linked), []
+    for keep in sorted(linked):
+        members, reached = [], [keep] if keep in free else []
+        while reached:
+            members += reached
+            free.difference_update(reached)
+            frontier = np.array(sorted({x for place in reached for x in linked[place]} & free), np.int64)
+            reached = frontier[vectors[rows[frontier]] @ vectors[rows[keep]] >= least - 1e-6].tolist()
+        if members[1:]:
+            groups.append(Group(_records(snapshot, rows, [(x, []) for x in members], set()), verified=False))
+    return Duplicates(sorted(groups, key=lambda group: -len(group.images)))

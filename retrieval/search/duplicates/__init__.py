@@ -1,0 +1,1 @@
+"""Finding copies: stored vectors shortlist pairs, keypoints align them, and their pixels decide."""
