@@ -2,7 +2,9 @@ import os
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image, ImageDraw, ImageOps
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -111,3 +113,38 @@ def stand_in(tmp_path_factory, quick_config):
 def towers(stand_in, monkeypatch):
     stand_in.install(monkeypatch)
     return stand_in
+
+
+@pytest.fixture(scope="session")
+def painting():
+    """A seeded picture with detail at every scale, as a photograph has."""
+
+    def paint(seed, size=(480, 360)):
+        rng, total = np.random.default_rng(seed), 0
+        for step in (4, 9, 20, 60):
+            coarse = rng.integers(256, size=(size[1] // step, size[0] // step, 3), dtype=np.uint8)
+            total += np.array(Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)) / 4
+        return Image.fromarray((2 * total - 128).clip(0, 255).astype(np.uint8))
+
+    return paint
+
+
+@pytest.fixture(scope="session")
+def edits():
+    """What may be done to a `painting`, and what that is called."""
+
+    def captioned(picture):
+        style = {"font_size": 40, "stroke_width": 2, "stroke_fill": "black"}
+        ImageDraw.Draw(picture).text((120, 280), "SAMPLE", "white", **style)
+        return picture
+
+    return {
+        "smaller": (lambda x: x.resize((240, 180)), ["saved again"]),
+        "cropped": (lambda x: x.crop((100, 60, 440, 300)), ["cropped"]),
+        "mirrored": (lambda x: ImageOps.mirror(x.resize((400, 300))), ["mirrored"]),
+        "turned": (lambda x: x.resize((400, 300)).rotate(90, expand=True), ["turned"]),
+        "tilted": (lambda x: x.rotate(9, Image.Resampling.BICUBIC), ["cropped", "turned"]),
+        "grey": (lambda x: x.resize((400, 300)).convert("L"), ["edited"]),
+        "captioned": (lambda x: captioned(x).resize((400, 300)), ["edited"]),
+        "framed": (lambda x: ImageOps.expand(x, (20, 90), "white"), ["edited"]),
+    }

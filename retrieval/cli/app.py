@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from retrieval.cli.commands.compare import compare
 from retrieval.cli.commands.demo import demo
+from retrieval.cli.commands.duplicates import duplicates
 from retrieval.cli.commands.export import export
 from retrieval.cli.commands.export_model import export_model
 from retrieval.cli.commands.index import index
@@ -44,6 +45,7 @@ for command in (
     index,
     search,
     teach,
+    duplicates,
     serve,
     export,
     info,

@@ -14,6 +14,7 @@ from retrieval.errors import InputError
 
 if TYPE_CHECKING:
     from retrieval.collection.collection import Collection
+    from retrieval.collection.query.duplicates import Duplicate
     from retrieval.collection.query.query import Query
     from retrieval.collection.records import Hit
 
@@ -59,7 +60,7 @@ def warn_of_undated(collections: Iterable["Collection"], query: "Query") -> None
         say(f"Left out for having no date: {count:,}", aside=True)
 
 
-def print_paths(hits: Iterable["Hit"], null: bool) -> None:
+def print_paths(hits: Iterable["Hit | Duplicate"], null: bool) -> None:
     """Each file once, by the very bytes of its name, except to a terminal, which a name could steer."""
     paths = list(dict.fromkeys(hit.path for hit in hits))
     if sys.stdout.isatty():

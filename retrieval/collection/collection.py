@@ -31,6 +31,7 @@ from retrieval.errors import DamageError, InputError
 from retrieval.models.vectors import SKETCH_BITS
 
 if TYPE_CHECKING:
+    from retrieval.collection.query.duplicates import Duplicates
     from retrieval.models.trained import Model
 
 
@@ -224,6 +225,30 @@ class Collection:
     def find(self, path: Location) -> int | None:
         """The id of the image indexed at a path, or under a name within its folder; None if there is none."""
         return id_of(self.snapshot(), path)
+
+    def duplicates(
+        self,
+        folder: Any = None,
+        against: Any = None,
+        *,
+        shots: bool = False,
+        min_score: float | None = None,
+        progress: bool = False,
+    ) -> "Duplicates":
+        """Groups of copies, whatever was done to them: among all images, or those under some folders.
+
+        With `against`, only the groups that reach from there into those other folders. `shots` also lists
+        other shots of one scene. Vectors have no pixels to verify, so they are grouped from `min_score` on.
+        """
+        from retrieval.collection.query.duplicates import find_duplicates
+
+        with self.diagnosing():
+            snapshot = self.snapshot()
+            masks = [
+                snapshot.within(Selection(Query(folder=x), self, (), snapshot).query.folders, None, None)
+                for x in (folder, against)
+            ]
+            return find_duplicates(snapshot, masks[0], masks[1], shots, min_score, progress)
 
     def teach(self, name: str, text: str | None = None) -> TaughtSearch:
         """The taught search of this name, resumed or new. Any `text` stays in its ranking."""

@@ -23,7 +23,7 @@ def write_groups_table(path: Path, found: Duplicates) -> None:
     """To a path that `check_table_path` has passed."""
     kinds = ["copies" if group.verified else "unverified" for group in found] + ["shots"] * len(found.shots)
     lines = (
-        (number, kind, *x[:1], x.name, x.path, *(x.size or (None, None)), "spare" if x.spare else "keep", ", ".join(x.differences))
+        (number, kind, x.id, x.name, x.path, *(x.size or (None, None)), x.role, ", ".join(x.differences))
         for number, (kind, (_, images)) in enumerate(zip(kinds, found.sections(), strict=True), 1)
         for x in images
     )

@@ -1,11 +1,10 @@
 """A contact sheet: one HTML file that holds its pictures, with no script and nothing to fetch."""
 
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.export.thumbnails import thumbnails_of
@@ -35,14 +34,14 @@ def write_sheet(
 ) -> None:
     """To a path that `check_sheet_path` has passed."""
     pictures = [hit.path for hits in sections.values() for hit in hits]
-    thumbnails = thumbnails_of([*pictures, *(picture.path for picture in asked)])
+    pictures += [picture.path for picture in asked]
+    write_page(path, "sheet.html", pictures, title=title, sections=sections, asked=asked, labels=labels or {})
+
+
+def write_page(path: Path, template: str, pictures: Sequence[str], **values: object) -> None:
+    loader = PackageLoader("retrieval.collection.export", "")
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    template = environment.from_string(
-        files("retrieval.collection.export").joinpath("sheet.html").read_text("utf-8")
-    )
-    page = template.render(
-        title=title, sections=sections, asked=asked, labels=labels or {}, thumbnails=thumbnails
-    )
+    page = environment.get_template(template).render(thumbnails=thumbnails_of(pictures), **values)
     write_output(expanded(path), as_unicode(page).encode())

@@ -26,12 +26,20 @@ class Duplicate(NamedTuple):
     name: str  # within the indexed folder
     size: Size
     differences: list[str]  # from the one to keep
-    spare: bool  # whether deleting it loses nothing, and it is not among those compared against
+    role: str  # keep; spare; reference, for a copy among those compared against; or "" where none is chosen
+
+    @property
+    def spare(self) -> bool:
+        return self.role == "spare"
+
+    @property
+    def caption(self) -> str:
+        return ", ".join([*self.differences, *([self.role] if self.role and not self.spare else ())])
 
     def summary(self) -> dict[str, Any]:
         width, height = self.size or (None, None)
         named = {"id": self.id, "path": self.path, "name": self.name, "width": width, "height": height}
-        return named | {"differences": self.differences, "spare": self.spare}
+        return named | {"differences": self.differences, "role": self.role}
 
 
 class Group(NamedTuple):
@@ -58,6 +66,12 @@ class Duplicates(list[Group]):
     def spare(self) -> list[Duplicate]:
         return [image for group in self for image in group.images if image.spare]
 
+    def sections(self) -> list[tuple[str, list[Duplicate]]]:
+        """The groups and then the shots, each under its heading."""
+        kinds = [("copies" if x.verified else "neighbours, unverified", x.images) for x in self]
+        kinds += [("shots of one scene", scene) for scene in self.shots]
+        return [(f"Group {at}: {len(x):,} {kind}", x) for at, (kind, x) in enumerate(kinds, 1)]
+
     def summary(self) -> dict[str, Any]:
         return {
             "groups": [group.summary() for group in self],
@@ -81,8 +95,8 @@ def find_duplicates(
     own = snapshot.live if within is None else within & snapshot.live
     if against is not None:
         # Where one folder lies in the other, its images are its own.
-        against = against & snapshot.live & (~own if not (own & ~against).any() else True)
-        if not against.any() or not (own & ~against).any():
+        against = against & snapshot.live & ((own & ~against).any() | ~own)
+        if not against.any():
             raise InputError("The two folders hold the same images. Give two that differ, or leave one out.")
     rows = np.flatnonzero(own if against is None else own | against)
     is_reference = None if against is None else against[rows]
@@ -94,10 +108,11 @@ def find_duplicates(
     def find(finder: Finder) -> Duplicates:
         found = finder.groups()
         copies = {member.file for group in found for member in group[1:]}
-        spare = copies if is_reference is None else {file for file in copies if not is_reference[file]}
-        groups = [Group([*_records(snapshot, rows, group, spare)]) for group in found]
-        scenes = finder.shots(copies) if shots else []
-        alike = [_records(snapshot, rows, [(file, []) for file in scene], set()) for scene in scenes]
+        roles = {x: "reference" if is_reference is not None and is_reference[x] else "spare" for x in copies}
+        roles |= {group[0].file: "keep" for group in found}
+        groups = [Group(x) for x in _records(snapshot, rows, found, roles)]
+        scenes = [[(file, []) for file in scene] for scene in finder.shots(copies)] if shots else []
+        alike = _records(snapshot, rows, scenes, {})
         return Duplicates(groups, alike, finder.problems)
 
     return _with_finder(snapshot, rows, is_reference, progress, find)
@@ -126,10 +141,10 @@ def _with_finder(
 
 
 def _records(
-    snapshot: Searchable, rows: np.ndarray, members: Sequence[tuple[int, list[str]]], spare: set[int]
-) -> list[Duplicate]:
-    photos = photos_at(snapshot, rows[[file for file, _ in members]])
-    return [Duplicate(*x[:4], how, file in spare) for x, (file, how) in zip(photos, members, strict=True)]
+    snapshot: Searchable, rows: np.ndarray, groups: Sequence[Sequence[tuple[int, list]]], roles: dict[int, str]
+) -> list[list[Duplicate]]:
+    photos = iter(photos_at(snapshot, rows[[file for group in groups for file, _ in group]]))
+    return [[Duplicate(*next(photos)[:4], how, roles.get(file, "")) for file, how in x] for x in groups]
 
 
 def _neighbours(snapshot: Searchable, rows: np.ndarray, is_reference: np.ndarray | None, least: float) -> Duplicates:
@@ -151,5 +166,6 @@ def _neighbours(snapshot: Searchable, rows: np.ndarray, is_reference: np.ndarray
             frontier = np.array(sorted({x for place in reached for x in linked[place]} & free), np.int64)
             reached = frontier[vectors[rows[frontier]] @ vectors[rows[keep]] >= least - 1e-6].tolist()
         if members[1:]:
-            groups.append(Group(_records(snapshot, rows, [(x, []) for x in members], set()), verified=False))
-    return Duplicates(sorted(groups, key=lambda group: -len(group.images)))
+            groups.append([(place, list[str]()) for place in members])
+    records = _records(snapshot, rows, sorted(groups, key=len, reverse=True), {})
+    return Duplicates(Group(images, verified=False) for images in records)

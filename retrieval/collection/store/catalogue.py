@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from retrieval.collection.store.state import State
 from retrieval.common.files import private_folder
 from retrieval.errors import DamageError, InputError
+from retrieval.search.duplicates.verdicts import keep_only
 
 FORMAT_VERSION = 3
 FILE = "catalogue.sqlite"
@@ -174,10 +175,11 @@ class Catalogue:
             yield from self.rows(table, f"{COLUMNS[table][0]} IN ({','.join('?' * len(some))})", *some)
 
     def drop_stale_contents(self) -> None:
-        """A fingerprint hints at its picture, so it goes when that picture's encoding does."""
+        """A fingerprint or an outline hints at its picture, so it goes when that picture's encoding does."""
         self.delete(
             "contents", "NOT EXISTS (SELECT 1 FROM images WHERE digest = contents.digest AND present)"
         )
+        keep_only(self.folder, lambda: {x for (x,) in self.select("SELECT digest FROM images WHERE present")})
 
     def gone(self, state: State) -> list[int]:
         """The ids of the images that have gone. They come from an index, which has no checksums."""

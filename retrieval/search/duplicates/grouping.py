@@ -46,12 +46,12 @@ def differences(verdict: Verdict) -> list[str]:
 
 
 def stars(verifier: Verifier, links: Iterable[tuple[int, int]], files: Mapping[int, File]) -> Iterator[Star]:
-    """Only the places in `files` are grouped, though the others still pass links on."""
+    """Only the places in `files` are grouped. One that is in no group still passes links on."""
     linked = defaultdict[int, list[int]](list)
     for first, second in links:
         linked[first].append(second)
         linked[second].append(first)
-    free = linked.keys() & files.keys()
+    free, passing = linked.keys() & files.keys(), linked.keys() - files.keys()
 
     def gather(keep: int) -> dict[int, Verdict]:
         others, seen, reached = dict[int, Verdict](), {keep}, [keep]
@@ -60,7 +60,7 @@ def stars(verifier: Verifier, links: Iterable[tuple[int, int]], files: Mapping[i
             asked = [place for place in frontier if place in free]
             verdicts = zip(asked, verifier.verdicts([(keep, place) for place in asked]), strict=True)
             others |= {place: x for place, x in verdicts if x and x.relation == "copies"}
-            reached = [place for place in frontier if place in others or place not in files]
+            reached = [place for place in frontier if place in others or place in passing]
         return others
 
     for keep in sorted(free, key=lambda place: (-files[place].length, place)):
@@ -69,6 +69,8 @@ def stars(verifier: Verifier, links: Iterable[tuple[int, int]], files: Mapping[i
             free -= {star.keep, *star.others}
             if star.others:
                 yield star
+            else:
+                passing.add(star.keep)
 
 
 def _best_star(keep: int, gather: Callable[[int], dict[int, Verdict]], files: Mapping[int, File]) -> Star:

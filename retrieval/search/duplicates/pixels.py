@@ -23,13 +23,17 @@ CELL = 12  # pixels
 TINY = 24  # pixels. A shorter side holds too little to tell one picture from another.
 NOISE = 8.0  # the variance of detail that compression may add or take away
 LEAST_CELLS = 4  # that have detail and agree
+LEAST_DETAIL = 0.15  # the same as a share of all cells, in an edited copy
 AGREEMENT = 0.85  # of the median cell
 CHANGED = 0.5  # A cell that agrees less has changed.
 ONE_SIDED, MOST_SOLID = 0.65, 0.1  # of what a caption or a mark changes
-CLIPPED = 0.015  # of the cells with detail, by a change of colours
+CLIPPED = 0.02  # of the cells with detail, by a change of colours
 MOST_COVERED = 0.5  # of the cells with detail, by a caption or a mark
 MOST_OF_ONE, SOME_OF_OTHER = 0.6, 0.1  # shares of two copies that they have in common
-PRINTED = 0.4  # the share of a document's cells with detail that are marks on a plain ground
+DRAWN = 0.5  # the share of a document's cells with detail that are marks on a plain ground
+ON_A_PAGE = 0.45  # the same share of the changed cells, where text was written and not laid over a picture
+PLAIN, LEAST_MARKS = 4, 6  # grey levels of a page's ground, and its cells with marks
+SMALL = 100  # pixels, below which a picture is held to a document's standard
 MISPRINT = 36  # grey levels
 SAME_SCENE = 0.3  # the agreement of the median cell
 
@@ -71,58 +75,68 @@ def compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
     return _compare(first, second, map)
 
 
+class _Cells(NamedTuple):
+    """What each cell of an overlay holds: (rows, columns) bool, but for the first and the last two."""
+
+    side: int
+    inner: np.ndarray  # Both pictures cover it.
+    detailed: np.ndarray
+    changed: np.ndarray
+    drawn: np.ndarray
+    gains: np.ndarray  # the logarithm of the ratio of their detail
+    correlations: np.ndarray
+
+
 def _compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
     if min(*first.size, *second.size) < TINY:
         return Verdict("alike", 0)
     laid = overlay(first.grey, second.grey, map, SIDE)
-    cell = max(4, min(CELL, max(laid.under.shape) // 8))
-    if min(laid.under.shape) < cell or (inner := _cells(laid.shared, cell) > 0.5).sum() < LEAST_CELLS:
+    if min(laid.under.shape) < CELL or cv2.countNonZero(laid.shared) < CELL**2:
         return Verdict("alike", 0)
     toned = in_same_tones(laid.under, laid.over, laid.shared)
-    one, other = ((blurred(x, 1.2) - cv2.blur(x, (11, 11))) * laid.shared for x in toned)
-    own, others, common = (_cells(x, cell) for x in (one * one, other * other, one * other))
-    detailed = inner & (own + others > NOISE)
-    if detailed.sum() < LEAST_CELLS:
+    np.copyto(toned[1], toned[0], where=laid.shared == 0)  # or what lies outside would bleed in
+    cells = _compared_cells(laid, *toned)
+    inner, detailed, changed = (np.count_nonzero(x) for x in (cells.inner, cells.detailed, cells.changed))
+    if detailed < LEAST_CELLS:
         return Verdict("alike", 0)
-    agreements = (2 * common + NOISE) / (own + others + NOISE)
-    agreement = round(float(np.median((2 * common / (own + others + 1))[detailed])), 3)
-    changed = inner & (agreements < CHANGED) & (own + others - 2 * common > 6 * NOISE)
-    prints = [_printed(x, cell) & inner for x in (laid.under, laid.over)]
-    is_document = min(x.sum() for x in prints) > PRINTED * detailed.sum()
-    is_scene = agreement > SAME_SCENE and not is_document and 4 * detailed.sum() > inner.sum()
+    agreement = round(float(np.median(cells.correlations[cells.detailed])), 3)
+    is_document = cells.drawn[cells.detailed].mean() > DRAWN or max(laid.under.shape) < SMALL
+    is_scene = agreement > SAME_SCENE and not is_document and 4 * detailed > inner
     refusal = Verdict("shots" if is_scene else "alike", agreement)
-    TRACE.update(agreement=agreement, changed=int(changed.sum()), detailed=int(detailed.sum()), inner=int(inner.sum()), prints=[int(x.sum()) for x in prints], why="agreement")
     if agreement < AGREEMENT:
         return refusal
-    TRACE["why"]="changed"
     recoloured = _is_recoloured(first.colours, second.colours, laid.map)
     # Strong colours clip channel by channel, which no curve of greys undoes.
-    if changed.sum() > (CLIPPED * detailed.sum() if recoloured and not is_document else 0):
-        gains = np.log((own[changed] + NOISE) / (others[changed] + NOISE))
-        if is_document or changed.sum() > MOST_COVERED * detailed.sum():
-            return refusal
-        if not _is_overprinted(gains, (toned[0] - toned[1]) * laid.shared):
-            return refusal
+    has_changed = changed > (CLIPPED * detailed if recoloured and not is_document else 0)
+    if has_changed and (is_document or not _is_overprinted(cells, toned[0] - toned[1])):
+        return refusal
+    # What little agrees may be a watermark on two skies.
+    if (edited := bool(recoloured or changed)) and detailed - changed < LEAST_DETAIL * inner:
+        return refusal
     sides = _side(first, laid.map), _side(second, np.linalg.inv(laid.map))
     least, most = sorted(side.shared for side in sides)
-    TRACE["why"]="shared"
     if most < MOST_OF_ONE or least < SOME_OF_OTHER:
         return refusal
-    # What little agrees may be a watermark on two skies, or the outline of two icons.
-    TRACE["why"]="sparse"
-    if (recoloured or changed.any()) and (detailed & ~changed).sum() < 0.15 * inner.sum():
-        return refusal
-    doubtful = inner if is_document else prints[0] & prints[1] & ~_grown(changed)
-    TRACE["why"]="print"
-    if doubtful.sum() >= LEAST_CELLS and _print_differs(first, second, laid, doubtful, cell):
+    doubtful = cells.inner if is_document else _pages(laid, cells.side)
+    if doubtful.any() and _print_differs(first, second, laid, doubtful, cells.side):
         return Verdict("alike", agreement)
-    TRACE["why"]=""
     linear = in_pixels(laid.map, first.size[::-1], second.size[::-1])[:2, :2]
     mirrored = bool(np.linalg.det(linear) < 0)
     turned = bool(linear[1, 1] < 0 or abs(linear[0, 1]) > 0.015 * linear[1, 1])
-    return Verdict("copies", agreement, sides, mirrored, turned, bool(recoloured or changed.any()))
+    return Verdict("copies", agreement, sides, mirrored, turned, edited)
 
-TRACE = {}
+
+def _compared_cells(laid: Overlay, under: np.ndarray, over: np.ndarray) -> _Cells:
+    """By their band-passed pixels, which are blind to the softness of a copy and to its shading."""
+    side = max(4, min(CELL, max(under.shape) // 8))
+    one, other = ((blurred(x, 1.2) - cv2.blur(x, (11, 11))) * laid.shared for x in (under, over))
+    own, others, common = (_cells(x, side) for x in (one * one, other * other, 2 * one * other))
+    inner, both = _cells(laid.shared, side) > 0.5, own + others
+    changed = inner & (common + NOISE < CHANGED * (both + NOISE)) & (both - common > 6 * NOISE)
+    drawn = _drawn(laid.under, side) & _drawn(laid.over, side)
+    gains = np.log((own + NOISE) / (others + NOISE))
+    return _Cells(side, inner, inner & (both > NOISE), changed, drawn, gains, common / (both + 1))
+
 
 def _cells(values: np.ndarray, cell: int) -> np.ndarray:
     """The mean of each whole cell."""
@@ -135,28 +149,39 @@ def _grown(cells: np.ndarray) -> np.ndarray:
     return cv2.dilate(cells.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0
 
 
-def _printed(grey: np.ndarray, cell: int) -> np.ndarray:
-    """The cells that hold thin marks on a plain ground, as text and drawings do, and photographs seldom."""
-    window, nib = np.ones((cell, cell), np.uint8), np.ones((7, 7), np.uint8)
-    rows, columns = (slice(cell // 2, length // cell * cell, cell) for length in grey.shape)
+def _drawn(grey: np.ndarray, cell: int) -> np.ndarray:
+    """The cells of which a third is one plain grey, their lightest or darkest, as in text and drawings."""
+    rows, columns = (length // cell for length in grey.shape)
+    cells = grey[: rows * cell, : columns * cell].reshape(rows, cell, columns, cell).swapaxes(1, 2)
+    greys = cells.reshape(rows, columns, -1)
+    ends = greys.max(2, keepdims=True) - greys, greys - greys.min(2, keepdims=True)
+    return np.maximum(*((gaps <= 3).mean(2) for gaps in ends)) > 1 / 3
+
+
+def _pages(laid: Overlay, cell: int) -> np.ndarray:
+    """The cells of any plain ground on which both pictures have thin marks, such as a window with text."""
+    window, nib = np.ones((cell, cell), np.uint8), np.ones((5, 5), np.uint8)
+    rows, columns = (slice(cell // 2, length // cell * cell, cell) for length in laid.under.shape)
     found = []
-    for dark_on_light in (grey, ~grey):
-        ground = cv2.morphologyEx(dark_on_light, cv2.MORPH_CLOSE, nib)
-        is_plain = cv2.morphologyEx(ground, cv2.MORPH_GRADIENT, window)[rows, columns] <= 12
-        ink = ground - dark_on_light
-        found.append(is_plain & (cv2.dilate(ink, window)[rows, columns] > 25) & (_cells(ink <= 4, cell) > 0.25))
+    for pair in ((laid.under, laid.over), (~laid.under, ~laid.over)):  # dark on light, and light on dark
+        grounds = [cv2.morphologyEx(grey, cv2.MORPH_CLOSE, nib) for grey in pair]
+        spans = np.maximum(*(cv2.morphologyEx(x, cv2.MORPH_GRADIENT, window)[rows, columns] for x in grounds))
+        is_plain = (spans <= PLAIN) & (laid.shared[rows, columns] > 0)
+        inks = [cv2.dilate(x - grey, window)[rows, columns] > 20 for x, grey in zip(grounds, pair, strict=True)]
+        count, areas = cv2.connectedComponents(_grown(is_plain).astype(np.uint8))
+        marks = np.minimum(*(np.bincount(areas[is_plain & ink], minlength=count) for ink in inks))
+        found.append(is_plain & (marks >= LEAST_MARKS)[areas])
     return found[0] | found[1]
 
 
-def _is_overprinted(gains: np.ndarray, difference: np.ndarray) -> bool:
-    """Whether one picture only has some strokes more. What moves between shots changes both, and is solid.
-
-    `gains` are the logarithms of the ratios of their detail, in the cells that have changed.
-    """
-    one_sided = max(np.mean(gains > 0.2), np.mean(gains < -0.2))
+def _is_overprinted(cells: _Cells, difference: np.ndarray) -> bool:
+    """Whether one picture only has some strokes more. What moves between shots changes both, and is solid."""
+    changed = cells.changed
+    if changed.sum() > MOST_COVERED * cells.detailed.sum() or cells.drawn[changed].mean() > ON_A_PAGE:
+        return False
+    one_sided = max(np.mean(sign * cells.gains[changed] > 0.2) for sign in (1, -1))
     moved = [(sign * difference > 16).astype(np.uint8) for sign in (1, -1)]
     solid = sum(cv2.morphologyEx(x, cv2.MORPH_OPEN, np.ones((8, 8), np.uint8)).sum() for x in moved)
-    TRACE.update(one_sided=round(float(one_sided),2), solid=round(float(solid/max(1,sum(x.sum() for x in moved))),2))
     return bool(one_sided > ONE_SIDED and solid < MOST_SOLID * sum(x.sum() for x in moved))
 
 
@@ -189,5 +214,4 @@ def _print_differs(first: Pixels, second: Pixels, laid: Overlay, doubtful: np.nd
     # Resampling softens and shifts edges a little, which makes a difference in step with their slope.
     slopes = (cv2.morphologyEx(x, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) for x in (one, other))
     excess = ((abs(one - other) - 0.15 * np.minimum(*slopes)) * mask).max()
-    TRACE["excess"]=excess
     return bool(excess > MISPRINT)

@@ -85,7 +85,6 @@ class Verdicts:
                 db.execute("INSERT INTO unrelated VALUES (?, ?)", (pairs, zlib.crc32(pairs)))
 
     def keep_only(self, digests: Collection[bytes]) -> None:
-        """An outline hints at its picture, so it must not outlast it."""
         gone = [(number,) for digest, number in self.numbers().items() if digest not in digests]
         with self._db as db:
             for table in ("pictures", "keypoints"):
@@ -106,6 +105,13 @@ def with_verdicts(folder: Path, work: Callable[[Verdicts], Result]) -> Result:
                 (folder / FILE).unlink()
     with closing(sqlite3.connect("")) as db:  # A temporary file.
         return work(Verdicts(db))
+
+
+def keep_only(folder: Path, digests: Callable[[], Collection[bytes]]) -> None:
+    """Erase the outlines of all other pictures, if the folder has any."""
+    if (folder / FILE).is_file():
+        kept = digests()
+        with_verdicts(folder, lambda store: store.keep_only(kept))
 
 
 def _require(checksum: int, *parts: bytes) -> None:

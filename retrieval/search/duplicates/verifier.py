@@ -114,7 +114,7 @@ class Verifier:
                 return None
             grey = np.asarray(image.convert("L"))
             colours = np.asarray(image.resize((COLOURS, COLOURS), Image.Resampling.BOX))
-            pixels = Pixels(grey, colours, size, lambda: self._in_detail(place))
+            pixels = Pixels(grey, colours, size, lambda: grey if max(size) <= READ_SIDE else self._in_detail(place))
         with self._holding:
             self._pixels[place] = pixels
             self._pixels.move_to_end(place)
