@@ -1,8 +1,8 @@
 """How well copies are found, beside perceptual hashes and a threshold on embeddings.
 
-    python benchmarks/duplicates.py copies WORK PHOTOS... --edits EDITS.py    # 500 edited copies among photographs
-    python benchmarks/duplicates.py lookalikes WORK PHOTOS...                 # pictures that must not be grouped
-    python benchmarks/duplicates.py crowd WORK PHOTOS...                      # one large group
+    python benchmarks/duplicates.py copies WORK PHOTOS... --edits EDITS.py  # 500 edited copies among them
+    python benchmarks/duplicates.py lookalikes WORK PHOTOS...               # what must not be grouped
+    python benchmarks/duplicates.py crowd WORK PHOTOS...                    # one large group
 
 EDITS.py has `write_copies(paths, folder, seed)`, which gives {copy's name: (original, edit's name)}.
 The peers need `pip install imagehash pdqhash`.
@@ -52,7 +52,10 @@ def copies(options: argparse.Namespace, photographs: list[Path]) -> None:
         print(f"The {run} run took {duration(time.process_time() - start)} of a core.")
     hits = photos.browse(count=len(photos), folder=folders)
     places = {hit.path: at for at, hit in enumerate(hits)}
-    made = {(places[path], places[str(work / "copies" / x)]): y for x, (path, y) in json.loads(record.read_text()).items()}
+    made = {
+        (places[path], places[str(work / "copies" / x)]): y
+        for x, (path, y) in json.loads(record.read_text()).items()
+    }
     edits = {(min(pair), max(pair)): edit for pair, edit in made.items()}
     kinds = list(dict.fromkeys(edits.values()))
 
@@ -65,14 +68,17 @@ def copies(options: argparse.Namespace, photographs: list[Path]) -> None:
         print_row(name, f"{right / len(edits):.3f}", f"{right / max(1, len(pairs)):.3f}", *shares)
 
     print_header("", "Recall", "Precision", *kinds)
-    ours = {pair for group in groups for pair in combinations(sorted(places[x.path] for x in group.images), 2)}
+    ours = {
+        pair for group in groups for pair in combinations(sorted(places[x.path] for x in group.images), 2)
+    }
     report("Ours", ours)
     vectors = photos.snapshot().encoding.embeddings[photos.snapshot().rows_of([hit.id for hit in hits])]
     for name, distances in peers([hit.path for hit in hits], vectors) if options.peers else ():
         report(name, best_pairs(distances, edits))
     originals, kept = {original for original, _ in made}, {places[group.images[0].path] for group in groups}
     wrong = [edit for (_, copy), edit in made.items() if copy in kept]
-    print(f"\nThe original is kept in {len(kept & originals)} of {len(groups)} groups. Kept instead: {sorted(wrong)}")
+    print(f"\nThe original is kept in {len(kept & originals)} of {len(groups)} groups.")
+    print("Kept instead:", *sorted(wrong))
     for title, pairs in (("False", ours - edits.keys()), ("Missed", edits.keys() - ours)):
         for pair in sorted(pairs):
             print(title, edits.get(pair, ""), *(hits[at].path for at in pair))
@@ -84,7 +90,11 @@ def peers(paths: list[str], vectors: np.ndarray) -> Iterator[tuple[str, np.ndarr
     import pdqhash
 
     def turns(image: Image.Image) -> list[Image.Image]:
-        return [x.rotate(angle, expand=True) for x in (image, ImageOps.mirror(image)) for angle in range(0, 360, 90)]
+        return [
+            x.rotate(angle, expand=True)
+            for x in (image, ImageOps.mirror(image))
+            for angle in range(0, 360, 90)
+        ]
 
     hashes = defaultdict(list)
     for path in paths:
@@ -146,7 +156,7 @@ def digests_of(paths: list[Path]) -> list[bytes]:
 
 
 def crowd(options: argparse.Namespace, photographs: list[Path]) -> None:
-    """Files of one photograph that all differ in their bytes, with generated vectors that lie close together."""
+    """Files of one photograph that all differ in their bytes, with generated vectors that lie close."""
     picture, rng, paths = Image.open(photographs[0]).convert("RGB"), np.random.default_rng(0), []
     print_header("Copies", "Groups", "The largest", "Time of a core", "For each copy")
     for count in (options.count // 10, options.count):
@@ -160,11 +170,15 @@ def crowd(options: argparse.Namespace, photographs: list[Path]) -> None:
         start = time.process_time()
         groups = with_verdicts(options.work, lambda store, files=files: Finder(files, store).groups())
         seconds = time.process_time() - start
-        print_row(f"{count:,}", len(groups), f"{len(groups[0]):,}", duration(seconds), duration(seconds / count))
+        print_row(
+            f"{count:,}", len(groups), f"{len(groups[0]):,}", duration(seconds), duration(seconds / count)
+        )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     jobs = {job.__name__: job for job in (copies, lookalikes, crowd)}
     parser.add_argument("job", choices=jobs)
     parser.add_argument("work", type=lambda name: Path(name).absolute())
@@ -176,7 +190,9 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=10_000)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    jobs[options.job](options, [x for folder in options.photos for x in sorted(map(Path, list_pictures(folder)))])
+    jobs[options.job](
+        options, [x for folder in options.photos for x in sorted(map(Path, list_pictures(folder)))]
+    )
 
 
 if __name__ == "__main__":

@@ -31,8 +31,12 @@ def generated(path: Path, count: int) -> np.ndarray:
         vectors = np.lib.format.open_memmap(path, "w+", np.float32, (count, WIDTH))
         for start in range(0, count, BLOCK):
             size = min(BLOCK, count - start)
-            vectors[start : start + size] = unit(subjects[rng.integers(len(subjects), size=size)] + 1.2 * noise(size))
-        vectors[:CHECKED] = unit(vectors[-CHECKED:] + 0.48 * noise(CHECKED))  # a cosine of 0.9, as real copies have
+            vectors[start : start + size] = unit(
+                subjects[rng.integers(len(subjects), size=size)] + 1.2 * noise(size)
+            )
+        vectors[:CHECKED] = unit(
+            vectors[-CHECKED:] + 0.48 * noise(CHECKED)
+        )  # a cosine of 0.9, as real copies have
         vectors.flush()
     return np.asarray(np.load(path, mmap_mode="r"))
 
@@ -49,13 +53,17 @@ def true_neighbours(path: Path, vectors: np.ndarray) -> np.ndarray:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("work", type=Path)
     parser.add_argument("--count", type=int, default=10**6)
     parser.add_argument("--probes", type=int, nargs="*", default=[PROBES], help="or HNSW's efSearch")
     parser.add_argument("--faiss", metavar="FACTORY")
     parser.add_argument("--share", type=float, default=1)
-    parser.add_argument("--refined", type=int, nargs="+", default=[4], help="times k, for an index with RFlat")
+    parser.add_argument(
+        "--refined", type=int, nargs="+", default=[4], help="times k, for an index with RFlat"
+    )
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     vectors = generated(options.work / f"vectors-{options.count}.npy", options.count)
@@ -75,7 +83,10 @@ def main() -> None:
         return
     import faiss
 
-    index, asked = faiss.index_factory(WIDTH, options.faiss, faiss.METRIC_INNER_PRODUCT), int(options.share * len(vectors))
+    index, asked = (
+        faiss.index_factory(WIDTH, options.faiss, faiss.METRIC_INNER_PRODUCT),
+        int(options.share * len(vectors)),
+    )
     if cells := faiss.try_extract_index_ivf(index):  # It trains as briefly as we do.
         cells.cp.niter, cells.cp.max_points_per_centroid, cells.cp.min_points_per_centroid = 5, 32, 1
     building = once(index.train, vectors[-64_000:])[0] + once(index.add, vectors)[0]

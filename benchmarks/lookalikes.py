@@ -1,4 +1,4 @@
-"""Families of pictures that align well and are not copies. Each takes a seeded generator and some photographs."""
+"""Families of pictures that align well and are not copies. Each takes a generator and photographs."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-WORDS = "bolt cable desk filter gasket hinge ink jack kettle lamp mount nozzle oil paper rack seal tape valve".split()
+WORDS = ["bolt", "cable", "desk", "filter", "gasket", "hinge", "ink", "jack", "kettle"]
+WORDS += ["lamp", "mount", "nozzle", "oil", "paper", "rack", "seal", "tape", "valve"]
 Photographs = Sequence[Path]
 Pictures = Iterator[Image.Image]
 
@@ -109,7 +110,9 @@ def _marked(picture: Image.Image) -> Image.Image:
     draw = ImageDraw.Draw(picture := picture.convert("RGB").resize((640, 480)), "RGBA")
     for place in range(12):
         corner = 20 + 210 * (place % 3), 30 + 115 * (place // 3)
-        draw.text(corner, "© STOCK", (255, 255, 255, 200), _font(40), stroke_width=2, stroke_fill=(0, 0, 0, 160))
+        draw.text(
+            corner, "© STOCK", (255, 255, 255, 200), _font(40), stroke_width=2, stroke_fill=(0, 0, 0, 160)
+        )
     return picture
 
 
@@ -129,7 +132,9 @@ def tripod(r: random.Random, photographs: Photographs) -> Pictures:
     scene, thing = (Image.open(path).convert("RGB") for path in r.sample(photographs, 2))
     size = scene.width // 7, scene.height // 4
     ImageDraw.Draw(mask := Image.new("L", size)).ellipse((0, 0, *size), 255)
-    thing = thing.crop((thing.width // 3, thing.height // 3, thing.width // 2, 2 * thing.height // 3)).resize(size)
+    thing = thing.crop((thing.width // 3, thing.height // 3, thing.width // 2, 2 * thing.height // 3)).resize(
+        size
+    )
     yield scene
     while True:
         shot = scene.copy()

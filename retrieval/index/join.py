@@ -134,7 +134,7 @@ def _cell_meetings(
 
 
 def _centres(vectors: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Spherical k-means of a sample. `common.linalg` has the general one, but importing torch takes longer."""
+    """Spherical k-means of a sample. `common.linalg` has one in torch, whose import takes longer."""
     from scipy.sparse import csr_array
 
     count = max(1, min(len(items), round(CELLS * len(items) ** 0.5)))

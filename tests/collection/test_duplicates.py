@@ -25,7 +25,11 @@ GROUPS = [
 def indexed(tmp_path_factory, model, painting, edits):
     root = tmp_path_factory.mktemp("copies")
     pictures = {"old/a": painting(0), "old/b": painting(1), "new/c": painting(2), "new/alone": painting(3)}
-    for name, seed, edit in (("new/a part", 0, "cropped"), ("old/b mirrored", 1, "mirrored"), ("old/c smaller", 2, "smaller")):
+    for name, seed, edit in (
+        ("new/a part", 0, "cropped"),
+        ("old/b mirrored", 1, "mirrored"),
+        ("old/c smaller", 2, "smaller"),
+    ):
         pictures[name] = edits[edit][0](painting(seed))
     for name, left in (("old/shot 1", 60), ("old/shot 2", 300)):
         pictures[name] = painting(4)
@@ -69,7 +73,9 @@ def test_groups_say_how_their_members_differ_and_which_to_keep(copies):
 
 def test_shots_are_listed_on_request_and_are_never_spare(copies):
     found = copies.duplicates(shots=True)
-    assert [[image.name for image in scene] for scene in found.shots] == [["old/shot 1.jpg", "old/shot 2.jpg"]]
+    assert [[image.name for image in scene] for scene in found.shots] == [
+        ["old/shot 1.jpg", "old/shot 2.jpg"]
+    ]
     assert found.spare() == copies.duplicates().spare()
 
 
@@ -81,7 +87,10 @@ def test_one_folder_and_one_against_another(copies, tmp_path):
         assert named(found) == [GROUPS[0], GROUPS[2]]
         # The better copy of c is the new one, and nothing that is compared against is spare.
         assert {image.name for image in found.spare()} == {"new/=a <b>.jpg", "new/a part.jpg"}
-    assert {x.name for x in copies.duplicates(old, tmp_path / "album").spare()} == {"old/a.jpg", "old/c smaller.jpg"}
+    assert {x.name for x in copies.duplicates(old, tmp_path / "album").spare()} == {
+        "old/a.jpg",
+        "old/c smaller.jpg",
+    }
     with pytest.raises(InputError, match="the same images"):
         copies.duplicates(old, old)
     with pytest.raises(InputError, match="No indexed image lies in"):
@@ -101,7 +110,9 @@ def test_a_second_run_looks_only_at_what_is_new(copies, tmp_path, painting, look
 
 
 @pytest.mark.parametrize("fate", ["deleted", "replaced", "linked"])
-def test_deleting_the_spare_files_loses_no_picture_though_the_index_is_stale(copies, tmp_path, painting, run, fate):
+def test_deleting_the_spare_files_loses_no_picture_though_the_index_is_stale(
+    copies, tmp_path, painting, run, fate
+):
     copies.duplicates()
     album = tmp_path / "album"
     for name, other in (("old/a.jpg", "new/=a <b>.jpg"), ("old/b.jpg", "old/b mirrored.jpg")):
@@ -111,11 +122,16 @@ def test_deleting_the_spare_files_loses_no_picture_though_the_index_is_stale(cop
         elif fate == "linked":
             (album / name).symlink_to(album / other)
     spare = run("duplicates", "-c", copies.folder, "--paths").splitlines()
-    assert set(spare) - {str(album / "old/a.jpg")} == {str(album / "new/a part.jpg"), str(album / "old/c smaller.jpg")}
+    assert set(spare) - {str(album / "old/a.jpg")} == {
+        str(album / "new/a part.jpg"),
+        str(album / "old/c smaller.jpg"),
+    }
     assert "old/b.jpg" in {os.path.relpath(x.path, album) for x in copies.duplicates().skipped}
 
 
-@pytest.mark.parametrize("damage", ["bytes", "UPDATE aligned SET verdict = x'5b5d'", "DELETE FROM keypoints; DELETE FROM aligned"])
+@pytest.mark.parametrize(
+    "damage", ["bytes", "UPDATE aligned SET verdict = x'5b5d'", "DELETE FROM keypoints; DELETE FROM aligned"]
+)
 def test_damaged_verdicts_are_made_again(copies, damage):
     copies.duplicates()
     if damage == "bytes":
@@ -151,7 +167,9 @@ def test_the_command_in_each_of_its_forms(copies, tmp_path, run):
     assert run(*command, "--paths").splitlines() == run(*command, "-0").split("\0")[:-1] == spare
     assert "Groups: 3. Spare files: 4" in run(*command)
     with (tmp_path / "t.csv").open(encoding="utf-8-sig") as table:
-        assert [(x["path"], x["role"]) for x in csv.DictReader(table)] == [(x["path"], x["role"]) for x in images]
+        assert [(x["path"], x["role"]) for x in csv.DictReader(table)] == [
+            (x["path"], x["role"]) for x in images
+        ]
     sheet = html.parse(tmp_path / "s.html")
     assert sheet.xpath("//figcaption/small/text()") == [image["path"] for image in images]
     assert [len(section.xpath(".//img")) for section in sheet.xpath("//section")] == [3, 2, 2]

@@ -18,7 +18,9 @@ def duplicates(
     folders: filters.Folders = None,
     against: Annotated[
         list[str] | None,
-        typer.Option(metavar="FOLDER", help="Only copies of the images under it, none of which is ever spare."),
+        typer.Option(
+            metavar="FOLDER", help="Only copies of the images under it, none of which is ever spare."
+        ),
     ] = None,
     shots: Annotated[bool, typer.Option("--shots", help="Also list other shots of one scene.")] = False,
     min_score: Annotated[
@@ -26,22 +28,30 @@ def duplicates(
     ] = None,
     device: Annotated[str | None, typer.Option(help="cuda finds the neighbours on a GPU.")] = None,
     as_json: AsJson = False,
-    paths: Annotated[bool, typer.Option("--paths", help="Print only the spare files, one on each line.")] = False,
+    paths: Annotated[
+        bool, typer.Option("--paths", help="Print only the spare files, one on each line.")
+    ] = False,
     null: filters.Null = False,
     html: Sheet = None,
     export: Annotated[Path | None, typer.Option(help="Write the groups as a table (.csv).")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Group copies, even if cropped, mirrored or edited, and say which to keep. No file is deleted or moved."""
+    """Group copies, even if cropped, mirrored or edited, and say which to keep. It changes no file."""
     from retrieval.collection.collection import Collection
-    from retrieval.collection.export.duplicates import check_table_path, write_groups_sheet, write_groups_table
+    from retrieval.collection.export.duplicates import (
+        check_table_path,
+        write_groups_sheet,
+        write_groups_table,
+    )
     from retrieval.collection.export.sheet import check_sheet_path
 
     if as_json and (paths or null):
         raise InputError("--json and --paths each take the whole output. Give one of them.")
     photos = Collection.open(collection, device=device)
     if (paths or null) and photos.catalogue.state().model is None:
-        raise InputError(f"{photos.folder} was made from vectors. Their neighbours are unverified, so none is spare.")
+        raise InputError(
+            f"{photos.folder} was made from vectors. Their neighbours are unverified, so none is spare."
+        )
     if html is not None:
         check_sheet_path(html, overwrite)
     if export is not None:

@@ -35,4 +35,6 @@ def write_groups_sheet(path: Path, title: str, found: Duplicates) -> None:
     sections = found.sections()
     groups = [(heading, images[:MOST_MEMBERS], len(images)) for heading, images in sections[:MOST_GROUPS]]
     pictures = [image.path for _, images, _ in groups for image in images]
-    write_page(path, "duplicates.html", pictures, title=title, groups=groups, more=len(sections) - len(groups))
+    write_page(
+        path, "duplicates.html", pictures, title=title, groups=groups, more=len(sections) - len(groups)
+    )

@@ -58,7 +58,10 @@ class Duplicates(list[Group]):
     """Groups of copies, the largest first."""
 
     def __init__(
-        self, groups: Iterable[Group] = (), shots: Iterable[list[Duplicate]] = (), skipped: Iterable[Problem] = ()
+        self,
+        groups: Iterable[Group] = (),
+        shots: Iterable[list[Duplicate]] = (),
+        skipped: Iterable[Problem] = (),
     ) -> None:
         super().__init__(groups)
         self.shots, self.skipped = list(shots), list(skipped)
@@ -91,7 +94,9 @@ def find_duplicates(
     """`within` and `against` are (rows,) bool. None is every image, and nothing to compare against."""
     is_verified = snapshot.state.model is not None
     if min_score is not None and (is_verified or not -1 <= min_score <= 1):
-        raise InputError("min_score is a cosine, for a collection of vectors. Photographs are compared by pixels.")
+        raise InputError(
+            "min_score is a cosine, for a collection of vectors. Photographs are compared by pixels."
+        )
     own = snapshot.live if within is None else within & snapshot.live
     if against is not None:
         # Where one folder lies in the other, its images are its own.
@@ -141,17 +146,28 @@ def _with_finder(
 
 
 def _records(
-    snapshot: Searchable, rows: np.ndarray, groups: Sequence[Sequence[tuple[int, list]]], roles: dict[int, str]
+    snapshot: Searchable,
+    rows: np.ndarray,
+    groups: Sequence[Sequence[tuple[int, list]]],
+    roles: dict[int, str],
 ) -> list[list[Duplicate]]:
     photos = iter(photos_at(snapshot, rows[[file for group in groups for file, _ in group]]))
     return [[Duplicate(*next(photos)[:4], how, roles.get(file, "")) for file, how in x] for x in groups]
 
 
-def _neighbours(snapshot: Searchable, rows: np.ndarray, is_reference: np.ndarray | None, least: float) -> Duplicates:
+def _neighbours(
+    snapshot: Searchable, rows: np.ndarray, is_reference: np.ndarray | None, least: float
+) -> Duplicates:
     """Each group is the earliest of some vectors that are linked, with those of them that lie near it."""
     vectors = snapshot.encoding.embeddings
-    sides = [np.arange(len(rows))] if is_reference is None else [*map(np.flatnonzero, (~is_reference, is_reference))]
-    places, cosines, nearest = nearest_pairs(Shortlist(vectors, rows, NEIGHBOURS), sides, snapshot.searcher.device)
+    sides = (
+        [np.arange(len(rows))]
+        if is_reference is None
+        else [*map(np.flatnonzero, (~is_reference, is_reference))]
+    )
+    places, cosines, nearest = nearest_pairs(
+        Shortlist(vectors, rows, NEIGHBOURS), sides, snapshot.searcher.device
+    )
     lines, ranks = np.nonzero(cosines >= least - 1e-6)
     linked: dict[int, list[int]] = {}
     for first, second in zip(places[lines].tolist(), nearest[lines, ranks].tolist(), strict=True):

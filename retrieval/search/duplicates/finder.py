@@ -59,7 +59,10 @@ class Finder:
 
     def related(self) -> np.ndarray:
         """For each file, a number that it shares with its copies, their copies, and so on."""
-        sets, numbers = components(len(self._holders), self._links.copies), np.empty(len(self.files.paths), int)
+        sets, numbers = (
+            components(len(self._holders), self._links.copies),
+            np.empty(len(self.files.paths), int),
+        )
         numbers[np.concatenate(self._holders)] = sets.repeat([*map(len, self._holders)])
         return numbers
 
@@ -69,7 +72,9 @@ class Finder:
         present = {x: self._present(x) for x in sorted({*repeated, *np.ravel(self._links.copies).tolist()})}
         present = {place: files for place, files in present.items() if files}
         groups = []
-        for keep, others in list(stars(self._verifier, self._links.copies, {x: y[0][1] for x, y in present.items()})):
+        for keep, others in list(
+            stars(self._verifier, self._links.copies, {x: y[0][1] for x, y in present.items()})
+        ):
             group = [Member(file, [SAME_BYTES]) for file, _ in present.pop(keep)]
             for place, verdict in others.items():
                 group += [Member(file, differences(verdict)) for file, _ in present.pop(place)]
@@ -117,13 +122,17 @@ class Finder:
 
     def _unchanged(self, place: int) -> Iterator[tuple[int, os.stat_result]]:
         for file in self._holders[place]:
-            path, status = self.files.paths[file], None
-            with suppress(OSError):  # Reading it will say why.
-                status = os.stat(path)  # noqa: PTH116
             try:
-                if not (status and self.files.stamps and self.files.stamps[file] == (status.st_size, status.st_mtime_ns)):
-                    if content_digest(path) != self.files.digests[file].hex() or not status:
-                        raise changed_error(path)
-                yield file, status
+                yield file, self._status(file)
             except ImageError as error:
-                self._verifier.problems[path] = Problem(path, error.cause, error.detail)
+                self._verifier.note(self.files.paths[file], error)
+
+    def _status(self, file: int) -> os.stat_result:
+        path, stamps = self.files.paths[file], self.files.stamps
+        with suppress(OSError):  # Reading it will say why.
+            status = os.stat(path)  # noqa: PTH116
+            if stamps and stamps[file] == (status.st_size, status.st_mtime_ns):
+                return status
+        if content_digest(path) != self.files.digests[file].hex():
+            raise changed_error(path)
+        return os.stat(path)  # noqa: PTH116

@@ -38,7 +38,9 @@ class Outline(NamedTuple):
 
     box: np.ndarray  # (6,) float32: x0, y0, x1, y1 as fractions of the picture; the width and height at SIDE
     layout: np.ndarray  # (LAYOUT²,) int8: its coarse pattern of light and dark
-    points: np.ndarray  # of POINT: ORB keypoints, with their descriptors in the picture and in its mirror image
+    points: (
+        np.ndarray
+    )  # of POINT: ORB keypoints, with their descriptors in the picture and in its mirror image
 
     def pack(self) -> tuple[bytes, bytes, bytes]:
         return self.box.astype("<f4").tobytes(), self.layout.tobytes(), self.points.tobytes()
@@ -57,7 +59,9 @@ def outline_of(grey: np.ndarray) -> Outline:
     (x0, x1), (y0, y1) = _within_frame(grey, 0), _within_frame(grey, 1)
     scale = SIDE / max(x1 - x0, y1 - y0)
     size = max(1, round(scale * (x1 - x0))), max(1, round(scale * (y1 - y0)))
-    part = cv2.resize(grey[y0:y1, x0:x1], size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+    part = cv2.resize(
+        grey[y0:y1, x0:x1], size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+    )
     box = np.array([*np.divide([x0, y0, x1, y1], grey.shape[::-1] * 2), *size], np.float32)
     cells = cv2.resize(part.astype(np.float32), (LAYOUT, LAYOUT), interpolation=cv2.INTER_AREA)
     pattern = cells - cv2.GaussianBlur(cells, (0, 0), 2, borderType=cv2.BORDER_REFLECT)
@@ -84,7 +88,9 @@ def _keypoints(grey: np.ndarray) -> np.ndarray:
     order = np.lexsort((-strength, cells))
     ranks = np.arange(len(order)) - cells[order].searchsorted(cells[order])
     # In the order of their levels, into which `compute` would sort them.
-    chosen = sorted((found[at] for at in order[ranks.argsort(kind="stable")[:POINTS]]), key=lambda p: p.octave)
+    chosen = sorted(
+        (found[at] for at in order[ranks.argsort(kind="stable")[:POINTS]]), key=lambda p: p.octave
+    )
     points = np.array([(*p.pt, p.angle / 360 * 256 % 256, p.octave, 0, 0) for p in chosen], POINT)
     mirrored = [
         cv2.KeyPoint(width - 1 - p.pt[0], p.pt[1], p.size, (180 - p.angle) % 360, p.response, p.octave)
@@ -97,7 +103,7 @@ def _keypoints(grey: np.ndarray) -> np.ndarray:
 
 
 def layout_vectors(layouts: np.ndarray) -> np.ndarray:
-    """(n, LAYOUT²) int8 gives unit vectors that are the same for a picture mirrored or turned by right angles."""
+    """(n, LAYOUT²) int8 gives unit vectors that no mirroring or turn by right angles changes."""
     waves = np.cos(np.pi * np.outer(np.arange(10), np.arange(LAYOUT) + 0.5) / LAYOUT).astype(np.float32)
     heights = abs(waves @ layouts.reshape(-1, LAYOUT, LAYOUT) @ waves.T)
     rows, columns = np.triu_indices(len(waves))

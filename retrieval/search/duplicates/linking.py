@@ -53,11 +53,16 @@ def nearest_pairs(shortlist: Shortlist, sides: Sequence[np.ndarray], device: Any
     return np.concatenate(sides), np.concatenate(cosines), np.concatenate(found)
 
 
-def link(verifier: Verifier, vectors: np.ndarray, rows: np.ndarray, sides: Sequence[np.ndarray], device: Any) -> Links:
+def link(
+    verifier: Verifier, vectors: np.ndarray, rows: np.ndarray, sides: Sequence[np.ndarray], device: Any
+) -> Links:
     """`sides` are the places to compare with each other or, if there are two, those to compare across."""
     readable, count = verifier.read_new(), len(rows)
     sides = [np.intersect1d(side, readable) for side in sides]
-    shortlists = Shortlist(vectors, rows, NEIGHBOURS), Shortlist(verifier.layouts(), np.arange(count), BY_LAYOUT)
+    shortlists = (
+        Shortlist(vectors, rows, NEIGHBOURS),
+        Shortlist(verifier.layouts(), np.arange(count), BY_LAYOUT),
+    )
     links, refusals = Links([], []), np.zeros(count, np.int64)
     while True:
         before, ranks = len(links.copies), []
@@ -70,14 +75,16 @@ def link(verifier: Verifier, vectors: np.ndarray, rows: np.ndarray, sides: Seque
                 for some in np.array_split(pairs, 1 + len(pairs) // AT_ONCE):
                     _verify(verifier, some, sets, refusals, links)
                     advance(len(some))
-        # The members of a large set fill each other's lists. One of each set then stands for it, and looks again.
+        # The members of a large set fill each other's lists. One of each set then looks again.
         sets = components(count, links.copies)
         if len(links.copies) == before or np.bincount(sets).max() <= NEIGHBOURS // 2:
             return links
         sides = [side[np.sort(np.unique(sets[side], return_index=True)[1])] for side in sides]
 
 
-def _verify(verifier: Verifier, pairs: np.ndarray, sets: np.ndarray, refusals: np.ndarray, links: Links) -> None:
+def _verify(
+    verifier: Verifier, pairs: np.ndarray, sets: np.ndarray, refusals: np.ndarray, links: Links
+) -> None:
     pairs = pairs[(pairs[:, 1] >= 0) & np.not_equal(*sets[pairs].T) & (refusals[pairs].min(1) < PATIENCE)]
     pairs = np.unique(np.sort(pairs[verifier.may_align(pairs)]), axis=0)
     for (first, second), verdict in zip(pairs.tolist(), verifier.verdicts(pairs), strict=True):

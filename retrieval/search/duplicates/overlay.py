@@ -101,15 +101,24 @@ def in_same_tones(first: np.ndarray, second: np.ndarray, shared: np.ndarray) -> 
     tries = []
     for source, target in ((first, second), (second, first)):
         soft = [cv2.blur(x, (3, 3))[::2, ::2][shared[::2, ::2] > 0] for x in (source, target)]
-        counts = np.bincount(soft[0].astype(np.intp) // 4 * 256 + soft[1], minlength=64 * 256).reshape(64, 256)
+        counts = np.bincount(soft[0].astype(np.intp) // 4 * 256 + soft[1], minlength=64 * 256).reshape(
+            64, 256
+        )
         totals = counts.sum(1)
         used = totals >= min(8, totals.max())
         medians = (2 * counts.cumsum(1) < totals[:, None]).sum(1)[used]
         rising = (np.maximum.accumulate(medians) + np.minimum.accumulate(medians[::-1])[::-1]) / 2
         levels = 4 * np.flatnonzero(used) + 1.5
         # Beyond the greys that were seen, differences are kept as they are.
-        curve = np.interp(np.arange(256), [levels[0] - 255, *levels, levels[-1] + 255],
-                          [rising[0] - 255, *rising, rising[-1] + 255]).clip(0, 255).astype(np.float32)
+        curve = (
+            np.interp(
+                np.arange(256),
+                [levels[0] - 255, *levels, levels[-1] + 255],
+                [rising[0] - 255, *rising, rising[-1] + 255],
+            )
+            .clip(0, 255)
+            .astype(np.float32)
+        )
         tries.append((abs(curve[soft[0]] - soft[1]).mean() / (soft[1].std() + 1), curve))
     if tries[0][0] <= tries[1][0]:
         return cv2.LUT(first, tries[0][1]), second.astype(np.float32)

@@ -167,7 +167,9 @@ def _pages(laid: Overlay, cell: int) -> np.ndarray:
         grounds = [cv2.morphologyEx(grey, cv2.MORPH_CLOSE, nib) for grey in pair]
         spans = np.maximum(*(cv2.morphologyEx(x, cv2.MORPH_GRADIENT, window)[rows, columns] for x in grounds))
         is_plain = (spans <= PLAIN) & (laid.shared[rows, columns] > 0)
-        inks = [cv2.dilate(x - grey, window)[rows, columns] > 20 for x, grey in zip(grounds, pair, strict=True)]
+        inks = [
+            cv2.dilate(x - grey, window)[rows, columns] > 20 for x, grey in zip(grounds, pair, strict=True)
+        ]
         count, areas = cv2.connectedComponents(_grown(is_plain).astype(np.uint8))
         marks = np.minimum(*(np.bincount(areas[is_plain & ink], minlength=count) for ink in inks))
         found.append(is_plain & (marks >= LEAST_MARKS)[areas])
@@ -205,7 +207,9 @@ def _is_recoloured(first: np.ndarray, second: np.ndarray, map: np.ndarray) -> bo
 def _print_differs(first: Pixels, second: Pixels, laid: Overlay, doubtful: np.ndarray, cell: int) -> bool:
     """One figure makes another invoice, so print is compared at a size at which it can be read."""
     fine = overlay(first.in_detail(), second.in_detail(), laid.map, PRINT_SIDE)
-    rest = [(0, length - cell * count) for length, count in zip(laid.under.shape, doubtful.shape, strict=True)]
+    rest = [
+        (0, length - cell * count) for length, count in zip(laid.under.shape, doubtful.shape, strict=True)
+    ]
     mask = np.pad(doubtful.repeat(cell, 0).repeat(cell, 1), rest, "edge").astype(np.uint8)
     mask = cv2.resize(mask, fine.under.shape[::-1], interpolation=cv2.INTER_NEAREST) & fine.shared
     if not fine.shared[::2, ::2].any():

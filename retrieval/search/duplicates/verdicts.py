@@ -58,7 +58,10 @@ class Verdicts:
 
     def layouts(self, numbers: np.ndarray, length: int) -> np.ndarray:
         """(numbers, length) int8, and zeros for the number 0."""
-        layouts, places = np.zeros((len(numbers), length), np.int8), {x: at for at, x in enumerate(numbers.tolist())}
+        layouts, places = (
+            np.zeros((len(numbers), length), np.int8),
+            {x: at for at, x in enumerate(numbers.tolist())},
+        )
         for number, layout in self._db.execute("SELECT number, layout FROM pictures"):
             if number in places and isinstance(layout, bytes) and len(layout) == length:
                 layouts[places[number]] = np.frombuffer(layout, np.int8)
@@ -99,7 +102,9 @@ def with_verdicts(folder: Path, work: Callable[[Verdicts], Result]) -> Result:
                 return work(Verdicts(db))
         except sqlite3.DatabaseError as error:
             name = getattr(error, "sqlite_errorname", "")
-            if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANT", "SQLITE_BUSY")):
+            if name.startswith(
+                ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANT", "SQLITE_BUSY")
+            ):
                 break
             with suppress(OSError):
                 (folder / FILE).unlink()

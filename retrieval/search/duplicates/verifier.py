@@ -40,7 +40,9 @@ class Verifier:
         self._unrelated = store.unrelated()
         self._pixels, self._holding = OrderedDict[int, Pixels](), threading.Lock()
         self._outline = lru_cache(HELD_OUTLINES)(lambda number: Outline.unpack(*store.outline(number)))
-        self._in_detail = lru_cache(HELD_IN_DETAIL)(lambda at: np.array(self._read(at, PRINT_SIDE)[0].convert("L")))
+        self._in_detail = lru_cache(HELD_IN_DETAIL)(
+            lambda at: np.array(self._read(at, PRINT_SIDE)[0].convert("L"))
+        )
 
     def read_new(self) -> np.ndarray:
         """Outline the pictures that have no outline. Gives the places of all that have one now."""
@@ -114,7 +116,9 @@ class Verifier:
                 return None
             grey = np.asarray(image.convert("L"))
             colours = np.asarray(image.resize((COLOURS, COLOURS), Image.Resampling.BOX))
-            pixels = Pixels(grey, colours, size, lambda: grey if max(size) <= READ_SIDE else self._in_detail(place))
+            pixels = Pixels(
+                grey, colours, size, lambda: grey if max(size) <= READ_SIDE else self._in_detail(place)
+            )
         with self._holding:
             self._pixels[place] = pixels
             self._pixels.move_to_end(place)
@@ -131,8 +135,11 @@ class Verifier:
                     size = picture.header()[0]
                     return picture.shrunk(side).copy(), size
             except ImageError as error:
-                self.problems[path], last = Problem(path, error.cause, error.detail), error
+                self.note(path, last := error)
         raise last
+
+    def note(self, path: str, error: ImageError) -> None:
+        self.problems[path] = Problem(path, error.cause, error.detail)
 
 
 def changed_error(path: str) -> ImageError:
