@@ -16,6 +16,7 @@ STEP = 3  # grey levels
 # Only compression so heavy that it moves over this share of the cells by a step may move any further: one
 # for every NOISE beyond that share.
 HEAVY, NOISE = 0.1, 20
+LIGHT = 0.04  # From this share on, one cell may move by two steps, as where a strong colour is clipped.
 _SIDE, _HASH = slice(2), slice(2, 10)
 _STEPS = bytes(level // STEP % 8 for level in range(256))
 _BITS = np.array([[1], [2], [4]], np.uint8)
@@ -41,8 +42,9 @@ def same_pixels(first: bytes, second: bytes) -> bool:
 def saved_again(first: bytes, second: bytes) -> bool:
     """Whether they differ by no more than compression. It is blind to a change of colour over the whole."""
     moves = (_steps(first) - _steps(second)) % 8
-    near = np.count_nonzero((moves == 1) | (moves == 7))
-    return bool(NOISE * (np.count_nonzero(moves) - near) <= max(0, near - HEAVY * len(moves)))
+    _, near, two, *further = np.bincount(np.minimum(moves, 8 - moves), minlength=3).tolist()
+    far = two + sum(further) - (two > 0 and near > LIGHT * len(moves))
+    return NOISE * far <= max(0, near - HEAVY * len(moves))
 
 
 def _steps(fingerprint: bytes) -> np.ndarray:

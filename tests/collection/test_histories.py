@@ -21,7 +21,8 @@ from retrieval.models.pipeline.inputs import Reader
 from retrieval.models.trained import EncodedBatch
 
 HISTORIES = int(os.environ.get("HISTORIES", 12))
-SEEDS = sorted({*range(HISTORIES), 71})  # In the last, a photograph is missed by an update of one folder.
+# In 43, saving again clips a colour. In 71, a photograph is missed by an update of one folder.
+SEEDS = sorted({*range(HISTORIES), 43, 71})
 PLAIN = ["move", "swap", "copy", "retag", "retag", "delete", "new"]
 ALIKE = [*PLAIN, "save again", "save again", "replace", "replace", "replace"]
 
