@@ -15,6 +15,7 @@ from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.errors import InputError
 from retrieval.web.access import Access, Guard
 from retrieval.web.picture_cache import Pictures
+from retrieval.web.routes.duplicates import duplicate_routes
 from retrieval.web.routes.finding import search_routes
 from retrieval.web.routes.pictures import picture_routes
 from retrieval.web.routes.shapes import refuse_repeats
@@ -38,9 +39,10 @@ def create_app(photos: Collection, access: Access, upload_limit: int = UPLOAD_LI
         search_routes(photos, pictures, upload_limit),
         picture_routes(photos, pictures),
         teach_routes(photos, pictures),
+        duplicate_routes(photos),
     ):
         app.include_router(router, prefix="/api", dependencies=[Depends(refuse_repeats)])
-    for path in ("/", "/search", "/teach"):
+    for path in ("/", "/search", "/teach", "/duplicates"):
         app.add_api_route(path, _page, methods=["GET", "HEAD"], include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (InputError, OSError, RequestValidationError, HTTPException):

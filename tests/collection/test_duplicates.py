@@ -11,6 +11,7 @@ from lxml import html
 from PIL import ImageOps
 
 from retrieval import Collection, InputError
+from retrieval.collection.query.duplicates import related_images
 from retrieval.search.duplicates import verifier
 from retrieval.search.duplicates.verdicts import FILE
 
@@ -205,3 +206,59 @@ def test_vectors_get_unverified_neighbours_without_chains(tmp_path, run):
 
 def test_an_empty_collection_has_none(tmp_path, model):
     assert Collection.create(tmp_path / "empty", model).duplicates() == []
+
+
+def splits_in(folder):
+    with (folder / "labels.csv").open(encoding="utf-8-sig") as table:
+        return {Path(row["path"]).name: row["name"].split("/")[1] for row in csv.DictReader(table)}
+
+
+@pytest.mark.parametrize("start", range(3))
+def test_a_dataset_keeps_copies_in_one_split(copies, tmp_path, start):
+    hits = copies.browse()
+    hits.at(np.random.default_rng(start).permutation(len(hits)).tolist()).export(tmp_path / "set.yaml")
+    splits = splits_in(tmp_path / "set")
+    assert 1 <= [*splits.values()].count("val") <= 3
+    assert all(len({splits[Path(name).name] for name in group}) == 1 for group in GROUPS)
+
+
+def test_copies_in_two_collections_are_related(tmp_path, indexed, model):
+    parts = [Collection.create(tmp_path / name, model) for name in ("old", "new")]
+    for part in parts:
+        part.add(indexed / "album" / part.folder.name)
+    hits = sorted((hit.name, hit.id, part.snapshot()) for part in parts for hit in part.browse())
+    related = related_images([(snapshot, number) for _, number, snapshot in hits])
+    numbers = dict(zip([name for name, *_ in hits], related, strict=True))
+    assert all(len({numbers[Path(name).name] for name in group}) == 1 for group in GROUPS)
+    assert len(set(related)) == 6
+
+
+def test_inspect_finds_leaks_and_labels_that_disagree(indexed, tmp_path, model, run, encoded):
+    album = indexed / "album"
+    tables = {
+        "train": {
+            "old/a": "cat",
+            "old/b": "cat",
+            "old/b mirrored": "dog",
+            "new/alone": "dog",
+            "old/shot 1": "dog",
+        },
+        "val": {"new/a part": "cat", "new/c": "dog", "new/alone": "dog", "old/shot 2": "cat"},
+    }
+    for split, rows in tables.items():
+        lines = ["image,label", *(f"{album / name}.jpg,{label}" for name, label in rows.items())]
+        (tmp_path / f"{split}.csv").write_text("\n".join(lines))
+    command = "inspect", tmp_path, "--duplicates", "--model", model.folder
+    found = run(*command, "--json")["duplicates"]
+    assert {
+        (x["leaks"], x["labels_disagree"], *((Path(y["path"]).stem, y["split"]) for y in x["images"]))
+        for x in found["groups"]
+    } == {
+        (True, False, ("a", "train.csv"), ("a part", "val.csv")),
+        (True, False, ("alone", "train.csv"), ("alone", "val.csv")),
+        (False, True, ("b", "train.csv"), ("b mirrored", "train.csv")),
+    }
+    encoded.clear()
+    assert "Leaking between splits: 2. With labels that disagree: 1." in run(*command)
+    assert "Leaking between splits: 0. With labels that disagree: 1." in run(*command, "--split", "train")
+    assert encoded == []

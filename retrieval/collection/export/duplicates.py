@@ -21,13 +21,17 @@ def check_table_path(path: Path, overwrite: bool) -> None:
 
 def write_groups_table(path: Path, found: Duplicates) -> None:
     """To a path that `check_table_path` has passed."""
+    write_output(expanded(path), groups_table(found))
+
+
+def groups_table(found: Duplicates) -> bytes:
     kinds = ["copies" if group.verified else "unverified" for group in found] + ["shots"] * len(found.shots)
     lines = (
         (number, kind, x.id, x.name, x.path, *(x.size or (None, None)), x.role, ", ".join(x.differences))
         for number, (kind, (_, images)) in enumerate(zip(kinds, found.sections(), strict=True), 1)
         for x in images
     )
-    write_output(expanded(path), csv_text(COLUMNS, lines).encode())
+    return csv_text(COLUMNS, lines).encode()
 
 
 def write_groups_sheet(path: Path, title: str, found: Duplicates) -> None:

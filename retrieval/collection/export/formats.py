@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from retrieval.collection.export.labels import LabelledImage, LabelledImages, table_text
 from retrieval.collection.export.pictures import Copy, contents, plan_copy
+from retrieval.collection.export.splits import splits_of
 from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.data.images import read_header
 
 FORMAT_VERSION = 2
 MAKER = "multilabel-retrieval"
-HELD_OUT = 5  # YOLO's trainers need a val split, which gets one image in so many.
 
 
 class DatasetFiles(NamedTuple):
@@ -76,10 +76,13 @@ def yolo_files(labelled: LabelledImages, folder: str, with_pictures: bool) -> Da
     """labels.csv says which photograph each picture is, and which labels are confirmed."""
     import yaml
 
-    numbers, count = {name: number for number, name in enumerate(labelled.classes)}, len(labelled.images)
+    numbers, chosen = (
+        {name: number for number, name in enumerate(labelled.classes)},
+        splits_of(labelled.images),
+    )
     texts, pictures, listed = {}, {}, []
     for number, image, (width, height), copy in _numbered(labelled, with_pictures):
-        split, lines = "val" if count > 1 and number % min(count, HELD_OUT) == 0 else "train", []
+        split, lines = chosen[number - 1], []
         for label in image.labels:
             x0, y0, x1, y1 = label.rough_box or (0, 0, width, height)  # YOLO has no label without a box.
             box = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
@@ -89,7 +92,10 @@ def yolo_files(labelled: LabelledImages, folder: str, with_pictures: bool) -> Da
             pictures[name := f"images/{split}/{number:06}{copy.suffix}"] = copy
         listed.append(image._replace(name=name))
     texts["labels.csv"] = table_text(LabelledImages(labelled.classes, listed)).encode()
-    splits = {"train": f"{folder}/images/train", "val": f"{folder}/images/{'val' if count > 1 else 'train'}"}
+    splits = {
+        "train": f"{folder}/images/train",
+        "val": f"{folder}/images/{'val' if 'val' in chosen else 'train'}",
+    }
     config = yaml.safe_dump(splits | {"names": dict(enumerate(numbers))}, allow_unicode=True, sort_keys=False)
     return DatasetFiles(f"# {MAKER}, format {FORMAT_VERSION}\n{config}".encode(), texts, pictures)
 

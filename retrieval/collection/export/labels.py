@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from retrieval.collection.export.spreadsheet import csv_text
 from retrieval.collection.records import Box
+from retrieval.collection.searchable import Searchable
 
 COLUMNS = ("id", "name", "path", "score", "label", "status", "x0", "y0", "x1", "y1", "hit_score")
 
@@ -31,6 +32,7 @@ class LabelledImage(NamedTuple):
     rejected: list[str]  # the classes that the user said it does not hold
     chance: float  # of the likeliest of the classes, held or not
     hit_score: float | None = None  # in the search that found it
+    source: Searchable | None = None  # in which its copies can be found
 
     @property
     def status(self) -> str:

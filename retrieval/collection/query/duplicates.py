@@ -1,8 +1,8 @@
 """The copies in a collection."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from retrieval.data.dataset import Problem
 from retrieval.errors import InputError
 from retrieval.search.duplicates.finder import Files, Finder
 from retrieval.search.duplicates.linking import NEIGHBOURS, Shortlist, nearest_pairs
-from retrieval.search.duplicates.verdicts import with_verdicts
-
-Result = TypeVar("Result")
+from retrieval.search.duplicates.verdicts import Verdicts, with_verdicts
 
 NEAR = 0.95  # the cosine from which the user's own vectors count as neighbours
 
@@ -110,7 +108,10 @@ def find_duplicates(
     if not is_verified:
         return _neighbours(snapshot, rows, is_reference, NEAR if min_score is None else min_score)
 
-    def find(finder: Finder) -> Duplicates:
+    files = _files(snapshot, rows, is_reference)
+
+    def find(store: Verdicts) -> Duplicates:
+        finder = Finder(files, store, snapshot.searcher.device, progress)
         found = finder.groups()
         copies = {member.file for group in found for member in group[1:]}
         roles = {x: "reference" if is_reference is not None and is_reference[x] else "spare" for x in copies}
@@ -120,29 +121,31 @@ def find_duplicates(
         alike = _records(snapshot, rows, scenes, {})
         return Duplicates(groups, alike, finder.problems)
 
-    return _with_finder(snapshot, rows, is_reference, progress, find)
+    return with_verdicts(snapshot.folder, find)
 
 
-def related_images(snapshot: Searchable, ids: Sequence[int]) -> list[int]:
-    """For each image, a number that it shares with its copies among them, and with theirs."""
-    if snapshot.state.model is None or len(ids) < 2:
-        return list(range(len(ids)))
-    return _with_finder(snapshot, snapshot.rows_of(ids), None, True, Finder.related).tolist()
+def related_images(images: Sequence[tuple[Searchable, int]]) -> list[int]:
+    """For images of one model, by their ids: a number that each shares with its copies, and with theirs."""
+    places: dict[Searchable, list[int]] = {}
+    for place, (snapshot, _) in enumerate(images):
+        places.setdefault(snapshot, []).append(place)
+    if len(images) < 2 or (first := images[0][0]).state.model is None:
+        return list(range(len(images)))
+    parts = [_files(x, x.rows_of([images[at][1] for at in own])) for x, own in places.items()]
+    files, folder = (parts[0], first.folder) if len(parts) == 1 else (Files.joined(parts), None)
+    related = np.empty(len(images), np.int64)
+    related[np.concatenate([*places.values()])] = with_verdicts(
+        folder, lambda store: Finder(files, store, progress=True).related()
+    )
+    return related.tolist()
 
 
-def _with_finder(
-    snapshot: Searchable,
-    rows: np.ndarray,
-    is_reference: np.ndarray | None,
-    progress: bool,
-    work: Callable[[Finder], Result],
-) -> Result:
+def _files(snapshot: Searchable, rows: np.ndarray, is_reference: np.ndarray | None = None) -> Files:
     images = snapshot.catalogue.images_by_id(snapshot.ids[rows].tolist())
-    paths = [path_in(snapshot.folders.get(image.folder), os.fsdecode(image.name)) for image in images]
+    roots = {number: os.fspath(path) for number, path in snapshot.folders.items()}
+    paths = [path_in(roots.get(image.folder), os.fsdecode(image.name)) for image in images]
     digests, stamps = [x.digest for x in images], [(x.size, x.modified) for x in images]
-    files = Files(paths, digests, snapshot.encoding.embeddings, rows, stamps, is_reference)
-    device = snapshot.searcher.device
-    return with_verdicts(snapshot.folder, lambda store: work(Finder(files, store, device, progress)))
+    return Files(paths, digests, snapshot.encoding.embeddings, rows, stamps, is_reference)
 
 
 def _records(

@@ -42,7 +42,11 @@ def label_images(
         highest = np.maximum(highest, chances)
     described = zip(photos, labels, rejections, rounded(highest), strict=True)
     return LabelledImages(
-        titles, [LabelledImage(*x[:4], own, no, chance) for x, own, no, chance in described]
+        titles,
+        [
+            LabelledImage(*x[:4], own, no, chance, source=selection.snapshot)
+            for x, own, no, chance in described
+        ],
     )
 
 

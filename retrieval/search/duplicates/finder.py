@@ -31,6 +31,15 @@ class Files:
     stamps: Sequence[tuple[int, int]] = ()  # the length and time of change that each had with its digest
     is_reference: np.ndarray | None = None  # (n,) bool. These are then compared only with the rest.
 
+    @classmethod
+    def joined(cls, parts: Sequence["Files"]) -> "Files":
+        vectors = np.concatenate([part.vectors[part.rows] for part in parts])
+        paths, digests = (
+            [x for part in parts for x in part.paths],
+            [x for part in parts for x in part.digests],
+        )
+        return cls(paths, digests, vectors, np.arange(len(vectors)))
+
 
 class Member(NamedTuple):
     file: int

@@ -94,11 +94,11 @@ class Verdicts:
                 db.executemany(f"DELETE FROM {table} WHERE number = ?", gone)
 
 
-def with_verdicts(folder: Path, work: Callable[[Verdicts], Result]) -> Result:
+def with_verdicts(folder: Path | None, work: Callable[[Verdicts], Result]) -> Result:
     """`work` with the folder's verdicts. It is run again if they turn out to be damaged or unwritable."""
-    for _ in range(2):
+    for file in [folder / FILE] * 2 if folder else ():
         try:
-            with closing(sqlite3.connect(folder / FILE, PATIENCE)) as db:
+            with closing(sqlite3.connect(file, PATIENCE)) as db:
                 return work(Verdicts(db))
         except sqlite3.DatabaseError as error:
             name = getattr(error, "sqlite_errorname", "")
@@ -107,7 +107,7 @@ def with_verdicts(folder: Path, work: Callable[[Verdicts], Result]) -> Result:
             ):
                 break
             with suppress(OSError):
-                (folder / FILE).unlink()
+                file.unlink()
     with closing(sqlite3.connect("")) as db:  # A temporary file.
         return work(Verdicts(db))
 

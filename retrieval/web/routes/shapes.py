@@ -17,6 +17,7 @@ from retrieval.collection.export.formats import coco_files, yolo_files
 from retrieval.collection.export.labels import LabelledImages, table_text
 from retrieval.collection.export.paths import path_lines
 from retrieval.collection.export.spreadsheet import as_unicode
+from retrieval.collection.query.duplicates import Duplicate
 from retrieval.collection.records import Hit, Photo
 from retrieval.collection.teaching.taught_search import Mark
 from retrieval.data.images import read_header
@@ -104,11 +105,11 @@ class Audit(Body):
 
 
 def hit_json(hit: Hit) -> Json:
-    return hit.summary() | _image_json(hit)
+    return hit.summary() | image_json(hit)
 
 
 def photo_json(photo: Photo) -> Json:
-    return _image_json(photo) | {"objects": [found.summary() for found in photo.objects]}
+    return image_json(photo) | {"objects": [found.summary() for found in photo.objects]}
 
 
 def upload_json(key: str, path: Path) -> Json:
@@ -159,7 +160,7 @@ def attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(as_unicode(name), safe='')}"}
 
 
-def _image_json(image: Hit | Photo) -> Json:
+def image_json(image: Hit | Photo | Duplicate) -> Json:
     version = stamp(image.path)
     return {
         "id": image.id,

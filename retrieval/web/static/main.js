@@ -1,5 +1,6 @@
 // The entry point: the views, the theme, and the three ways to hand over a picture.
 
+import { duplicatesView } from "./duplicates/view.js";
 import { searchView } from "./find/view.js";
 import { address, get, upload } from "./lib/api.js";
 import { fill, iconButton } from "./lib/dom.js";
@@ -63,4 +64,4 @@ addEventListener("keydown", (event) => {
 root.dataset.theme = localStorage.theme ?? "";
 fill(document.getElementById("tools"), iconButton("theme", "Switch between light and dark", switchTheme));
 const teaching = (context) => (context.query.has("name") ? teachView(context) : searchListView(context));
-start({ "/": searchView, "/search": searchView, "/teach": teaching }, watchLost);
+start({ "/": searchView, "/search": searchView, "/teach": teaching, "/duplicates": duplicatesView }, watchLost);

@@ -84,7 +84,7 @@ export async function render() {
   clearNotices();
   for (const open of document.querySelectorAll("dialog")) open.remove();
   for (const link of document.querySelectorAll(".bar nav a")) {
-    link.ariaCurrent = (link.pathname === "/teach") === (location.pathname === "/teach") ? "page" : null;
+    link.ariaCurrent = link.pathname === location.pathname.replace("/search", "/") ? "page" : null;
   }
   const slow = setTimeout(() => signal.aborted || fill(main, busyState("Loading…")), PATIENCE);
   let view, collection;
