@@ -2,6 +2,7 @@
 
     python benchmarks/duplicates.py copies WORK PHOTOS... --edits EDITS.py  # 500 edited copies among them
     python benchmarks/duplicates.py lookalikes WORK PHOTOS...               # what must not be grouped
+    python benchmarks/duplicates.py speed WORK PHOTOS... --edits EDITS.py   # beside indexing, at 12 megapixels
     python benchmarks/duplicates.py crowd WORK PHOTOS...                    # one large group
 
 EDITS.py has `write_copies(paths, folder, seed)`, which gives {copy's name: (original, edit's name)}.
@@ -12,6 +13,7 @@ import argparse
 import json
 import random
 import runpy
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,8 +21,9 @@ from itertools import combinations, islice
 from pathlib import Path
 
 import numpy as np
+from generated import kept
 from lookalikes import FAMILIES
-from measuring import duration, print_header, print_row
+from measuring import duration, once, print_header, print_row
 from PIL import Image, ImageOps
 
 from retrieval import Collection
@@ -47,9 +50,10 @@ def copies(options: argparse.Namespace, photographs: list[Path]) -> None:
         print(f"Indexed {photos.add(*folders).added} in {duration(time.process_time() - start)} of a core.")
     (place / FILE).unlink(missing_ok=True)
     for run in ("first", "second"):
-        start = time.process_time()
-        groups = photos.duplicates(folders)
-        print(f"The {run} run took {duration(time.process_time() - start)} of a core.")
+        start, (seconds, groups) = time.process_time(), once(photos.duplicates, folders)
+        print(
+            f"The {run} run took {duration(seconds)}, and {duration(time.process_time() - start)} of a core."
+        )
     hits = photos.browse(count=len(photos), folder=folders)
     places = {hit.path: at for at, hit in enumerate(hits)}
     made = {
@@ -75,9 +79,12 @@ def copies(options: argparse.Namespace, photographs: list[Path]) -> None:
     vectors = photos.snapshot().encoding.embeddings[photos.snapshot().rows_of([hit.id for hit in hits])]
     for name, distances in peers([hit.path for hit in hits], vectors) if options.peers else ():
         report(name, best_pairs(distances, edits))
-    originals, kept = {original for original, _ in made}, {places[group.images[0].path] for group in groups}
-    wrong = [edit for (_, copy), edit in made.items() if copy in kept]
-    print(f"\nThe original is kept in {len(kept & originals)} of {len(groups)} groups.")
+    originals, keepers = (
+        {original for original, _ in made},
+        {places[group.images[0].path] for group in groups},
+    )
+    wrong = [edit for (_, copy), edit in made.items() if copy in keepers]
+    print(f"\nThe original is kept in {len(keepers & originals)} of {len(groups)} groups.")
     print("Kept instead:", *sorted(wrong))
     for title, pairs in (("False", ours - edits.keys()), ("Missed", edits.keys() - ours)):
         for pair in sorted(pairs):
@@ -155,6 +162,35 @@ def digests_of(paths: list[Path]) -> list[bytes]:
     return [bytes.fromhex(content_digest(path)) for path in paths]
 
 
+def enlarged(work: Path, photographs: list[Path], edits: Path) -> Path:
+    """Photographs at 12 megapixels, with a sensor's grain, and as large a share of copies as in `copies`."""
+
+    def make(folder: Path) -> None:
+        grain = np.random.default_rng(0).integers(12, size=(3024, 4032, 1), dtype=np.uint8)
+        for number, path in enumerate(photographs[:24]):
+            pixels = np.array(Image.open(path).convert("RGB").resize((4032, 3024), Image.Resampling.BILINEAR))
+            Image.fromarray(pixels.clip(max=243) + grain).save(folder / f"{number}.jpg", quality=90)
+        runpy.run_path(str(edits))["write_copies"](sorted(folder.iterdir())[:10], folder, 0)
+
+    return kept(work / "large", make)
+
+
+def speed(options: argparse.Namespace, photographs: list[Path]) -> None:
+    """The model is loaded beforehand. Only the cold run counts the loading of libraries and kernels."""
+    folder = enlarged(options.work, photographs, options.edits)
+    print_header("Run", "Files", "Indexing", "Finding copies", "Share", "Groups")
+    with tempfile.TemporaryDirectory() as scratch:
+        model = Collection.create(Path(scratch, "model"), options.model).model
+        model.encode(photographs[:2])
+        seconds, report = once((photos := Collection.create(Path(scratch, "photos"), model)).add, folder)
+        for run in ("cold", "warm", "warm"):
+            (photos.folder / FILE).unlink(missing_ok=True)
+            finding, groups = once(photos.duplicates)
+            print_row(
+                run, report.total, *map(duration, (seconds, finding)), f"{finding / seconds:.2f}", len(groups)
+            )
+
+
 def crowd(options: argparse.Namespace, photographs: list[Path]) -> None:
     """Files of one photograph that all differ in their bytes, with generated vectors that lie close."""
     picture, rng, paths = Image.open(photographs[0]).convert("RGB"), np.random.default_rng(0), []
@@ -179,7 +215,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    jobs = {job.__name__: job for job in (copies, lookalikes, crowd)}
+    jobs = {job.__name__: job for job in (copies, lookalikes, speed, crowd)}
     parser.add_argument("job", choices=jobs)
     parser.add_argument("work", type=lambda name: Path(name).absolute())
     parser.add_argument("photos", type=lambda name: Path(name).absolute(), nargs="+")

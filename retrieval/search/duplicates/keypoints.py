@@ -128,7 +128,7 @@ def alignments(first: Outline, second: Outline) -> list[np.ndarray]:
         if len(pairs) < LEAST_MATCHES:
             break
         fitted, inliers = cv2.estimateAffine2D(
-            starts[pairs[:, 0], :2], ends[pairs[:, 1], :2], ransacReprojThreshold=3, maxIters=100
+            starts[pairs[:, 0], :2], ends[pairs[:, 1], :2], ransacReprojThreshold=3, confidence=0.9999
         )
         if fitted is not None and inliers.sum() >= LEAST_MATCHES and _keeps_shapes(fitted[:, :2]):
             to_first, to_second = (x.from_part(*x.box[4:].tolist()) for x in (first, second))
@@ -149,7 +149,7 @@ def _keeps_shapes(linear: np.ndarray) -> bool:
     if not np.isfinite(linear).all():
         return False
     most, least = np.linalg.svd(linear, compute_uv=False)
-    return bool(least > 0.2 and most < 5 and most < 2.2 * least)
+    return bool(least > 0.2 and most < 5 and most < 3 * least)
 
 
 @kernel

@@ -9,7 +9,7 @@ from retrieval.common.progress import progress_bar
 from retrieval.index.join import join
 from retrieval.search.duplicates.verifier import Verifier
 
-NEIGHBOURS, BY_LAYOUT = 16, 4  # of each picture, by the model's vectors and by its pattern of light and dark
+NEIGHBOURS, BY_LAYOUT = 32, 4  # of each picture, by the model's vectors and by its pattern of light and dark
 PATIENCE = 4  # pictures that align with one and are not its copies, after which it is taken for a template
 AT_ONCE = 2048  # pairs
 
@@ -77,7 +77,7 @@ def link(
                     advance(len(some))
         # The members of a large set fill each other's lists. One of each set then looks again.
         sets = components(count, links.copies)
-        if len(links.copies) == before or np.bincount(sets).max() <= NEIGHBOURS // 2:
+        if len(links.copies) == before or np.bincount(sets).max() <= NEIGHBOURS // 4:
             return links
         sides = [side[np.sort(np.unique(sets[side], return_index=True)[1])] for side in sides]
 

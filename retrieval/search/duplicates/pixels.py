@@ -118,6 +118,8 @@ def _compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
     if most < MOST_OF_ONE or least < SOME_OF_OTHER:
         return refusal
     doubtful = cells.inner if is_document else _pages(laid, cells.side)
+    if has_changed and not cells.drawn[cells.changed].any():  # A caption, whose own letters are no misprint.
+        doubtful = doubtful & ~_grown(cells.changed)
     if doubtful.any() and _print_differs(first, second, laid, doubtful, cells.side):
         return Verdict("alike", agreement)
     linear = in_pixels(laid.map, first.size[::-1], second.size[::-1])[:2, :2]
