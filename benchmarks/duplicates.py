@@ -2,7 +2,7 @@
 
     python benchmarks/duplicates.py copies WORK PHOTOS... --edits EDITS.py  # 500 edited copies among them
     python benchmarks/duplicates.py lookalikes WORK PHOTOS...               # what must not be grouped
-    python benchmarks/duplicates.py speed WORK PHOTOS... --edits EDITS.py   # beside indexing, at 12 megapixels
+    python benchmarks/duplicates.py speed WORK PHOTOS... --edits EDITS.py   # at 12 megapixels
     python benchmarks/duplicates.py crowd WORK PHOTOS...                    # one large group
 
 EDITS.py has `write_copies(paths, folder, seed)`, which gives {copy's name: (original, edit's name)}.

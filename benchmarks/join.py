@@ -27,7 +27,7 @@ def generated(path: Path, count: int) -> np.ndarray:
         def noise(size: int) -> np.ndarray:
             return unit(spectrum * rng.standard_normal((size, WIDTH), np.float32))
 
-        subjects = noise(200)[rng.integers(200, size=count // 50)] + 0.8 * noise(count // 50)
+        subjects = 0.6 * noise(200)[rng.integers(200, size=count // 50)] + 0.8 * noise(count // 50)
         vectors = np.lib.format.open_memmap(path, "w+", np.float32, (count, WIDTH))
         for start in range(0, count, BLOCK):
             size = min(BLOCK, count - start)

@@ -31,7 +31,8 @@ CLIPPED = 0.02  # of the cells with detail, by a change of colours
 MOST_COVERED = 0.5  # of the cells with detail, by a caption or a mark
 MOST_OF_ONE, SOME_OF_OTHER = 0.6, 0.1  # shares of two copies that they have in common
 DRAWN = 0.5  # the share of a document's cells with detail that are marks on a plain ground
-ON_A_PAGE = 0.45  # the same share of the changed cells, where text was written and not laid over a picture
+ON_A_PAGE = 0.6  # the same share of the cells that have changed
+WHITE, LARGE_LETTERS = 215, 10  # the grey of a caption, and its height in pixels
 PLAIN, LEAST_MARKS = 4, 6  # grey levels of a page's ground, and its cells with marks
 SMALL = 100  # pixels, below which a picture is held to a document's standard
 MISPRINT = 36  # grey levels
@@ -82,7 +83,7 @@ class _Cells(NamedTuple):
     inner: np.ndarray  # Both pictures cover it.
     detailed: np.ndarray
     changed: np.ndarray
-    drawn: np.ndarray
+    drawn: np.ndarray  # (2, rows, columns), for each picture
     gains: np.ndarray  # the logarithm of the ratio of their detail
     correlations: np.ndarray
 
@@ -100,7 +101,7 @@ def _compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
     if detailed < LEAST_CELLS:
         return Verdict("alike", 0)
     agreement = round(float(np.median(cells.correlations[cells.detailed])), 3)
-    is_document = cells.drawn[cells.detailed].mean() > DRAWN or max(laid.under.shape) < SMALL
+    is_document = cells.drawn.all(0)[cells.detailed].mean() > DRAWN or max(laid.under.shape) < SMALL
     is_scene = agreement > SAME_SCENE and not is_document and 4 * detailed > inner
     refusal = Verdict("shots" if is_scene else "alike", agreement)
     if agreement < AGREEMENT:
@@ -108,7 +109,7 @@ def _compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
     recoloured = _is_recoloured(first.colours, second.colours, laid.map)
     # Strong colours clip channel by channel, which no curve of greys undoes.
     has_changed = changed > (CLIPPED * detailed if recoloured and not is_document else 0)
-    if has_changed and (is_document or not _is_overprinted(cells, toned[0] - toned[1])):
+    if has_changed and (is_document or not _is_overprinted(cells, *toned)):
         return refusal
     # What little agrees may be a watermark on two skies.
     if (edited := bool(recoloured or changed)) and detailed - changed < LEAST_DETAIL * inner:
@@ -118,7 +119,7 @@ def _compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
     if most < MOST_OF_ONE or least < SOME_OF_OTHER:
         return refusal
     doubtful = cells.inner if is_document else _pages(laid, cells.side)
-    if has_changed and not cells.drawn[cells.changed].any():  # A caption, whose own letters are no misprint.
+    if has_changed:  # A caption's own letters are no misprint.
         doubtful = doubtful & ~_grown(cells.changed)
     if doubtful.any() and _print_differs(first, second, laid, doubtful, cells.side):
         return Verdict("alike", agreement)
@@ -135,7 +136,7 @@ def _compared_cells(laid: Overlay, under: np.ndarray, over: np.ndarray) -> _Cell
     own, others, common = (_cells(x, side) for x in (one * one, other * other, 2 * one * other))
     inner, both = _cells(laid.shared, side) > 0.5, own + others
     changed = inner & (common + NOISE < CHANGED * (both + NOISE)) & (both - common > 6 * NOISE)
-    drawn = _drawn(laid.under, side) & _drawn(laid.over, side)
+    drawn = np.stack([_drawn(laid.under, side), _drawn(laid.over, side)])
     gains = np.log((own + NOISE) / (others + NOISE))
     return _Cells(side, inner, inner & (both > NOISE), changed, drawn, gains, common / (both + 1))
 
@@ -178,15 +179,24 @@ def _pages(laid: Overlay, cell: int) -> np.ndarray:
     return found[0] | found[1]
 
 
-def _is_overprinted(cells: _Cells, difference: np.ndarray) -> bool:
+def _is_overprinted(cells: _Cells, under: np.ndarray, over: np.ndarray) -> bool:
     """Whether one picture only has some strokes more. What moves between shots changes both, and is solid."""
     changed = cells.changed
-    if changed.sum() > MOST_COVERED * cells.detailed.sum() or cells.drawn[changed].mean() > ON_A_PAGE:
+    if changed.sum() > MOST_COVERED * cells.detailed.sum():
         return False
-    one_sided = max(np.mean(sign * cells.gains[changed] > 0.2) for sign in (1, -1))
-    moved = [(sign * difference > 16).astype(np.uint8) for sign in (1, -1)]
+    if cells.drawn.any(0)[changed].mean() > ON_A_PAGE:  # Small letters on a plain ground were written there.
+        marks = cv2.connectedComponentsWithStats((abs(under - over) > 100).astype(np.uint8))[2][1:]
+        if np.count_nonzero(marks[:, cv2.CC_STAT_HEIGHT] >= LARGE_LETTERS) < 3:
+            return False
+    moved = [(one - other > 16).astype(np.uint8) for one, other in ((under, over), (over, under))]
     solid = sum(cv2.morphologyEx(x, cv2.MORPH_OPEN, np.ones((8, 8), np.uint8)).sum() for x in moved)
-    return bool(one_sided > ONE_SIDED and solid < MOST_SOLID * sum(x.sum() for x in moved))
+    if solid >= MOST_SOLID * sum(x.sum() for x in moved):
+        return False
+    if max(np.mean(sign * cells.gains[changed] > 0.2) for sign in (1, -1)) > ONE_SIDED:
+        return True
+    # Letters add no detail to a busy ground, but they are most often white.
+    inks = (one[one - other > 60] for one, other in ((under, over), (over, under)))
+    return any(len(ink) > 100 and np.quantile(ink, 0.8) > WHITE for ink in inks)
 
 
 def _side(picture: Pixels, map: np.ndarray) -> Side:
