@@ -94,7 +94,8 @@ class Finder:
 
     def shots(self, spare: set[int]) -> list[list[int]]:
         """Files that show one scene and are not copies, leaving out these."""
-        sets, scenes = components(len(self._holders), self._links.copies + self._links.shots), {}
+        sets = components(len(self._holders), self._links.copies + self._links.shots)
+        scenes: dict[int, list[int]] = {}
         shot = set(sets[np.ravel(self._links.shots).astype(int)].tolist())
         for scene, files in zip(sets.tolist(), self._holders, strict=True):
             if scene in shot:

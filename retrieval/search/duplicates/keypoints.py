@@ -156,12 +156,12 @@ def _keeps_shapes(linear: np.ndarray) -> bool:
 def _best_turn(first: np.ndarray, second: np.ndarray, turned_cells: np.ndarray) -> tuple[float, int]:
     best, best_turn, squares, other_squares = 0, 0, 1, 1
     for cell in range(len(first)):
-        squares += np.int64(first[cell]) ** 2
-        other_squares += np.int64(second[cell]) ** 2
+        squares += int(first[cell]) ** 2
+        other_squares += int(second[cell]) ** 2
     for turn in range(len(turned_cells)):
         total = 0
         for cell in range(len(first)):
-            total += np.int64(first[turned_cells[turn, cell]]) * second[cell]
+            total += int(first[turned_cells[turn, cell]]) * second[cell]
         if total > best:
             best, best_turn = total, turn
     return best / math.sqrt(squares * other_squares), best_turn

@@ -79,14 +79,14 @@ def _correction(under: np.ndarray, over: np.ndarray, shared: np.ndarray) -> np.n
     cells = busy[: TRACKED * height, : TRACKED * width].reshape(TRACKED, height, TRACKED, width)
     cells = cells.swapaxes(1, 2).reshape(TRACKED**2, -1)
     (row, column), (y, x) = np.divmod(np.arange(TRACKED**2), TRACKED), np.divmod(cells.argmax(1), width)
-    starts = np.float32([column * width + x, row * height + y]).T[cells.max(1) > 8].copy()
+    starts = np.stack([column * width + x, row * height + y], 1)[cells.max(1) > 8].astype(np.float32)
     if len(starts) < 8:
         return np.eye(3)
     stop = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.02
-    ends, found, _ = cv2.calcOpticalFlowPyrLK(
+    ends, status, _ = cv2.calcOpticalFlowPyrLK(
         under, over, starts, starts.copy(), winSize=(15, 15), maxLevel=1, criteria=stop
     )
-    if (found := found.ravel() > 0).sum() < 8:
+    if (found := status.ravel() > 0).sum() < 8:
         return np.eye(3)
     step, _ = cv2.estimateAffine2D(starts[found], ends[found], ransacReprojThreshold=0.7, maxIters=200)
     is_small = step is not None and abs(step[:, :2] - np.eye(2)).max() < 0.2

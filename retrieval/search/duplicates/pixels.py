@@ -101,7 +101,7 @@ def _compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
     if detailed < LEAST_CELLS:
         return Verdict("alike", 0)
     agreement = round(float(np.median(cells.correlations[cells.detailed])), 3)
-    is_document = cells.drawn.all(0)[cells.detailed].mean() > DRAWN or max(laid.under.shape) < SMALL
+    is_document = cells.drawn[:, cells.detailed].all(0).mean() > DRAWN or max(laid.under.shape) < SMALL
     is_scene = agreement > SAME_SCENE and not is_document and 4 * detailed > inner
     refusal = Verdict("shots" if is_scene else "alike", agreement)
     if agreement < AGREEMENT:
@@ -175,7 +175,7 @@ def _pages(laid: Overlay, cell: int) -> np.ndarray:
         ]
         count, areas = cv2.connectedComponents(_grown(is_plain).astype(np.uint8))
         marks = np.minimum(*(np.bincount(areas[is_plain & ink], minlength=count) for ink in inks))
-        found.append(is_plain & (marks >= LEAST_MARKS)[areas])
+        found.append(is_plain & (marks >= LEAST_MARKS)[areas.astype(np.intp)])
     return found[0] | found[1]
 
 
@@ -184,7 +184,9 @@ def _is_overprinted(cells: _Cells, under: np.ndarray, over: np.ndarray) -> bool:
     changed = cells.changed
     if changed.sum() > MOST_COVERED * cells.detailed.sum():
         return False
-    if cells.drawn.any(0)[changed].mean() > ON_A_PAGE:  # Small letters on a plain ground were written there.
+    if (
+        cells.drawn[:, changed].any(0).mean() > ON_A_PAGE
+    ):  # Small letters on a plain ground were written there.
         marks = cv2.connectedComponentsWithStats((abs(under - over) > 100).astype(np.uint8))[2][1:]
         if np.count_nonzero(marks[:, cv2.CC_STAT_HEIGHT] >= LARGE_LETTERS) < 3:
             return False
