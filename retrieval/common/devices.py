@@ -65,6 +65,18 @@ def leave_for_cpu(device: torch.device, error: RuntimeError, is_named: bool) -> 
     log.warning("The GPU has too little free memory, so the work goes on on the CPU.")
 
 
+def with_room(device: torch.device, size: int) -> torch.device:
+    """A GPU that nobody named if so many bytes are free on it, for work that cannot leave it midway."""
+    if device.type == "cpu":
+        return device
+    free, total = torch.cuda.mem_get_info(device)
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    if free + unused >= min(size, total // 2):  # Work that needs more than that takes it in parts.
+        return device
+    leave_for_cpu(device, torch.OutOfMemoryError(), is_named=False)
+    return CPU
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or bool(_NO_MEMORY.search(str(error)))
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retrieval.common.devices import choose_device
+from retrieval.common.devices import CPU, choose_device, with_room
 from retrieval.common.linalg import k_means, squared_distances, squared_norms
 from retrieval.common.transfers import moved
 from retrieval.errors import InputError
@@ -26,6 +26,13 @@ SHARPNESS = 2.0
 TREND_AXES = 16
 DIGESTED = 256  # vectors
 WORTH_A_GPU = 2**21  # values; a CPU scores fewer in the time that a GPU's launches and waits take
+WORKING_BYTES, BYTES_AN_ITEM = 2**28, 2**11  # that searches take on a GPU, beside the vectors
+
+
+def _best_device(vectors: Vectors) -> torch.device:
+    if (values := len(vectors) * vectors.dimensions) < WORTH_A_GPU:
+        return CPU
+    return with_room(vectors.device, WORKING_BYTES + 4 * values + BYTES_AN_ITEM * len(vectors))
 
 
 class Space:
@@ -36,8 +43,8 @@ class Space:
     ) -> None:
         own = vectors.device if isinstance(vectors, Tensor) else None
         self.vectors = Vectors(vectors, choose_device(device or own))
-        if not (device or own) and len(self.vectors) * self.vectors.dimensions < WORTH_A_GPU:
-            self.vectors = Vectors(self.vectors.parts[0], "cpu")
+        if not (device or own) and self.vectors.device != _best_device(self.vectors):
+            self.vectors = Vectors(self.vectors.parts[0], CPU)
         if not len(self.vectors):
             raise InputError("There are no vectors to search.")
         self.ids = Ids(ids, len(self.vectors))

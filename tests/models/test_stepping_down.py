@@ -204,6 +204,15 @@ def test_a_card_without_room_for_the_weights(card, monkeypatch, ends_well):
     ends_well("goes on on the CPU")
 
 
+@pytest.mark.parametrize(("free", "chosen"), [(10**8, "cpu"), (10**9, "cuda")])
+def test_teaching_takes_only_a_card_that_has_the_room(monkeypatch, caplog, free, chosen):
+    monkeypatch.setattr("retrieval.feedback.space.choose_device", lambda _: torch.device("cuda", 0))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, 8 * 10**9))
+    monkeypatch.setattr(torch.cuda, "memory_stats", lambda **_: {})
+    space = FeedbackSearch(np.ones((10_000, 256), np.float32)).space
+    assert (space.vectors.device.type, "goes on on the CPU" in caplog.text) == (chosen, chosen == "cpu")
+
+
 def test_a_named_device_without_memory_is_an_error_and_keeps_what_was_indexed(
     card, monkeypatch, tiny_model, paths, tmp_path
 ):
