@@ -233,13 +233,12 @@ class Model:
 
     def _running(self) -> Callable[[Batch], list[Tensor]]:
         """From a batch to the network's outputs."""
-        runner, proposer = self._runner(), self.network.proposer
+        return _feeding(self._runner(), self.network)
 
-        def run(batch: Batch) -> list[Tensor]:
-            given = proposer.on_host(batch.pixels) if proposer and not proposer.runs_on(runner.device) else ()
-            return runner(batch.pixels, *given, remaining=batch.remaining)
-
-        return run
+    def candidates_on(self, device: torch.device) -> Callable[[Batch], list[Tensor]]:
+        """From a batch to its head's `candidates`, on the model's own device or else on the CPU."""
+        network = self.network if device.type == self.device.type else _copy_on_cpu(self.network)
+        return _feeding(Runner(network.candidates, network.head.thresholds.device), network)
 
     def _runner(self) -> Runner:
         """It keeps its graphs between calls, unless the weights have moved or their format has changed."""
@@ -289,6 +288,16 @@ class Model:
         return (
             replace(encoding, words=WordCodes(*(x.numpy() for x in words))) if regions and words else encoding
         )
+
+
+def _feeding(runner: Runner, network: Network) -> Callable[[Batch], list[Tensor]]:
+    proposer = network.proposer
+
+    def run(batch: Batch) -> list[Tensor]:
+        given = proposer.on_host(batch.pixels) if proposer and not proposer.runs_on(runner.device) else ()
+        return runner(batch.pixels, *given, remaining=batch.remaining)
+
+    return run
 
 
 def _copy_on_cpu(network: Network) -> Network:

@@ -1,5 +1,6 @@
 import os
 import runpy
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+STAND_IN = "tests/detector"
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 
@@ -107,6 +109,24 @@ def stand_in(tmp_path_factory, quick_config):
     return runpy.run_path(str(Path(__file__).with_name("stand_in.py")))["StandIn"](
         tmp_path_factory.mktemp("towers"), quick_config
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def stand_in_detector(tmp_path_factory):
+    """Gives the folder of a tiny detector with random weights, which also stands for the default one."""
+    from retrieval.models.detection import sources
+
+    @cache
+    def folder(family="owlvit"):
+        make = runpy.run_path(str(Path(__file__).with_name("stand_in_detector.py")))["save_detector"]
+        return make(tmp_path_factory.mktemp(family), family)
+
+    checked = sources.checked_name
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sources, "checked_name", lambda name: STAND_IN if name is None else checked(name))
+        folder_of = sources.folder_of
+        patch.setattr(sources, "folder_of", lambda name: folder() if name == STAND_IN else folder_of(name))
+        yield folder
 
 
 @pytest.fixture

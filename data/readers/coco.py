@@ -32,6 +32,7 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: _Id
     bbox: tuple[float, ...] | None = None
     iscrowd: bool | float | None = None
+    located: object = True  # False in our own exports, for a label that has no box
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -95,7 +96,7 @@ def read(source: Source) -> Dataset:
         if path := found.locate(locator, name):
             frame = (entry.width, entry.height) if entry.width and entry.height else None
             objects: list = [
-                (class_of(annotation.category_id), _corners(annotation.bbox), bool(annotation.iscrowd))
+                (class_of(annotation.category_id), _corners(annotation), bool(annotation.iscrowd))
                 for annotation in annotations[_key(entry.id)]
             ]
             found.add_objects(path, objects, frame)
@@ -116,7 +117,8 @@ def _without_parents(content: _File, file: Path, found: Collector) -> list[_Cate
     return kept
 
 
-def _corners(bbox: tuple[float, ...] | None) -> tuple[float, ...] | None:
+def _corners(annotation: _Annotation) -> tuple[float, ...] | None:
+    bbox = None if annotation.located is False else annotation.bbox
     return (bbox[0], bbox[1], bbox[0] + bbox[2], bbox[1] + bbox[3]) if bbox else None
 
 

@@ -76,7 +76,7 @@ def _read_place(source: Source, layout: Layout, place: Path) -> Dataset:
         file = next((path for path in (_labels_of(beside, root), beside) if path.is_file()), None)
         used.add(str(file))
         try:
-            objects = _parse(file, names, key_points, found) if file else []
+            objects = _parse(file, names, key_points, found, place == layout.unboxed) if file else []
         except ValueError as error:
             found.skip(str(file), "malformed", f"it is malformed ({error})")
             continue
@@ -114,8 +114,10 @@ def _labels_of(path: Path, root: Path) -> Path:
     return Path(*parts)
 
 
-def _parse(file: Path, names: dict[int, str], key_points: bool, found: Collector) -> list[Object]:
-    rows = []
+def _parse(
+    file: Path, names: dict[int, str], key_points: bool, found: Collector, may_lack_boxes: bool
+) -> list[Object]:
+    rows: list[tuple[str, tuple[float, ...] | None]] = []
     for line, text in entries(file):
         if text.startswith("#"):
             continue
@@ -125,6 +127,10 @@ def _parse(file: Path, names: dict[int, str], key_points: bool, found: Collector
             raise ValueError(f"line {line}: {text[:60]!r} is not a row of numbers") from None
         if not (number in names if names else number.is_integer() and 0 <= number < MOST_UNNAMED_CLASSES):
             raise ValueError(f"line {line}: there is no class {number:g}")
+        name = names.get(int(number), str(int(number)))
+        if may_lack_boxes and not values:
+            rows.append((name, None))
+            continue
         # Every third number after a pose's box says whether the point is visible: 0, 1 or 2.
         posed = key_points or (len(values) % 3 == 1 and 2 in values[6::3] and {*values[6::3]} <= {0, 1, 2})
         if len(values) in (4, 5) or (posed and len(values) > 4):  # A fifth value is a confidence.
@@ -137,5 +143,5 @@ def _parse(file: Path, names: dict[int, str], key_points: bool, found: Collector
             raise ValueError(f"line {line}: a box needs 4 numbers after its class, not {len(values)}")
         if not all(-1 <= value <= 2 for value in box):
             raise ValueError(f"line {line}: the box is not in fractions of the picture")
-        rows.append((names.get(int(number), str(int(number))), box))
+        rows.append((name, box))
     return [(found.class_number(name), box, False) for name, box in rows]

@@ -16,6 +16,7 @@ from retrieval.errors import InputError
 YAML = (".yaml", ".yml")
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 MOST_UNNAMED_CLASSES = 10_000
+UNBOXED = "unboxed"  # In our own exports, the images with a label that has no box. We can train on them.
 _CLASSES_KEY = re.compile(r"\bnames\W*:|^nc\s*:(?=.*^train\s*:)|^train\s*:(?=.*^nc\s*:)", re.I | re.M | re.S)
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test", "minival")
 _NOTHING = ("", "null", "~")
@@ -47,6 +48,11 @@ class Layout:
         self.base = "" if self.base in _NOTHING else self.base
         self.names = self._names()
         self.places = self._places()
+        self.unboxed = self.root / str(self.config[UNBOXED]) if UNBOXED in self.config else None
+        if self.unboxed and self.unboxed.is_dir():  # They may be all that there is.
+            kept = {split: [*filter(Path.exists, places)] for split, places in self.places.items()}
+            kept["train"] = [*kept.get("train", ()), self.unboxed]
+            self.places = {split: places for split, places in kept.items() if places}
 
     def _names(self) -> dict[int, str]:
         names, count = self.config.get("names", ""), str(self.config.get("nc", "")).removesuffix(".0")

@@ -104,5 +104,12 @@ class Head(nn.Module):
         self.embedder.fit(evidence.descriptors)
         return held_logits[:0]
 
+    def candidates(self, features: Features) -> tuple[Tensor, Tensor]:
+        """(batch, n, 4) boxes, and (batch, n, classes) scores from 0 to 1 of each being one whole object.
+
+        A head that does not score its proposals locates nothing.
+        """
+        return features.boxes, features.boxes.new_zeros(*features.valid.shape, self.shape.classes)
+
     def forward(self, features: Features) -> Outputs:
         raise NotImplementedError

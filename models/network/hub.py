@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -70,11 +70,18 @@ def fetch(repository: str, wanted: Revision | None = None, name: str | None = No
     return found
 
 
+def fetch_beside(repository: str, weights: WeightsFile, names: Iterable[str]) -> None:
+    """Bring these files of the same revision into the folder of the weights."""
+    for name in names:
+        if not weights.path.with_name(name).is_file():
+            _download(repository, weights.path.parent.name, name)
+
+
 def _prepare_siglip2() -> None:
     """The tokenizer comes before the weights, so that whoever has indexed can search by words offline."""
-    if not (has_weights := _cached_paths(SIGLIP2, FILES[SIGLIP2])):
+    if not (has_weights := cached_paths(SIGLIP2, FILES[SIGLIP2])):
         log.warning("Downloading SigLIP 2, which is 1.5 GB. It is needed only once. (voc20 needs 0.1 GB.)")
-    if not _cached_paths(SIGLIP2, TOKENIZER[0]):
+    if not cached_paths(SIGLIP2, TOKENIZER[0]):
         # Weights that came some other way can encode pictures without it.
         with suppress(Exception) if has_weights else nullcontext():
             fetch(SIGLIP2, TOKENIZER[1], TOKENIZER[0])
@@ -95,13 +102,13 @@ def downloading(what: str) -> Iterator[None]:
 
 def cached_files(repository: str, first: str | None = None, name: str | None = None) -> Iterator[WeightsFile]:
     """Each revision that is on this machine, the newest first unless another is named."""
-    paths = _cached_paths(repository, name or _weights_name(repository))
+    paths = cached_paths(repository, name or _weights_name(repository))
     return map(
         _identified, sorted(paths, key=lambda path: (path.parent.name != first, -path.stat().st_mtime))
     )
 
 
-def _cached_paths(repository: str, name: str) -> list[Path]:
+def cached_paths(repository: str, name: str) -> list[Path]:
     pattern = f"models--{repository.replace('/', '--')}/snapshots/*/{name}"
     return [path for cache in _caches() for path in cache.glob(pattern) if path.is_file()]
 

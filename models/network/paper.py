@@ -63,6 +63,9 @@ class PaperHead(Head):
         self.semantic.bias.sub_(self.semantic(evidence.appearances.flatten(1).mean(0)))
         return super().finish(evidence, labels, held_logits, held_labels)
 
+    def candidates(self, features: Features) -> tuple[Tensor, Tensor]:
+        return features.boxes, self._score_and_fuse(features)[0].softmax(-1) * features.valid[..., None]
+
     def forward(self, features: Features) -> Outputs:
         scores, fused = self._score_and_fuse(features)
         best = scores.masked_fill(~features.valid[..., None], -torch.inf).argmax(1)

@@ -201,6 +201,11 @@ class RegionHead(CalibratedHead):
     def evidence(self, features: Features) -> Evidence:
         return self._evidence(self._look(features), features)
 
+    def candidates(self, features: Features) -> tuple[Tensor, Tensor]:
+        seen = self._look(features)
+        framing = (seen.attention - seen.attention.amax(1, keepdim=True)).exp()  # as a share of the best
+        return seen.refined.clamp(0, 1), seen.scores.sigmoid() * framing * seen.valid[..., None]
+
     def fit_codes(self, evidence: Evidence, labels: Tensor, unseen: Tensor) -> None:
         self.semantic.fit(self.probabilities(evidence.logits), labels, unseen, self.semantic_steps)
         self.category.fit(evidence.appearances, labels, unseen, self.triplet_steps, self.triplet_weight)

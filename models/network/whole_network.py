@@ -128,6 +128,9 @@ class Network(nn.Module):
     def encode(self, pixels: Tensor, *proposals: Tensor) -> tuple[Tensor, ...]:
         return self.outputs(self.extract(pixels, *proposals)) if self.words or proposals else self(pixels)
 
+    def candidates(self, pixels: Tensor, *proposals: Tensor) -> tuple[Tensor, Tensor]:
+        return self.head.candidates(self.extract(pixels, *proposals))
+
     def compiled(self, sample: Tensor) -> Callable[..., tuple[Tensor, ...]]:
         """`encode` for batches of pixels like this one, with the backbone compiled."""
         backbone = self.backbone.compiled(sample)

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from retrieval.collection.inspection import describe_collection
-from retrieval.collection.query.labelling import dataset_rows, label_images, labelling_classes
+from retrieval.collection.query.labelling import dataset_rows, label_images, labelling_classes, locate_objects
+from retrieval.collection.query.locating import Locating, locating_for
 from retrieval.collection.query.names import TAUGHT
 from retrieval.collection.query.pictures import id_of
 from retrieval.collection.query.plan import Plan
 from retrieval.collection.query.query import Location, Names, Query
 from retrieval.collection.query.results import Results
 from retrieval.collection.query.selection import Selection
-from retrieval.collection.records import IndexReport, Photo, photos_at
+from retrieval.collection.records import Hit, IndexReport, Located, Photo, photos_at
 from retrieval.collection.searchable import Searchable
 from retrieval.collection.store import writer
 from retrieval.collection.store.catalogue import Catalogue
@@ -33,6 +34,7 @@ from retrieval.models.vectors import SKETCH_BITS
 if TYPE_CHECKING:
     from retrieval.collection.query.duplicates import Duplicates
     from retrieval.models.trained import Model
+    from retrieval.search.locating import Locator
 
 
 class Collection:
@@ -48,6 +50,7 @@ class Collection:
         self.catalogue, self._loaded = Catalogue(self.folder), LoadedSearches(self.snapshot, device)
         self._snapshot: Searchable | None = None
         self._model: Model | None = None
+        self._locator: Locator | None = None
         self._loading = threading.Lock()
 
     @classmethod
@@ -136,6 +139,15 @@ class Collection:
                 self._model = Model.load(place, self.device)
             return self._model
 
+    def locator(self, detector: str | Path | None = None) -> "Locator":
+        """The second stage. It keeps its networks until the model or the detector changes."""
+        from retrieval.search.locating import renewed
+
+        state = self.catalogue.state()
+        head = state.fingerprint if state.category_bits else None
+        self._locator = renewed(self._locator, lambda: self.model, head, detector, self.device)
+        return self._locator
+
     def snapshot(self) -> Searchable:
         """The arrays as of the latest commit."""
         with self.catalogue.transaction():
@@ -209,6 +221,24 @@ class Collection:
         with self.diagnosing():
             return Selection(Query.of_filters(classes, **filters), self).warn().count()
 
+    def locate(
+        self,
+        images: Iterable[Hit | Photo | int],
+        classes: Query | Names = (),
+        detector: str | Path | None = None,
+    ) -> list[list[Located]]:
+        """For each hit or id, every object of these classes or words, or of the model's classes, best first.
+
+        A word needs a `detector`. The default one downloads 0.6 GB when first used.
+        """
+        if isinstance(images, Hit | Photo | str) or not isinstance(images, Iterable):
+            raise InputError("locate takes a list of hits or ids. For one image, give a list of one.")
+        with self.diagnosing():
+            query = classes if isinstance(classes, Query) else Query(classes=classes)
+            selection = Selection(query, self).warn()
+            ids = [x.id if isinstance(x, Hit | Photo) else x for x in images]
+            return locate_objects(selection, labelling_classes(selection), ids, Locating(detector))
+
     def counts(self) -> dict[str, int]:
         """The number of images in which each class was found."""
         return dict(self.snapshot().counts)
@@ -274,20 +304,24 @@ class Collection:
         background: int | None = None,
         overwrite: bool = False,
         pictures: bool = True,
+        locate: bool = True,
+        detector: str | Path | None = None,
         **filters: Any,
     ) -> list[Path]:
         """Write the images of any of these classes, or of the model's, as COCO, YOLO or a table.
 
         To train on, it also holds the rejected images, and `background` others that hold none of the classes:
         by default as many as hold one. COCO and YOLO get a folder with copies of the `pictures`.
+        Every object gets its box, as from `locate`.
         """
         from retrieval.collection.export.datasets import dataset_writer
 
-        write = dataset_writer(path, overwrite, pictures)
+        write, locating = dataset_writer(path, overwrite, pictures), locating_for(path, locate, detector)
         with self.diagnosing():
             selection = Selection(Query.of_filters(classes, **filters), self).warn()
             rows = dataset_rows(selection, names := labelling_classes(selection), confirmed_only, background)
-            labelled = label_images(selection, names, photos_at(selection.snapshot, rows), confirmed_only)
+            photos = photos_at(selection.snapshot, rows)
+            labelled = label_images(selection, names, photos, confirmed_only, locating)
         return write(labelled)
 
     def export(

@@ -45,6 +45,17 @@ class Found(NamedTuple):
         return {"class": self.label, "probability": self.probability, "box": self.box}
 
 
+class Located(NamedTuple):
+    """One object, with a tight box."""
+
+    label: str
+    score: float  # of this box, from 0 to 1
+    box: Box
+
+    def summary(self) -> dict[str, Any]:
+        return {"class": self.label, "score": self.score, "box": self.box}
+
+
 class Photo(NamedTuple):
     id: int
     path: str
@@ -85,6 +96,12 @@ def found_in(rows: Encoding, objects: np.ndarray, classes: Sequence[str]) -> lis
         _boxes(table.boxes[objects]),
     )
     return [Found(classes[label], chance, box) for label, chance, box in zip(*values, strict=True)]
+
+
+def located_in(label: str, boxes: np.ndarray, scores: np.ndarray, size: Size) -> list[Located]:
+    """Of boxes that are fractions of an image."""
+    found = zip(rounded(scores), _boxes(boxes * np.tile(_sizes([size]), 2)), strict=True)
+    return [Located(label, score, box) for score, box in found if box[0] < box[2] and box[1] < box[3]]
 
 
 def photos_at(snapshot: Searchable, rows: np.ndarray) -> list[Photo]:

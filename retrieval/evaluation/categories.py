@@ -9,6 +9,7 @@ import numpy as np
 from retrieval.common.ranks import in_shares
 from retrieval.data.dataset import Boxes, Dataset
 from retrieval.evaluation.metrics import score_hamming
+from retrieval.models.detection.instances import ious
 from retrieval.models.encoding import Encoding, entered
 
 BOX_IOU = 0.5
@@ -99,11 +100,8 @@ def box_masks(predicted: np.ndarray, truth: Boxes | None) -> np.ndarray:
     """Three (images, classes) masks: has a true box; has one that is not difficult; `predicted` is on one."""
     masks = np.zeros((3, *predicted.shape[:2]), bool)
     if truth is not None:
-        guess, corners = predicted[truth.image, truth.label], truth.corners
-        sides = np.minimum(guess[:, 2:], corners[:, 2:]) - np.maximum(guess[:, :2], corners[:, :2])
-        common = sides.clip(min=0).prod(axis=1)
-        union = sum((box[:, 2:] - box[:, :2]).prod(axis=1) for box in (guess, corners)) - common
-        chosen = (np.ones(len(truth), bool), ~truth.difficult, common >= BOX_IOU * union)
+        overlaps = ious(predicted[truth.image, truth.label], truth.corners)
+        chosen = (np.ones(len(truth), bool), ~truth.difficult, overlaps >= BOX_IOU)
         for mask, objects in zip(masks, chosen, strict=True):
             mask[truth.image[objects], truth.label[objects]] = True
     return masks

@@ -47,7 +47,9 @@ def evaluate_each(cfg: DictConfig) -> None:
 
 def _evaluate(cfg: DictConfig) -> dict[str, Any]:
     require_known(cfg, [*packaged("evaluate"), "data", "task"])
-    for known in map(packaged, ("task/hashing", "task/searches", "task/words", "task/feedback")):
+    for known in map(
+        packaged, ("task/hashing", "task/searches", "task/words", "task/boxes", "task/feedback")
+    ):
         if known["_target_"] == cfg.task._target_:
             require_known(cfg.task, known, "task.")
     task, output = get_method(cfg.task._target_), Path(str(cfg.output))

@@ -45,7 +45,7 @@ def evaluate_words(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
         captions = list(read_captions(str(task.captions)).items())[whole_number("task.skip", task.skip, 0) :]
         paths, texts = [path for path, _ in captions], [text for _, some in captions for text in some]
     else:
-        dataset = _chosen(splits, task)
+        dataset = chosen_images(splits, task)
         paths, texts = list(dataset.paths), dataset.classes
     if not texts:
         raise InputError("There is nothing to search for. See task.least, task.classes and task.skip.")
@@ -80,7 +80,7 @@ def evaluate_words(cfg: DictConfig, splits: Splits | None) -> dict[str, Any]:
     return {"source": model.name, "fingerprint": model.fingerprint, **counts, **figures}
 
 
-def _chosen(splits: Splits, task: DictConfig) -> Dataset:
+def chosen_images(splits: Splits, task: DictConfig) -> Dataset:
     if task.images not in ("query", "all"):
         raise InputError(f"task.images must be query or all, not {task.images!r}.")
     dataset = (

@@ -42,6 +42,10 @@ class ImageClass(ABC):
     def rough_boxes(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """(rows, 4) pixels, given each image's width and height. They are NaN where it has no box."""
 
+    def in_words(self) -> "WordClass | None":
+        """The class as a term of the word codes, from which a detector can be told what to look for."""
+        return None
+
     def answers(self, rows: np.ndarray) -> np.ndarray:
         """CONFIRMED, REJECTED or UNANSWERED for each."""
         return np.full(len(rows), UNANSWERED, np.int8)
@@ -144,6 +148,9 @@ class WordClass(ImageClass):
     def rough_boxes(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return self.index.boxes(self.term, rows) * np.tile(sizes, 2)
 
+    def in_words(self) -> "WordClass":
+        return self
+
     def _candidates(self) -> np.ndarray:
         return np.flatnonzero(self._live & self.index.may_pass(self.term, self.threshold))
 
@@ -168,6 +175,9 @@ class TaughtClass(ImageClass):
 
     def rough_boxes(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return self._located.rough_boxes(rows, sizes) if self._located else np.full((len(rows), 4), np.nan)
+
+    def in_words(self) -> WordClass | None:
+        return self._located
 
     def answers(self, rows: np.ndarray) -> np.ndarray:
         return self._answers[rows]

@@ -17,6 +17,7 @@ from retrieval.web.access import Access, Guard
 from retrieval.web.picture_cache import Pictures
 from retrieval.web.routes.duplicates import duplicate_routes
 from retrieval.web.routes.finding import search_routes
+from retrieval.web.routes.locating import locating_routes
 from retrieval.web.routes.pictures import picture_routes
 from retrieval.web.routes.shapes import refuse_repeats
 from retrieval.web.routes.teaching import teach_routes
@@ -40,6 +41,7 @@ def create_app(photos: Collection, access: Access, upload_limit: int = UPLOAD_LI
         picture_routes(photos, pictures),
         teach_routes(photos, pictures),
         duplicate_routes(photos),
+        locating_routes(photos),
     ):
         app.include_router(router, prefix="/api", dependencies=[Depends(refuse_repeats)])
     for path in ("/", "/search", "/teach", "/duplicates"):

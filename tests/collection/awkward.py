@@ -10,6 +10,7 @@ import pillow_heif
 from PIL import Image
 
 from retrieval.collection.export.labels import Label, LabelledImage, LabelledImages
+from retrieval.collection.records import Located
 
 MAKERS = runpy.run_path(str(Path(__file__).parents[1] / "data" / "test_photographs.py"))
 SIZE = 96, 128  # upright
@@ -62,7 +63,8 @@ def labelled_pictures(folder, count):
         pixels[box[1] : box[3], box[0] : box[2]] = 220, 20, 20
         (path := folder / str(number // len(KINDS)) / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(make(pixels))
-        label = Label(CLASSES[number % len(CLASSES)], 0.9, False, box)
+        label_name = CLASSES[number % len(CLASSES)]
+        label = Label(label_name, 0.9, False, None, [Located(label_name, 0.8, box)])
         images.append(LabelledImage(number + 1, str(path), name, SIZE, [label], [], 0.9))
     return LabelledImages(CLASSES, images)
 

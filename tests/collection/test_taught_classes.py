@@ -103,9 +103,8 @@ def test_a_dataset_is_read_back_with_its_labels_and_boxes(taught, tmp_path, run,
     assert not dataset.labels.any(1).all()
     for hit in taught.browse(label) if dataset.boxes else ():
         boxes = dataset.boxes.of(numbers.tolist().index(hit.id))
-        assert boxes.corners[boxes.label == dataset.classes.index(label)][0] == pytest.approx(
-            hit.box, abs=0.2
-        )
+        located = np.array([x.box for x in taught.locate([hit], label)[0]])
+        assert boxes.corners[boxes.label == dataset.classes.index(label)] == pytest.approx(located, abs=0.2)
 
 
 def test_confirmed_and_predicted_are_told_apart(taught, tmp_path):

@@ -75,10 +75,17 @@ def test_rounding_is_within_half_a_step_and_keeps_zero(shift):
     assert abs(restored[-1]) < 1e-5
 
 
-def test_the_polynomial_gives_gelu():
-    values = np.linspace(-12, 12, 999)
-    found = values.clip(0) - np.polyval(int8_kernels.BUMP, abs(values).clip(max=int8_kernels.BUMP_END))
-    np.testing.assert_allclose(found, torch.nn.functional.gelu(torch.tensor(values)), atol=4e-4)
+@pytest.mark.parametrize(
+    ("bump", "exact", "error"),
+    [
+        (int8_kernels.GELU, torch.nn.functional.gelu, 4e-4),
+        (int8_kernels.QUICK_GELU, lambda x: x * torch.sigmoid(1.702 * x), 1.5e-3),
+    ],
+)
+def test_the_polynomial_gives_gelu(bump, exact, error):
+    values, (end, coefficients) = np.linspace(-12, 12, 999), bump
+    found = values.clip(0) - np.polyval(coefficients, abs(values).clip(max=end))
+    np.testing.assert_allclose(found, exact(torch.tensor(values)), atol=error)
 
 
 @pytest.mark.parametrize(("name", "error"), [("test_convnext", 0.02), ("test_vit", 0.03)])

@@ -33,6 +33,13 @@ def test_type_words_see_their_boxes_and_teach_from_them(browser, towers, tmp_pat
         )
         best = photos.search(text="red")[0]
         expect(page.locator(".tile:has(.box)").first).to_have_attribute("data-id", str(best.id))
+        page.locator(".tile").first.click()
+        expect(page.locator(".viewer .located")).to_have_text("Rough box")
+        (objects,) = photos.locate([best], "red")
+        page.get_by_role("button", name="Locate objects").click()
+        expect(page.locator(".viewer .located")).to_have_text(f"{len(objects)} objects")
+        expect(page.locator(".viewer .box")).to_have_count(len(objects))
+        page.keyboard.press("Escape")
         page.get_by_role("button", name="Teach", exact=True).click()
         page.keyboard.press("Enter")
         expect(page.locator(f".results .tile[data-id='{best.id}'] .box")).to_be_visible()

@@ -106,9 +106,10 @@ def labels_in(path, world):
         names = {x["id"]: x["name"] for x in coco["categories"]}
         numbers = {x["id"]: int(Path(x["original"]).stem) + 1 for x in coco["images"]}
         rows = [{"id": n, "label": ""} for n in numbers.values()]
-        rows += [
-            x | {"id": numbers[x["image_id"]], "label": names[x["category_id"]]} for x in coco["annotations"]
-        ]
+        held = [(image["id"], x) for image in coco["images"] for x in image["labels"]]
+        rows += [x | {"id": numbers[image], "label": names[x["category_id"]]} for image, x in held]
+        annotated = {(x["image_id"], x["category_id"]) for x in coco["annotations"]}
+        assert annotated == {(image, x["category_id"]) for image, x in held}
     else:
         table = path if path.suffix == ".csv" else path.with_suffix("") / "labels.csv"
         rows = list(csv.DictReader(table.read_text("utf-8-sig").splitlines()))

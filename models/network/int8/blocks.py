@@ -16,7 +16,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from retrieval.common.threads import even_slices
-from retrieval.models.network.int8.kernels import Rounded, activate, finish, normalise, round_tokens
+from retrieval.models.network.int8.kernels import (
+    GELU,
+    Bump,
+    Rounded,
+    activate,
+    finish,
+    normalise,
+    round_tokens,
+)
 
 TILE = 2**19  # hidden values at a time, so that they stay in cache between the two products
 PAIR_LIMIT = 127  # With rounding, two weights then sum to 128 at most, and 255 times that fits 16 bits.
@@ -119,8 +127,9 @@ class Int8Linear(nn.Module):
 class Int8Mlp(nn.Module):
     """A layer norm, and two linear layers with GELU between them."""
 
-    def __init__(self, mlp: Any, norm: Any, factors: Tensor | None = None) -> None:
+    def __init__(self, mlp: Any, norm: Any, factors: Tensor | None = None, gelu: Bump = GELU) -> None:
         super().__init__()
+        self.gelu = gelu
         self.widen, self.narrow = Int8Linear(mlp.fc1, norm), Int8Linear(mlp.fc2, factors=factors)
 
     def forward(self, tokens: Tensor, shortcut: Tensor | None = None) -> Tensor:
@@ -130,7 +139,7 @@ class Int8Mlp(nn.Module):
         added = None if shortcut is None else _rows(shortcut)
         for tile in even_slices(len(rows), 1 + len(rows) * widen.out_features // TILE):
             whole, grids = widen.rounded(rows[tile])
-            whole, grids = activate(widen.product(whole), grids, widen.terms)
+            whole, grids = activate(widen.product(whole), grids, widen.terms, self.gelu)
             before = None if added is None else added[tile]
             finish(narrow.product(whole), grids, narrow.terms, before, results[tile])
         return result

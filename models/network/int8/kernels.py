@@ -4,6 +4,7 @@ Rounded tokens are (tokens, channels) bytes with a (tokens, 2) grid: the step an
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,17 @@ from numpy import float32, int32, uint32
 from retrieval.common import compiling
 
 Rounded = tuple[np.ndarray, np.ndarray]
+Bump = tuple[float32, tuple[float32, ...]]  # where it ends, and its coefficients
 
-# GELU(x) = max(x, 0) - |x| Φ(-|x|). The second term is a bump, and a polynomial for it vectorises.
-BUMP_END = 4.0
-BUMP = tuple(
-    np.polynomial.Chebyshev.interpolate(
-        np.vectorize(lambda x: x * math.erfc(x / math.sqrt(2)) / 2), 8, (0, BUMP_END)
-    )
-    .convert(kind=np.polynomial.Polynomial)
-    .coef[::-1]
-    .astype(float32)
-)
+
+def _bump(tail: Callable[[float], float], end: float) -> Bump:
+    """GELU(x) = max(x, 0) - |x| Φ(-|x|). The second term is a bump, and a polynomial for it vectorises."""
+    fitted = np.polynomial.Chebyshev.interpolate(np.vectorize(lambda x: x * tail(x)), 8, (0, end))
+    return float32(end), tuple(fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].astype(float32))
+
+
+GELU = _bump(lambda x: math.erfc(x / math.sqrt(2)) / 2, 4.0)
+QUICK_GELU = _bump(lambda x: 1 / (1 + math.exp(1.702 * x)), 5.0)  # CLIP's, with a sigmoid for Φ
 
 kernel = compiling.kernel(fastmath=True, error_model="numpy")
 
@@ -75,16 +76,17 @@ def normalise(tokens: np.ndarray, balance: np.ndarray, epsilon: float) -> Rounde
 
 
 @kernel
-def activate(products: np.ndarray, grids: np.ndarray, terms: np.ndarray) -> Rounded:
+def activate(products: np.ndarray, grids: np.ndarray, terms: np.ndarray, gelu: Bump) -> Rounded:
     """Finish a linear layer, apply GELU, and round again."""
+    end, coefficients = gelu
     whole, new_grids = np.empty(products.shape, np.uint8), np.empty_like(grids)
     values = np.empty(products.shape[1], float32)
     for token in range(len(products)):
         step, offset = grids[token, 0], grids[token, 1]
         for channel in range(len(values)):
             value = _output(products[token, channel], step, offset, terms, channel)
-            size, bump = min(abs(value), float32(BUMP_END)), float32(0)
-            for coefficient in BUMP:
+            size, bump = min(abs(value), end), float32(0)
+            for coefficient in coefficients:
                 bump = bump * size + coefficient
             values[channel] = max(value, float32(0)) - bump
         _round(values, whole[token], new_grids[token])

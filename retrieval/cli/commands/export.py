@@ -15,7 +15,7 @@ from retrieval.cli.filters import (
     query_from,
     warn_of_undated,
 )
-from retrieval.cli.showing import CollectionFolder, Overwrite, Pictures, say
+from retrieval.cli.showing import CollectionFolder, Detector, Device, Overwrite, Pictures, say
 from retrieval.errors import InputError
 
 
@@ -46,18 +46,21 @@ def export(
     embeddings: Annotated[bool, typer.Option("--embeddings", help="The real-valued vectors too.")] = False,
     words: Annotated[bool, typer.Option("--words", help="The word codes too, with their codebook.")] = False,
     pictures: Pictures = True,
+    locate: Annotated[bool, typer.Option(help="Give every object in a dataset a tight box.")] = True,
+    detector: Detector = None,
+    device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Export classes as a dataset with labels and boxes, or the codes with their names and bit order."""
     from retrieval.collection.collection import Collection
     from retrieval.collection.export.datasets import SUFFIXES
 
-    photos = Collection.open(collection)
+    photos = Collection.open(collection, device=device)
     query = query_from(
         classes, without, taught_in, folder=folders, after=after, before=before, min_score=min_score
     )
     datasets = [x for x in files if x.suffix.lower() in SUFFIXES and (labels or x.suffix.lower() != ".csv")]
-    if len(datasets) < len(files) and (confirmed or background is not None or labels):
+    if len(datasets) < len(files) and (confirmed or background is not None or labels or detector is not None):
         raise InputError("Those options are for a dataset: a .json or .yaml file, or a .csv with --labels.")
     if datasets == files and (embeddings or words):
         raise InputError("A dataset holds no embeddings or word codes. Export those to .npz.")
@@ -71,6 +74,8 @@ def export(
                 background=background,
                 overwrite=overwrite,
                 pictures=pictures,
+                locate=locate,
+                detector=detector,
             )
         else:
             written = photos.export(file, query, embeddings, overwrite, words)

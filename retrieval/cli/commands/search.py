@@ -1,12 +1,23 @@
 """`retrieval search`: find photographs by words, pictures, a part of one, or filters."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from retrieval.cli import filters
-from retrieval.cli.showing import AsJson, Device, Overwrite, Pictures, Sheet, print_hits, print_json, say
+from retrieval.cli.showing import (
+    AsJson,
+    Detector,
+    Device,
+    Overwrite,
+    Pictures,
+    Sheet,
+    print_hits,
+    print_json,
+    say,
+)
 from retrieval.common.files import expanded
 from retrieval.errors import InputError
 from retrieval.search.ways import SEARCHES
@@ -15,6 +26,7 @@ if TYPE_CHECKING:
     from retrieval.collection.collection import Collection
     from retrieval.collection.query.query import Query
     from retrieval.collection.query.results import Results
+    from retrieval.collection.records import Located
 
 
 def search(
@@ -44,6 +56,11 @@ def search(
     ] = None,
     clusters: Annotated[int, typer.Option(help="By clusters: how many may answer each region.")] = 1,
     reach: Annotated[float, typer.Option(help="By clusters: scales their geodesic thresholds.")] = 1.0,
+    locate: Annotated[
+        bool | None,
+        typer.Option(help="Give every object in each hit a tight box."),
+    ] = None,
+    detector: Detector = None,
     device: Device = None,
     as_json: AsJson = False,
     paths: filters.Paths = False,
@@ -60,6 +77,8 @@ def search(
 
     if as_json and (paths or null):
         raise InputError("--json and --paths each take the whole output. Give one of them.")
+    if detector is not None and not (locate or export):
+        raise InputError("--detector is for --locate or --export. Add one of them.")
     chosen = {"folder": folders, "after": after, "before": before, "min_score": min_score}
     way = {"box": box, "by": by, "clusters": clusters, "reach": reach}
     query = filters.query_from(classes, without, taught_in, image=images, text=texts, id=ids, **chosen, **way)
@@ -69,16 +88,22 @@ def search(
     for note in hits.notes:
         say(note, aside=True)
     filters.warn_of_undated(several.parts, query)
-    for written in () if export is None else hits.export(export, overwrite, pictures):
+    for written in () if export is None else hits.export(export, overwrite, pictures, locate, detector):
         say(f"Wrote {written}", aside=True)
+    objects = None
+    if locate and not (paths or null):
+        objects = dict(zip((hit.path for hit in hits), hits.locate(detector), strict=True))
     if html is not None:
-        _write_sheet(html, several.parts, query, hits, overwrite)
+        _write_sheet(html, several.parts, query, hits, objects, overwrite)
     if paths or null:
         if hits.matches is not None and hits.matches < len(hits):
             say(f"Only the first {hits.matches} match, which --class would give alone.", aside=True)
         return filters.print_paths(hits, null)
     if as_json:
-        return print_json(hits.summary())
+        summary = hits.summary()
+        for hit in summary["hits"] if objects else ():
+            hit["objects"] = [x.summary() for x in (objects or {})[hit["path"]]]
+        return print_json(summary)
     if hits.objects:
         say("In the query: " + ", ".join(f"{found.label} {found.probability:.2f}" for found in hits.objects))
     if hits.matches and not hits.matches_well:
@@ -88,7 +113,7 @@ def search(
             say()
         if label in hits.headings:
             say(f"The cluster nearest to the query's {hits.headings[label]}")
-        print_hits(group, hits.matches)
+        print_hits(group, hits.matches, objects)
     if hits.matches == k:
         say(f"All {k:,} match, and a larger -k may show more.", aside=True)
     elif not hits and hits.grouped and not hits.objects:
@@ -98,7 +123,12 @@ def search(
 
 
 def _write_sheet(
-    path: Path, parts: list["Collection"], query: "Query", hits: "Results", overwrite: bool
+    path: Path,
+    parts: list["Collection"],
+    query: "Query",
+    hits: "Results",
+    objects: Mapping[str, list["Located"]] | None,
+    overwrite: bool,
 ) -> None:
     from retrieval.collection.export.sheet import QueryPicture, check_sheet_path, write_sheet
     from retrieval.collection.records import end_of_matches
@@ -117,7 +147,7 @@ def _write_sheet(
     sections = {label or "Results": group for label, group in hits.groups().items()}
     if (count := hits.matches) is not None:
         sections = {"Results": hits[:count], end_of_matches(count): hits[count:]}
-    write_sheet(path, ", ".join(map(str, title)), sections, pictures)
+    write_sheet(path, ", ".join(map(str, title)), sections, pictures, objects=objects)
     say(f"Contact sheet: {path}", aside=True)
 
 

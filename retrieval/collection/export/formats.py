@@ -1,16 +1,21 @@
 """Labelled images as the files of a COCO or a YOLO dataset."""
 
 import json
+import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from retrieval.collection.export.labels import LabelledImage, LabelledImages, table_text
+from retrieval.collection.export.labels import Label, LabelledImage, LabelledImages, table_text
 from retrieval.collection.export.pictures import Copy, contents, plan_copy
 from retrieval.collection.export.splits import splits_of
 from retrieval.collection.export.spreadsheet import as_unicode
+from retrieval.collection.records import Box
 from retrieval.data.images import read_header
+from retrieval.data.readers.yolo_layout import UNBOXED
 
-FORMAT_VERSION = 2
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 3
 MAKER = "multilabel-retrieval"
 
 
@@ -35,7 +40,7 @@ class DatasetFiles(NamedTuple):
 def coco_files(labelled: LabelledImages, _folder: str, with_pictures: bool) -> DatasetFiles:
     """Without pictures, it names the photographs where they lie."""
     numbers = {name: number for number, name in enumerate(labelled.classes, 1)}
-    images, annotations, pictures = [], list[dict](), {}
+    images, annotations, pictures = list[dict](), list[dict](), {}
     for number, image, (width, height), copy in _numbered(labelled, with_pictures):
         name = original = as_unicode(image.path)
         if copy:
@@ -44,14 +49,13 @@ def coco_files(labelled: LabelledImages, _folder: str, with_pictures: bool) -> D
             {"id": number, "file_name": name, "width": width, "height": height, "original": original}
         )
         images[-1] |= {} if image.labels else {"status": image.status}
+        images[-1]["labels"] = [
+            {"category_id": numbers[x.name], "score": x.chance, "status": x.status} for x in image.labels
+        ]
         for label in image.labels:
-            x0, y0, x1, y1 = label.rough_box or (0, 0, width, height)  # COCO has no label without a box.
-            box = [x0, y0, round(x1 - x0, 1), round(y1 - y0, 1)]
-            annotations.append(
-                {"id": len(annotations) + 1, "image_id": number, "category_id": numbers[label.name]}
-                | {"bbox": box, "area": round(box[2] * box[3], 1), "iscrowd": 0, "segmentation": []}
-                | {"score": label.chance, "status": label.status, "located": label.rough_box is not None}
-            )
+            for own in _annotations(label, width, height):
+                ids = {"id": len(annotations) + 1, "image_id": number, "category_id": numbers[label.name]}
+                annotations.append(ids | own)
     content = {
         "info": {"description": MAKER, "version": FORMAT_VERSION},
         "licenses": [],
@@ -72,32 +76,68 @@ def coco_files(labelled: LabelledImages, _folder: str, with_pictures: bool) -> D
     return DatasetFiles(main, {"annotations/instances_default.json": inner}, pictures)
 
 
+def _annotations(label: Label, width: int, height: int) -> list[dict]:
+    """A label with no box is a crowd that fills the picture: to a trainer, neither object nor background."""
+
+    def annotation(corners: Box, score: float, status: str, located: bool) -> dict:
+        x0, y0, x1, y1 = corners
+        box = [x0, y0, round(x1 - x0, 1), round(y1 - y0, 1)]
+        shape = {
+            "bbox": box,
+            "area": round(box[2] * box[3], 1),
+            "iscrowd": int(not located),
+            "segmentation": [],
+        }
+        return shape | {"score": score, "status": status, "located": located}
+
+    boxed = [annotation(x.box, x.score, "predicted", True) for x in label.objects or ()]
+    return boxed or [annotation((0, 0, width, height), label.chance, label.status, False)]
+
+
 def yolo_files(labelled: LabelledImages, folder: str, with_pictures: bool) -> DatasetFiles:
     """labels.csv says which photograph each picture is, and which labels are confirmed."""
     import yaml
 
-    numbers, chosen = (
-        {name: number for number, name in enumerate(labelled.classes)},
-        splits_of(labelled.images),
-    )
+    numbers, chosen = {name: number for number, name in enumerate(labelled.classes)}, _splits(labelled)
     texts, pictures, listed = {}, {}, []
     for number, image, (width, height), copy in _numbered(labelled, with_pictures):
-        split, lines = chosen[number - 1], []
-        for label in image.labels:
-            x0, y0, x1, y1 = label.rough_box or (0, 0, width, height)  # YOLO has no label without a box.
-            box = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
-            lines.append(f"{numbers[label.name]} {' '.join(f'{x:.6f}' for x in box)}\n")
+        split = chosen[number - 1]
+        lines = [f"{numbers[x.name]}{row}\n" for x in image.labels for row in _yolo_rows(x, width, height)]
         texts[name := f"labels/{split}/{number:06}.txt"] = "".join(lines).encode()
         if copy:
             pictures[name := f"images/{split}/{number:06}{copy.suffix}"] = copy
         listed.append(image._replace(name=name))
     texts["labels.csv"] = table_text(LabelledImages(labelled.classes, listed)).encode()
-    splits = {
-        "train": f"{folder}/images/train",
-        "val": f"{folder}/images/{'val' if 'val' in chosen else 'train'}",
-    }
+    places = {"train": "train", "val": "val" if "val" in chosen else "train"}
+    places |= {UNBOXED: UNBOXED} if UNBOXED in chosen else {}
+    splits = {split: f"{folder}/images/{place}" for split, place in places.items()}
     config = yaml.safe_dump(splits | {"names": dict(enumerate(numbers))}, allow_unicode=True, sort_keys=False)
     return DatasetFiles(f"# {MAKER}, format {FORMAT_VERSION}\n{config}".encode(), texts, pictures)
+
+
+def _splits(labelled: LabelledImages) -> list[str]:
+    """A trainer would learn a missed object as background, so its image is in neither train nor val."""
+    missed = [any(x.is_missed for x in image.labels) for image in labelled.images]
+    others = iter(
+        splits_of([image for image, lacks in zip(labelled.images, missed, strict=True) if not lacks])
+    )
+    splits = [UNBOXED if lacks else next(others) for lacks in missed]
+    if aside := sum(missed):
+        log.warning(
+            f"Images in which an object got no box are in images/{UNBOXED}: {aside:,} of {len(splits):,}."
+        )
+    return splits
+
+
+def _yolo_rows(label: Label, width: int, height: int) -> Iterator[str]:
+    """What follows the class's number. A class that has no boxes, such as a scene, is the whole picture."""
+    if label.is_missed:
+        yield ""
+    for x0, y0, x1, y1 in (
+        [(0, 0, width, height)] if label.objects is None else [x.box for x in label.objects]
+    ):
+        box = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
+        yield "".join(f" {x:.6f}" for x in box)
 
 
 def _numbered(

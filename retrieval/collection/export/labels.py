@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from retrieval.collection.export.spreadsheet import csv_text
-from retrieval.collection.records import Box
+from retrieval.collection.records import Box, Located
 from retrieval.collection.searchable import Searchable
 
-COLUMNS = ("id", "name", "path", "score", "label", "status", "x0", "y0", "x1", "y1", "hit_score")
+COLUMNS = (
+    *("id", "name", "path", "score", "label", "status", "x0", "y0", "x1", "y1", "hit_score"),
+    *("box_kind", "box_score", "objects"),
+)
 
 
 class Label(NamedTuple):
@@ -16,7 +19,13 @@ class Label(NamedTuple):
     name: str
     chance: float
     confirmed: bool  # by the user
-    rough_box: Box | None  # always the model's, even where the label is confirmed
+    rough_box: Box | None  # stored, and only for lists
+    objects: list[Located] | None = None  # best first; None if none were looked for, as in a scene
+
+    @property
+    def is_missed(self) -> bool:
+        """Whether it is somewhere in the image, and no box says where."""
+        return self.objects == []
 
     @property
     def status(self) -> str:
@@ -50,16 +59,27 @@ def table_rows(labelled: LabelledImages) -> Iterator[tuple]:
     for image in labelled.images:
         start = image.id, image.name, image.path
         for label in image.labels:
+            box, *about = _shown_box(label)
             yield (
                 *start,
                 label.chance,
                 label.name,
                 label.status,
-                *(label.rough_box or [None] * 4),
+                *(box or [None] * 4),
                 image.hit_score,
+                *about,
             )
         if not image.labels:
-            yield *start, image.chance, None, image.status, *[None] * 4, image.hit_score
+            yield *start, image.chance, None, image.status, *[None] * 4, image.hit_score, None, None, None
+
+
+def _shown_box(label: Label) -> tuple[Box | None, str | None, float | None, int | None]:
+    """A row's box, its kind and its score, and the number of objects."""
+    if label.objects:
+        return label.objects[0].box, "tight", label.objects[0].score, len(label.objects)
+    if label.is_missed:
+        return None, None, None, 0
+    return label.rough_box, label.rough_box and "rough", None, None
 
 
 def table_text(labelled: LabelledImages) -> str:

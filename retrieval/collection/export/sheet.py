@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.export.thumbnails import thumbnails_of
-from retrieval.collection.records import Box, Hit
+from retrieval.collection.records import Box, Hit, Located
 from retrieval.common.files import expanded
 from retrieval.common.outputs import require_replaceable, write_output
 from retrieval.errors import InputError
@@ -31,11 +31,16 @@ def write_sheet(
     sections: Mapping[str, Sequence[Hit]],
     asked: Sequence[QueryPicture] = (),
     labels: Mapping[int, bool] | None = None,
+    objects: Mapping[str, Sequence[Located]] | None = None,
 ) -> None:
-    """To a path that `check_sheet_path` has passed."""
+    """To a path that `check_sheet_path` has passed. The `objects` at each path replace the rough boxes."""
     pictures = [hit.path for hits in sections.values() for hit in hits]
     pictures += [picture.path for picture in asked]
-    write_page(path, "sheet.html", pictures, title=title, sections=sections, asked=asked, labels=labels or {})
+    tight = objects and {
+        at: [(f"{x.label} {x.score:.2f}", x.box) for x in own] for at, own in objects.items()
+    }
+    values = {"title": title, "sections": sections, "asked": asked, "labels": labels or {}, "objects": tight}
+    write_page(path, "sheet.html", pictures, **values)
 
 
 def write_page(path: Path, template: str, pictures: Sequence[str], **values: object) -> None:

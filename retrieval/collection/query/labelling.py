@@ -1,18 +1,22 @@
 """The one source of labels: each image is labelled by asking each class, whatever list it came from."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from retrieval.collection.export.labels import Label, LabelledImage, LabelledImages
+from retrieval.collection.query.locating import Locating, objects_by_class
 from retrieval.collection.query.names import Named, Trained
 from retrieval.collection.query.selection import Selection
-from retrieval.collection.records import Hit, Photo, rough_boxes, rounded
+from retrieval.collection.records import Hit, Located, Photo, rough_boxes, rounded
 from retrieval.common.checks import whole_number
 from retrieval.data.files.finding import fold
 from retrieval.errors import InputError
 from retrieval.search.classes import CONFIRMED, REJECTED
+
+log = logging.getLogger(__name__)
 
 
 def labelling_classes(selection: Selection) -> list[Named]:
@@ -22,15 +26,21 @@ def labelling_classes(selection: Selection) -> list[Named]:
 
 
 def label_images(
-    selection: Selection, names: Sequence[Named], photos: Sequence[Photo | Hit], confirmed_only: bool = False
+    selection: Selection,
+    names: Sequence[Named],
+    photos: Sequence[Photo | Hit],
+    confirmed_only: bool = False,
+    locating: Locating | None = None,
 ) -> LabelledImages:
     """What each of these classes says of each of these images, at the selection's threshold."""
     rows, titles = selection.snapshot.rows_of([photo.id for photo in photos]), _distinct_names(names)
     labels, rejections = [list[Label]() for _ in photos], [list[str]() for _ in photos]
     highest = np.zeros(len(rows))
+    holders = []
     for title, some in zip(titles, selection.classes(names) if len(rows) else (), strict=False):
         chances, answers = some.chances(rows), some.answers(rows)
         held = np.flatnonzero(answers == CONFIRMED if confirmed_only else some.holds(rows, chances))
+        holders.append(rows[held])
         boxes = rough_boxes(some, rows[held], [photos[place].size for place in held.tolist()])
         confirmed = (answers[held] == CONFIRMED).tolist()
         for place, chance, yes, box in zip(
@@ -40,6 +50,12 @@ def label_images(
         for place in np.flatnonzero(answers == REJECTED).tolist():
             rejections[place].append(title)
         highest = np.maximum(highest, chances)
+    if locating and holders:
+        found = dict(zip(titles, objects_by_class(selection, names, titles, holders, locating), strict=True))
+        labels = [
+            [x._replace(objects=(found[x.name] or {}).get(row)) for x in own]
+            for row, own in zip(rows.tolist(), labels, strict=True)
+        ]
     described = zip(photos, labels, rejections, rounded(highest), strict=True)
     return LabelledImages(
         titles,
@@ -48,6 +64,26 @@ def label_images(
             for x, own, no, chance in described
         ],
     )
+
+
+def locate_objects(
+    selection: Selection, names: Sequence[Named], ids: Sequence[int], locating: Locating
+) -> list[list[Located]]:
+    """The objects of these classes in each of these images, best first."""
+    rows = np.array([selection.snapshot.checked_row(number) for number in ids], np.int64)
+    if not (names and len(rows)):
+        return [[] for _ in ids]
+    asked = [np.unique(rows)] * len(names)
+    if not (selection.texts or selection.wanted):  # Of all the model's classes, only those that it holds.
+        asked = [
+            x[some.holds(x, some.chances(x))] for x, some in zip(asked, selection.classes(names), strict=True)
+        ]
+    found = objects_by_class(selection, names, _distinct_names(names), asked, locating)
+    for named, some, own in zip(names, found, asked, strict=True):
+        if some is None and len(own):
+            log.warning("%r gets no box: it is a scene, or this model cannot say where it is.", named.name)
+    each = ([x for some in found if some for x in some.get(row, ())] for row in rows.tolist())
+    return [sorted(objects, key=lambda x: -x.score) for objects in each]
 
 
 def dataset_rows(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from retrieval.collection.query.spellings import closest, meaning_like, misspelt, spelt_like
@@ -14,6 +15,7 @@ from retrieval.search.classes import ImageClass, WordClass
 
 if TYPE_CHECKING:
     from retrieval.models.trained import Model
+    from retrieval.search.locating import Locator
 
 TAUGHT = "taught:"  # before a name, it means the taught search even where the model has such a class
 
@@ -38,6 +40,8 @@ class Source(Protocol):
     def model(self) -> "Model": ...
 
     def snapshot(self) -> Searchable: ...
+
+    def locator(self, detector: str | Path | None = None) -> "Locator": ...
 
     def taught_searches(self) -> list[str]: ...
 

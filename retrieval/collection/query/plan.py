@@ -1,7 +1,7 @@
 """One query in one or more collections: its request to each, and their lists as one list of hits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import repeat
 from operator import itemgetter
@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from retrieval.collection.export.labels import LabelledImage, LabelledImages
-from retrieval.collection.query.labelling import label_images, labelling_classes
+from retrieval.collection.query.labelling import label_images, labelling_classes, locate_objects
+from retrieval.collection.query.locating import Locating
 from retrieval.collection.query.names import Source
 from retrieval.collection.query.pictures import query_pictures
 from retrieval.collection.query.query import Query
 from retrieval.collection.query.results import Results
 from retrieval.collection.query.selection import Selection
-from retrieval.collection.records import Hit, hits_of
+from retrieval.collection.records import Hit, Located, hits_of
 from retrieval.common.checks import whole_number
 from retrieval.errors import InputError
 from retrieval.search.classes import ImageClass, WordClass
@@ -70,7 +71,7 @@ class Plan:
         if query.min_score is not None:  # The classes have applied it already, if it is their threshold.
             least = query.min_score if query.threshold is None else -math.inf
             ranked = [x for x in ranked if not x[0] and x[3].score >= least]
-        results = Results(map(itemgetter(3), ranked), self._labelled)
+        results = Results(map(itemgetter(3), ranked), self._labelled, self._located)
         results.grouped = bool(self.pictures) and SEARCHES[query.by].grouped
         results.searched, results.notes = sum(part.count() for part in self.parts), self._notes()
         results.pictures = [picture.objects for picture in self.pictures]
@@ -124,11 +125,21 @@ class Plan:
         read = [*(repr(x.name) for x in part.texts), *(f"without {x.name!r}" for x in part.ruled_out)]
         return [f"The text was read as: {', '.join(read)}. Double quotes keep a phrase whole.", *part.hints]
 
-    def _labelled(self, hits: Sequence[Hit]) -> LabelledImages:
-        images, classes = dict[str, LabelledImage](), list[str]()
+    def _by_part(self, hits: Sequence[Hit]) -> Iterator[tuple[Selection, list[Hit]]]:
         for part in self.parts:
             folder = part.snapshot.folder
-            own = [hit for hit in hits if getattr(hit, "collection", folder) == folder]
-            classes, labelled = label_images(part, labelling_classes(part), own)
+            yield part, [hit for hit in hits if getattr(hit, "collection", folder) == folder]
+
+    def _located(self, hits: Sequence[Hit], locating: Locating) -> list[list[Located]]:
+        objects = dict[str, list[Located]]()
+        for part, own in self._by_part(hits):
+            found = locate_objects(part, labelling_classes(part), [hit.id for hit in own], locating)
+            objects |= zip((hit.path for hit in own), found, strict=True)
+        return [objects[hit.path] for hit in hits]
+
+    def _labelled(self, hits: Sequence[Hit], locating: Locating | None) -> LabelledImages:
+        images, classes = dict[str, LabelledImage](), list[str]()
+        for part, own in self._by_part(hits):
+            classes, labelled = label_images(part, labelling_classes(part), own, locating=locating)
             images |= {image.path: image for image in labelled}
         return LabelledImages(classes, [images[hit.path] for hit in hits])

@@ -1,7 +1,7 @@
 """A named feedback search on a collection, saved at every step."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -14,6 +14,7 @@ import numpy as np
 
 from retrieval.collection.export.labels import LabelledImages, table_text
 from retrieval.collection.query.labelling import label_images
+from retrieval.collection.query.locating import Locating
 from retrieval.collection.query.names import TAUGHT, Source
 from retrieval.collection.query.negation import split_text
 from retrieval.collection.query.plan import Plan
@@ -226,8 +227,15 @@ class TaughtSearch:
 
     def labelled(self, kind: str) -> LabelledImages:
         """The images of `ids`. Only those that hold the class have its label."""
+        return self.labeller(kind)(None)
+
+    def labeller(self, kind: str) -> Callable[[Locating | None], LabelledImages]:
+        """What labels those images as the search is now, and locates their objects without holding it."""
         with self._loaded.holding() as (snapshot, _):
-            return self._label(snapshot, photos_at(snapshot, snapshot.rows_of(self.ids(kind))))
+            photos = photos_at(snapshot, snapshot.rows_of(self.ids(kind)))
+            selection, names = Selection(Query(), self._source, snapshot=snapshot), [self._lenient]
+            selection.classes(names if photos else ())
+        return partial(label_images, selection, names, photos, False)
 
     def hits(self, ids: Iterable[int]) -> Results:
         """These images, with this search's chances and boxes."""
@@ -263,6 +271,10 @@ class TaughtSearch:
     def delete(self) -> None:
         self.file.delete()
 
+    @property
+    def _lenient(self) -> "TaughtSearch":
+        return replace(self, _may_be_empty=True)
+
     def _allowed(self) -> np.ndarray | None:
         """The snapshot's rows that pass the filters, or None for all."""
         if not self._filters.is_filtered:
@@ -284,9 +296,11 @@ class TaughtSearch:
             hits = hits_of(snapshot, matches, locator(self.name, search, snapshot))
         return Results((hit._replace(label=self.name) for hit in hits), partial(self._label, snapshot))
 
-    def _label(self, snapshot: Searchable, photos: Sequence[Photo | Hit]) -> LabelledImages:
+    def _label(
+        self, snapshot: Searchable, photos: Sequence[Photo | Hit], locating: Locating | None = None
+    ) -> LabelledImages:
         selection = Selection(Query(), self._source, snapshot=snapshot)
-        return label_images(selection, [replace(self, _may_be_empty=True)], photos)
+        return label_images(selection, [self._lenient], photos, locating=locating)
 
 
 def answers_from(groups: Mapping[bool | None, Iterable[int]]) -> dict[int, bool | None]:

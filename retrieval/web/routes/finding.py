@@ -25,6 +25,7 @@ from retrieval.web.routes.shapes import (
     download,
     exportable,
     hit_json,
+    locating_in,
 )
 
 MOST_FOLDERS = 2000
@@ -82,7 +83,7 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
     def export_page(filters: Filters, count: Id = 60, format: Format = "csv") -> Response:
         """The first of those images as a file."""
         count = exportable(min(count, photos.count(query := Query(**filters))), format)
-        return download(photos.browse(query, 0, count).labelled(), "images", format)
+        return download(photos.browse(query, 0, count).labelled(locating_in(format)), "images", format)
 
     @router.get("/count")
     def count(filters: Filters) -> Json:
@@ -123,8 +124,7 @@ def search_routes(photos: Collection, pictures: Pictures, upload_limit: int) -> 
         """The first `k` hits of a search, or of each of its classes, other than `omit`, as a file."""
         hits = photos.search(query, k + 1)
         kept = {hit for group in hits.groups().values() for hit in [x for x in group if x.id != omit][:k]}
-        return download(
-            hits.at([at for at, hit in enumerate(hits) if hit in kept]).labelled(), "results", format
-        )
+        hits = hits.at([at for at, hit in enumerate(hits) if hit in kept])
+        return download(hits.labelled(locating_in(format)), "results", format)
 
     return router

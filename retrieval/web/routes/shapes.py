@@ -18,6 +18,7 @@ from retrieval.collection.export.labels import LabelledImages, table_text
 from retrieval.collection.export.paths import path_lines
 from retrieval.collection.export.spreadsheet import as_unicode
 from retrieval.collection.query.duplicates import Duplicate
+from retrieval.collection.query.locating import Locating
 from retrieval.collection.records import Hit, Photo
 from retrieval.collection.teaching.taught_search import Mark
 from retrieval.data.images import read_header
@@ -26,6 +27,7 @@ from retrieval.web.picture_cache import Pictures, stamp
 
 MOST_HITS = MOST_ANSWERS = 10_000
 MOST_EXPORTED, MOST_ZIPPED, MOST_ZIP_BYTES = 100_000, 10_000, 4 * 10**9
+MOST_LOCATED = 200  # images not yet read. A browser gives up on a reply after some minutes.
 REPEATABLE = {"class", "without", "folder", "text", "id", "upload"}
 FILES = {
     "csv": ("csv", "text/csv"),
@@ -121,6 +123,11 @@ def exportable(count: int, form: Format) -> int:
     if count > (most := MOST_ZIPPED if form in ZIPPED else MOST_EXPORTED):
         raise InputError(f"Such a download holds at most {most:,} images. For more, use `retrieval export`.")
     return count
+
+
+def locating_in(form: Format) -> Locating | None:
+    """A dataset has a tight box for every object, and a list the rough ones."""
+    return None if form in ("csv", "paths") else Locating(most_new=MOST_LOCATED)
 
 
 def download(labelled: LabelledImages, title: str, form: Format) -> Response:

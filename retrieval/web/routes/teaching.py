@@ -25,6 +25,7 @@ from retrieval.web.routes.shapes import (
     download,
     exportable,
     hit_json,
+    locating_in,
     photo_json,
 )
 
@@ -219,7 +220,8 @@ def teach_routes(photos: Collection, pictures: Pictures) -> APIRouter:
         with taught.reading():
             _require_revision(taught, revision, "Its counts may differ now.")
             exportable(len(taught.ids(kind)), format)
-            labelled = taught.labelled(kind)
+            label = taught.labeller(kind)
+        labelled = label(locating_in(format))  # It may take minutes, in which teaching goes on.
         return download(labelled, f"{taught.name}-{kind}", format)
 
     return router

@@ -2,6 +2,7 @@
 
 import { download } from "./api.js";
 import { el } from "./dom.js";
+import { downloadNote } from "./locating.js";
 import { ask } from "./notices.js";
 
 const FORMATS = {
@@ -14,7 +15,8 @@ const FORMATS = {
 
 export function formatField() {
   const options = Object.entries(FORMATS).map(([value, words]) => el("option", { value }, words));
-  return el("label", {}, "Format", el("select", { name: "format" }, options));
+  const field = el("label", {}, "Format", el("select", { name: "format" }, options));
+  return [field, downloadNote("COCO and YOLO have a box for every object. For a word, that")];
 }
 
 /** `request(count)` gives the path and the query for the first `count` of a list. */

@@ -107,5 +107,6 @@ function arrange(parent, children) {
 }
 
 export function enlarge(hit) {
-  openViewer({ similar: ({ id }) => address("/search", { id }) }).show(hit);
+  const asked = { class: `taught:${hit.class}` };
+  openViewer({ similar: ({ id }) => address("/search", { id }), asked }).show(hit);
 }

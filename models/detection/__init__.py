@@ -1,0 +1,1 @@
+"""The second stage: a tight box for every object, by an open-vocabulary detector or a trained head."""
