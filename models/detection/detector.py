@@ -34,6 +34,7 @@ PROMPTS = (  # A name's query is the mean of these, which follow CLIP's.
     "art of the {}.",
 )
 MOST_IOU, VOTING_IOU = 0.4, 0.6
+FIRST_LEAD = 1.0  # in logits, so that a trombone is not found by its "translation", a trumpet
 LEAST_LOGIT = -6.0  # Below it no box is worth comparing.
 
 
@@ -101,8 +102,9 @@ def patch_logits(patches: Candidates, queries: np.ndarray) -> np.ndarray:
 
 
 def detected(patches: Candidates, queries: np.ndarray) -> Instances:
-    """The instances of what any of the queries means, with the detector's own scores."""
-    logits = patch_logits(patches, queries).max(0)
+    """The instances of the first query, with the detector's own scores, unless another is far surer."""
+    each = patch_logits(patches, queries)
+    logits = each[(each.max(1, initial=LEAST_LOGIT) + FIRST_LEAD * (np.arange(len(each)) == 0)).argmax()]
     boxes, scores = patches["boxes"][logits > LEAST_LOGIT], 1 / (1 + np.exp(-logits[logits > LEAST_LOGIT]))
     kept = suppress(boxes, scores, MOST_IOU)
     return Instances(voted(boxes[kept], boxes, scores, VOTING_IOU), scores[kept])

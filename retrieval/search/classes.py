@@ -42,9 +42,9 @@ class ImageClass(ABC):
     def rough_boxes(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """(rows, 4) pixels, given each image's width and height. They are NaN where it has no box."""
 
-    def in_words(self) -> "WordClass | None":
-        """The class as a term of the word codes, from which a detector can be told what to look for."""
-        return None
+    def detector_names(self) -> list[str]:
+        """What an open-vocabulary detector should look for: its words, and any translation."""
+        return []
 
     def answers(self, rows: np.ndarray) -> np.ndarray:
         """CONFIRMED, REJECTED or UNANSWERED for each."""
@@ -148,8 +148,10 @@ class WordClass(ImageClass):
     def rough_boxes(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return self.index.boxes(self.term, rows) * np.tile(sizes, 2)
 
-    def in_words(self) -> "WordClass":
-        return self
+    def detector_names(self) -> list[str]:
+        from retrieval.models.detection.names import names_of_text
+
+        return names_of_text(self.term.text or self.name, self.index.codebook)
 
     def _candidates(self) -> np.ndarray:
         return np.flatnonzero(self._live & self.index.may_pass(self.term, self.threshold))
@@ -166,9 +168,11 @@ class TaughtClass(ImageClass):
         chances: np.ndarray,
         answers: np.ndarray,
         located: WordClass | None,
+        named: Callable[[], list[str]] = list,
     ) -> None:
         super().__init__(name, threshold, live)
         self._chances, self._answers, self._located = chances, answers, located
+        self._named = named
 
     def chances(self, rows: np.ndarray) -> np.ndarray:
         return self._chances[rows]
@@ -176,8 +180,8 @@ class TaughtClass(ImageClass):
     def rough_boxes(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return self._located.rough_boxes(rows, sizes) if self._located else np.full((len(rows), 4), np.nan)
 
-    def in_words(self) -> WordClass | None:
-        return self._located
+    def detector_names(self) -> list[str]:
+        return self._named()
 
     def answers(self, rows: np.ndarray) -> np.ndarray:
         return self._answers[rows]

@@ -11,7 +11,6 @@ from retrieval.errors import InputError
 from retrieval.models.detection.detector import Detector, detected
 from retrieval.models.detection.head_boxes import HeadBoxes, proposed
 from retrieval.models.detection.instances import NOTHING, Instances
-from retrieval.models.detection.names import english_names
 from retrieval.models.detection.passes import CachedPass, Candidates, File
 from retrieval.search.classes import ImageClass
 
@@ -68,8 +67,7 @@ class Locator:
         """None for a class that has no boxes, such as a scene."""
         if some.label is not None:
             return self.head and Finder(self.head, partial(proposed, label=some.label), HEAD_FUSION, True)
-        words = some.in_words()
-        if not (words and (names := english_names(words.term, words.index.codebook))):
+        if not (names := some.detector_names()):
             return None
         return Finder(self.detector, partial(detected, queries=self.detector.queries(names)), WORD_FUSION)
 

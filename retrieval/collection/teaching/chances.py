@@ -1,6 +1,7 @@
 """A taught search as a class: its chance in every image of a collection."""
 
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from retrieval.feedback.search import FeedbackSearch
 
 SUREST = 0.999  # of a prediction, so that the user's own answers come first
+MOST_NAMING, LEAST_NEGATIVES = 64, 8  # of the latest answers of each kind, from which a name is chosen
 
 
 def taught_class(name: str, search: "FeedbackSearch", own: Searchable, target: Searchable) -> TaughtClass:
@@ -37,9 +39,9 @@ def taught_class(name: str, search: "FeedbackSearch", own: Searchable, target: S
         rows = target.rows_of(list(labels := search.labels))
         answers[rows[rows >= 0]] = np.where(list(labels.values()), CONFIRMED, REJECTED)[rows >= 0]
     chances = np.where(answers == UNANSWERED, _chances(scores, search.calibration), answers)
-    return TaughtClass(
-        name, search.calibration.threshold, target.live, chances, answers, locator(name, search, target)
-    )
+    named = cache(partial(_detector_names, name, search.text, search.labels, own))
+    threshold, located = search.calibration.threshold, locator(name, search, target)
+    return TaughtClass(name, threshold, target.live, chances, answers, located, named)
 
 
 def chances_of(search: "FeedbackSearch", ids: list[int]) -> np.ndarray:
@@ -56,6 +58,26 @@ def locator(name: str, search: "FeedbackSearch", target: Searchable) -> WordClas
     """Only word codes can say where the thing taught is. A trained class's box would show another."""
     guidance = search.concept().guidance if search.has_a_lead else None
     return target.searcher.word_class(name, guidance.model) if guidance else None
+
+
+def _detector_names(name: str, text: str | None, labels: dict[Any, bool], own: Searchable) -> list[str]:
+    """The words that it started from, or else the name that best explains its answers."""
+    from retrieval.models.detection.names import names_of_answers, names_of_text
+
+    if not own.has_words:
+        return []
+    if text is not None:
+        return names_of_text(text, own.codebook)
+    rows, answers = own.rows_of(list(labels)), np.array(list(labels.values()), bool)
+    yes, no = (rows[(rows >= 0) & (answers == x)][-MOST_NAMING:] for x in (True, False))
+    if not len(yes):
+        return []
+    if (lacking := LEAST_NEGATIVES - len(no)) > 0:  # Most images are not relevant.
+        others = np.setdiff1d(np.flatnonzero(own.live), rows)
+        no = np.append(no, np.random.default_rng(0).choice(others, min(lacking, len(others)), replace=False))
+    rows = np.concatenate([yes, no])
+    logits = partial(own.searcher.words.logits, rows=rows)
+    return names_of_answers(logits, np.arange(len(rows)) < len(yes), name, own.codebook)
 
 
 def _chances(scores: np.ndarray, calibration: Calibration) -> np.ndarray:
