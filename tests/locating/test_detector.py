@@ -34,7 +34,7 @@ def random_boxes(rng, count):
 def picture(tmp_path, monkeypatch):
     monkeypatch.setenv("RETRIEVAL_CACHE", str(tmp_path / "cache"))
     pixels = np.random.default_rng(0).integers(256, size=(3, 4, 3), dtype=np.uint8)
-    Image.fromarray(pixels).resize((160, 120), Image.BICUBIC).save(path := tmp_path / "a.png")
+    Image.fromarray(pixels).resize((64, 48), Image.BICUBIC).save(path := tmp_path / "a.png")
     return path
 
 
@@ -103,7 +103,7 @@ def test_the_two_sides_give_what_transformers_gives_whole(
     boxes = (boxes / ([1, 0.75] * 2 if family == "owlv2" else 1)).clip(0, 1)
     inside = (boxes[:, 2:] > boxes[:, :2]).all(1)
     (patches,) = Detector(folder, "cpu").candidates([File(str(picture))])
-    slack = 0.03 if way == "int8" or family == "owlv2" else 0.005  # OWLv2 has its own way to resample.
+    slack = 0.03 if way == "int8" or family == "owlv2" else 0.005  # We resample twice for OWLv2.
     np.testing.assert_allclose(patches["boxes"], boxes[inside], atol=slack)
     logits = patch_logits(patches, Owl(folder).text_vectors(texts))
     np.testing.assert_allclose(logits.T, expected.logits[0, inside], atol=3 * slack)

@@ -287,7 +287,8 @@ def test_a_yolo_download_is_a_dataset_with_its_photographs(client, photos, tmp_p
     for row, path in enumerate(map(Path, dataset.paths)):
         hit = hits[int(path.stem) - 1]
         assert path.read_bytes() == Path(hit.path).read_bytes()
-        assert dataset.boxes.of(row).corners[0] == pytest.approx(hit.box, abs=0.2)
+        (objects,) = photos.locate([hit], label)
+        assert dataset.boxes.of(row).corners.tolist() == [pytest.approx(x.box, abs=0.2) for x in objects]
 
 
 def test_clusters_are_headed_by_the_querys_classes(client):
