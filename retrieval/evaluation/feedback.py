@@ -38,6 +38,8 @@ def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
     protocols = {
         x: Protocol(**task.starts[x], **loop) for x in chosen("protocols", task.protocols, task.starts)
     }
+    for each in protocols.values():  # Only a search that has words can do without.
+        whole_number("positives", each.positives, least=1)
     options: Any = OmegaConf.to_container(task.options, resolve=True)
     methods = {x: _described(options[x]) for x in chosen("methods", task.methods, options)}
     strategies = {method.get("strategy") for method in methods.values()}
@@ -64,7 +66,7 @@ def evaluate_feedback(cfg: DictConfig, splits: Splits) -> dict[str, Any]:
         "seeds": seeds,
         "clicks": [task.batch * done for done in range(task.rounds + 1)],
         "checkpoints": [task.batch * done for done in next(iter(protocols.values())).checkpoints],
-        "bands": {name: [images.classes[x] for x in columns] for name, columns in _bands(images).items()},
+        "bands": {name: [images.classes[x] for x in columns] for name, columns in bands_of(images).items()},
         "protocols": {name: asdict(protocol) for name, protocol in protocols.items()},
         "methods": methods,
         "results": results,
@@ -104,7 +106,7 @@ def _score(
                 "f1": _curve(f1[:, columns]),
                 "count": np.median(np.median(count[:, columns], 0), 0).round(6).tolist(),
             }
-            for name, columns in _bands(images).items()
+            for name, columns in bands_of(images).items()
         },
         "ap": _curve(ap),
         "unlabelled_ap": _curve(unlabelled),
@@ -113,7 +115,7 @@ def _score(
     }
 
 
-def _bands(images: Dataset) -> dict[str, np.ndarray]:
+def bands_of(images: Dataset) -> dict[str, np.ndarray]:
     """The columns of the classes in each band that has any, and then of all."""
     places = np.digitize(images.labels.mean(0), list(BANDS.values())) - 1
     bands = {name: np.flatnonzero(places == place) for place, name in enumerate(BANDS) if place in places}

@@ -41,7 +41,7 @@ def choose_images(splits: Splits, task: DictConfig, model: "Model | None", start
         [getattr(splits, which)] if hasattr(splits, which) else [splits.train, splits.query, splits.database]
     )
     images = concatenate(list(dict.fromkeys(parts)))
-    images, groups = _with_groups(images, task.groups or {})
+    images, groups = with_groups(images, task.groups or {})
     known = {name.casefold() for name in model.classes} if model else set()
     known |= {name.casefold() for name, members in groups.items() if known & set(map(str.casefold, members))}
     if task.classes is None:
@@ -71,7 +71,7 @@ def choose_images(splits: Splits, task: DictConfig, model: "Model | None", start
     return images.with_classes([name for name, kept in zip(classes, enough, strict=True) if kept])
 
 
-def _with_groups(images: Dataset, groups: Mapping[str, Any]) -> tuple[Dataset, dict[str, list[str]]]:
+def with_groups(images: Dataset, groups: Mapping[str, Any]) -> tuple[Dataset, dict[str, list[str]]]:
     """With a class for each group whose members are all classes here. An image has it if it has any."""
     added = {}
     for name, members in groups.items():

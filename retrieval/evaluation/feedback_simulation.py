@@ -31,7 +31,7 @@ class Protocol:
     judged: bool = True  # whether the whole collection is scored at the checkpoints
 
     def __post_init__(self) -> None:
-        for name, least in {"positives": 1, "negatives": 0, "rounds": 0, "batch": 1, "top": 1}.items():
+        for name, least in {"positives": 0, "negatives": 0, "rounds": 0, "batch": 1, "top": 1}.items():
             whole_number(name, getattr(self, name), least)
         if not isinstance(self.wrong, int | float) or not 0 <= self.wrong <= 1:
             raise InputError(f"wrong is a chance from 0 to 1, not {self.wrong!r}.")
@@ -66,7 +66,7 @@ def simulate(
         search.label(dict(zip(asked.tolist(), answers.tolist(), strict=True)))
         asked, shown = search.suggest(protocol.batch), search.rank(protocol.top, within_pool=True)
         seconds = clock() - start
-        clicked = np.array([*search.labels])
+        clicked = np.array([*search.labels], np.int64)
         longer = search.rank(protocol.top + len(clicked), within_pool=True)
         unlabelled, left = (
             longer[~np.isin(longer, clicked)][: protocol.top],

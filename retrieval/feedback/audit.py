@@ -105,7 +105,8 @@ def cutoffs_for(
     needed = recall * (found + unseen.sum(1))
     beyond, missed, last = sizes, unseen, 0
     chances: dict[int, float] = {}
-    for depth in np.unique(np.r_[0, np.geomspace(1, max(len(strata), 1), 150).round()].astype(np.int64)):
+    depths = np.unique(np.r_[0, np.geomspace(1, max(len(strata), 1), 150).round()].astype(np.int64))
+    for depth in depths[depths >= min(needed.min() - found, depths[-1])]:  # A shorter list has no room.
         left = beyond - np.bincount(strata[last:depth], minlength=len(sizes))
         beyond, missed, last = left, random.binomial(missed, left / beyond.clip(min=1)), depth
         chances[int(depth)] = np.mean(found + (unseen - missed).sum(1) >= needed)

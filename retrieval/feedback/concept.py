@@ -76,7 +76,7 @@ class Concept:
         try:
             write_whole(
                 expanded(path),
-                save(tensors, {FORMAT: json.dumps(plain | {"checksum": _checksum(plain | tensors)})}),
+                save(tensors, {FORMAT: json.dumps(plain | {"checksum": checksum(plain | tensors)})}),
             )
         except OSError as error:
             raise InputError(f"Cannot save the concept to {path}: {error.strerror}.") from error
@@ -88,7 +88,7 @@ class Concept:
             with safe_open(expanded(path), "pt") as file:
                 values = json.loads(file.metadata()[FORMAT])
                 values |= {name: file.get_tensor(name).to(device, copy=True) for name in file.keys()}  # noqa: SIM118
-            if values["version"] in (2, VERSION) and values.pop("checksum") != _checksum(values):
+            if values["version"] in (2, VERSION) and values.pop("checksum") != checksum(values):
                 raise ValueError("its checksum differs")
             if values["version"] in (1, 2, VERSION):  # 2 has no trend, and 1 no checksum.
                 frame, kernel, regions = (
@@ -107,14 +107,10 @@ class Concept:
         raise InputError(f"{path} has format version {values['version']}, not {VERSION}. Upgrade retrieval.")
 
 
-def _checksum(values: dict[str, Any]) -> int:
+def checksum(values: dict[str, Any]) -> int:
     total = 0
     for name, value in sorted(values.items()):
         is_tensor = isinstance(value, Tensor)
-        content = (
-            [list(value.shape), zlib.crc32(value.cpu().contiguous().numpy().tobytes())]
-            if is_tensor
-            else value
-        )
+        content = [list(value.shape), zlib.crc32(value.cpu().contiguous().numpy())] if is_tensor else value
         total = zlib.crc32(json.dumps([name, content]).encode(), total)
     return total

@@ -22,6 +22,9 @@ class Guide(Protocol):
 
     def logits(self, model: Any, rows: np.ndarray | None, /) -> np.ndarray: ...
 
+    def estimates(self, model: Any, /) -> np.ndarray:
+        """Of every item's logit, many times as quickly."""
+
     def best(self, model: Any, k: int, /) -> np.ndarray:
         """The rising rows of about the k highest logits."""
 

@@ -4,6 +4,8 @@ A result depends on the labels alone. What is kept between calls only saves time
 resuming need no history of the model.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from retrieval.common.devices import use_threads
 from retrieval.common.transfers import moved
 from retrieval.feedback.chance import Calibration
 from retrieval.feedback.concept import Concept
@@ -22,6 +25,7 @@ from retrieval.feedback.space import Space
 from retrieval.feedback.svm import fit_gram
 from retrieval.feedback.tables import ROOM, Exact, Pool, Training, budget
 from retrieval.feedback.vectors import absent
+from retrieval.index.topk import highest_first
 
 COSTS = {"default": 1.0, "paper": 10.0, "exhaustive": 10.0, "random": 10.0}
 BALANCE = 0.5  # the power of the classes' ratio by which the rarer one is weighted up
@@ -30,6 +34,7 @@ MOST_LABELS = 1024  # beyond this many, the SVM learns from the most telling
 # the pool takes 6.5 ms at any size, and the exact round 4.2 ms for a million vectors.
 QUICK = {"cpu": 3.2e7, "cuda": 1.05e9}
 ANCHORS = 24  # positives whose neighbours join the bounded pool
+REFINED = 20_000  # items that are scored exactly where the rest are estimated
 MISSED, SEEDS = 0.15, 8
 
 
@@ -38,6 +43,7 @@ class Fitted(NamedTuple):
     prevalence: Prevalence | None = None  # Only the default strategy judges it.
     typical: np.ndarray | None = None  # its scores of the landmarks
     calibration: Calibration = Calibration()
+    strain: float = 0.5  # the mean margin by which the answers fall short
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,21 @@ class Learner:
         self.training = Training(self.view, self.kernel)
         self.start = self.training.gram.new_zeros(0)
         self.neighbours: dict[int, np.ndarray] = {}
+        self.surroundings: dict[int, np.ndarray] = {}  # longer lists of neighbours
         self.table = Pool(self.view) if self._uses_pool() else Exact(self.view)
+
+    @contextmanager
+    def in_round(self) -> Iterator[None]:
+        """With a pool, torch gets one thread. Its products are small, and idle threads slow the scan."""
+        threads = torch.get_num_threads()
+        if threads == 1 or not (self.default and isinstance(self.table, Pool) and self.view.is_indexed):
+            yield
+            return
+        try:
+            use_threads(1)
+            yield
+        finally:
+            use_threads(threads)
 
     def learn(self, rows: np.ndarray, relevant: np.ndarray, text: str | None = None) -> Scored:
         """Score after these labels. There is at least one, or else a text and a guide that reads it."""
@@ -84,6 +104,22 @@ class Learner:
         return Scored(
             fitted, None, self._scores(fitted.concept, self.space.vectors.map(fitted.concept.outputs))
         )
+
+    def estimate_all(self, pooled: Scored) -> np.ndarray:
+        """Every item's score, roughly, from the codes. That of the pool and of the best items is exact."""
+        concept, sample = pooled.concept, self.view.sample_rows
+        hints = [self.view.sign_hash.sums(self._direction(concept))]
+        hints += [concept.guidance.guide.estimates(concept.guidance.model)] if concept.guidance else []
+        known = np.column_stack([np.ones(len(sample)), *(x[sample] for x in hints)])
+        bias, *weights = np.linalg.lstsq(known, self.score_some(concept, sample).cpu().numpy())[0].tolist()
+        scores = np.sum([x * weight for x, weight in zip(hints, weights, strict=True)], 0) + bias
+        best = highest_first(scores, REFINED)
+        best.sort()
+        scores[best], scores[pooled.rows] = (
+            self.score_some(concept, best).cpu().numpy(),
+            pooled.scores.numpy(),
+        )
+        return scores
 
     def score_some(self, concept: Concept, rows: np.ndarray) -> Tensor:
         vectors = self.space.vectors
@@ -133,13 +169,16 @@ class Learner:
         # The landmarks help to order the items, but only answers place the boundary: by their mean residual.
         residual = (self.start[first:].sum() / costs[first:].sum()).item() if prevalence.opposed else 0.0
         move = prevalence.move(outputs[:first].numpy(), residual)
-        calibration = Calibration.from_examples(outputs[:first].numpy() + move, len(rows), prevalence.picked)
+        strain = 1 - (signs * (outputs + move))[first:].mean().item()
+        calibration = Calibration.from_examples(
+            outputs[:first].numpy() + move, len(rows), prevalence.picked, strain
+        )
         if self.kernel.name == "linear":  # Its outputs do not fade with the distance from the answers.
             calibration = Calibration()
         move -= calibration.cut
         trend = moved((slope * self.start @ main).float(), device) if main.shape[1] else None
         concept = replace(concept, bias=bias + move, trend=trend)
-        return Fitted(concept, prevalence, outputs[:first].numpy() + move, calibration)
+        return Fitted(concept, prevalence, outputs[:first].numpy() + move, calibration, strain)
 
     def _most_telling(self, rows: np.ndarray, relevant: np.ndarray) -> np.ndarray:
         """An even spread of each class, and the labels that an SVM fitted to those explains worst."""
@@ -160,7 +199,9 @@ class Learner:
         prevalence, move = fitted.prevalence or UNJUDGED, 0.0
         if text is None:
             move = prevalence.move(typical, 0.0)
-            calibration = Calibration.from_examples(typical + move, len(rows), prevalence.picked)
+            calibration = Calibration.from_examples(
+                typical + move, len(rows), prevalence.picked, fitted.strain
+            )
         else:
             calibration = Calibration.from_words(typical, len(rows))
         move -= calibration.cut
@@ -194,6 +235,13 @@ class Learner:
     def _guides_pool(self, guidance: Guidance, labels: int) -> np.ndarray:
         return guidance.guide.best(guidance.model, self.settings.pool_size // 2 + labels)
 
+    def _direction(self, concept: Concept) -> Tensor:
+        """The SVM's linear part, as weights of the hash's projections."""
+        linear = concept.coefficients @ concept.points
+        if concept.trend is not None:
+            linear[-len(concept.trend) :].add_(concept.trend, alpha=1 / self.view.slope)
+        return self.view.decoder @ linear
+
     def _papers_pool(self, positives: np.ndarray) -> np.ndarray:
         """The union of the positives' E2LSH neighbours."""
         if new := [row for row in positives.tolist() if row not in self.neighbours]:
@@ -213,14 +261,12 @@ class Learner:
         concept, view, size, rows = fitted.concept, self.view, self.settings.pool_size, self.training.rows
         anchors = rows[(concept.coefficients > 0).cpu().numpy()][-ANCHORS:].tolist()
         new = [row for row in anchors if row not in self.neighbours]
-        linear = concept.coefficients @ concept.points
-        if concept.trend is not None:
-            linear[-len(concept.trend) :].add_(concept.trend, alpha=1 / view.slope)
-        direction = view.decoder @ linear
         queries = view.sign_hash.project(view.vectors.take(np.array(new, np.int64)))
         taken = max(0, len(labelled) - size // 4)  # labelled items must not crowd out the others
         counts = [size * 5 // 8 + taken] + [max(1, size // 4 // ANCHORS)] * len(new)
-        best, *near = view.sign_hash.best(torch.cat([direction[None], queries]), counts, graded=1)
+        best, *near = view.sign_hash.best(
+            torch.cat([self._direction(concept)[None], queries]), counts, graded=1
+        )
         self.neighbours |= zip(new, near, strict=True)
         if concept.guidance:
             best = np.append(best, self._guides_pool(concept.guidance, len(labelled)))
@@ -233,9 +279,14 @@ class Learner:
         if len(missed) < MISSED * len(top):
             return pool, outputs
         # The linear part is a poor guide to this category, so look around the best items that it missed.
-        seeds = missed[:: -(-len(missed) // SEEDS)]
-        queries = view.sign_hash.project(view.vectors.take(seeds))
-        pool = _union([pool, *view.sign_hash.best(queries, [size // SEEDS] * len(seeds))])
+        # Chosen by a hash, most are those of the last round, whose neighbours and kernel values are at hand.
+        seeds = missed[(missed * 2654435761 % 2**32).argsort()[:SEEDS]].tolist()
+        if new := [row for row in seeds if row not in self.surroundings]:
+            queries = view.sign_hash.project(view.vectors.take(np.array(new)))
+            self.surroundings |= zip(
+                new, view.sign_hash.best(queries, [size // SEEDS] * len(new)), strict=True
+            )
+        pool = _union([pool, *(self.surroundings[row] for row in seeds)])
         return pool, table.outputs(pool, self.training, concept)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from scipy.special import expit
 
+from retrieval.feedback.chance import median
+
 EVEN_DEPTH = 3.7  # standard deviations from the typical item up to the boundary, at a commonness of a half
 UNKNOWN = 0.2  # the logit of the commonness while every answer is yes
 LEAST_DEPTHS = 0.4, 1.0  # shares of the positives' own height: for answers, and for picked examples
@@ -92,7 +94,7 @@ class Prevalence:
 
     def move(self, outputs: np.ndarray, by_answers: float) -> float:
         """What to add to a model with these outputs for the landmarks: what the answers ask, if likely."""
-        return min(by_answers, -float(np.median(outputs) + self.least_depth * outputs.std()))
+        return min(by_answers, -float(median(outputs) + self.least_depth * outputs.std()))
 
     def _between(self, ends: tuple[float, float]) -> float:
         return ends[0] ** (1 - self.commonness) * ends[1] ** self.commonness
@@ -102,7 +104,7 @@ UNJUDGED = Prevalence(0.5, False, 0, 0, 0.5, 0.0, 0.0)  # with words alone to go
 
 
 def _depth(level: float, scores: np.ndarray) -> float:
-    return float((level - np.median(scores)) / max(scores.std(), 1e-6))
+    return float((level - median(scores)) / max(scores.std(), 1e-6))
 
 
 def _height_of_positives(gram: np.ndarray, landmarks: int, positives: np.ndarray) -> float:

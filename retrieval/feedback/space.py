@@ -15,6 +15,7 @@ from retrieval.errors import InputError
 from retrieval.feedback.e2lsh import E2LSH
 from retrieval.feedback.frame import Frame
 from retrieval.feedback.guide import Guide
+from retrieval.feedback.index_file import IndexFile
 from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.regions import Regions
 from retrieval.feedback.settings import Settings
@@ -39,17 +40,25 @@ class Space:
     """Pass one to several searches in place of the vectors, and they share its statistics and indexes."""
 
     def __init__(
-        self, vectors: Any, ids: Any = None, regions: Any = None, device: str | torch.device | None = None
+        self,
+        vectors: Any,
+        ids: Any = None,
+        regions: Any = None,
+        device: str | torch.device | None = None,
+        index_file: IndexFile | None = None,
     ) -> None:
+        """With an `index_file`, a pool's codes are kept there. Vectors that have one were checked before."""
         own = vectors.device if isinstance(vectors, Tensor) else None
-        self.vectors = Vectors(vectors, choose_device(device or own))
+        is_checked = bool(index_file and index_file.path.exists())
+        self.vectors = Vectors(vectors, choose_device(device or own), finite=is_checked)
         if not (device or own) and self.vectors.device != _best_device(self.vectors):
-            self.vectors = Vectors(self.vectors.parts[0], CPU)
+            self.vectors = Vectors(self.vectors.parts[0], CPU, finite=True)
         if not len(self.vectors):
             raise InputError("There are no vectors to search.")
         self.ids = Ids(ids, len(self.vectors))
         self.regions = None if regions is None else Regions(regions, len(self.vectors), self.vectors.device)
         self.guide: Guide | None = None
+        self._index_file = index_file
         self._views: dict[tuple[str, bool, bool], View] = {}
         self._digest: str | None = None
 
@@ -81,7 +90,9 @@ class Space:
         normalize = settings.normalize and settings.kernel != "chi2"
         key = settings.kernel, normalize, normalize and settings.strategy == "default"
         if key not in self._views:
-            self._views[key] = View(self.vectors, *key)
+            file = self._index_file
+            file = file and file._replace(identity=f"{file.identity} {self.digest()} {key}")
+            self._views[key] = View(self.vectors, *key, file)
         return self._views[key]
 
 
@@ -91,7 +102,10 @@ class View:
     Statistics are fitted on the host, to a small sample, so that every device gets the same ones.
     """
 
-    def __init__(self, vectors: Vectors, kernel: str, normalize: bool, reweigh: bool) -> None:
+    def __init__(
+        self, vectors: Vectors, kernel: str, normalize: bool, reweigh: bool, index_file: IndexFile | None
+    ) -> None:
+        self._index_file = index_file
         self.vectors, self.sample_rows = vectors, vectors.sample_rows()
         sample = vectors.take(self.sample_rows).cpu()
         frame = Frame.fit(sample, normalize, reweigh, movable=kernel == "gaussian")
@@ -138,7 +152,15 @@ class View:
 
     @cached_property
     def sign_hash(self) -> SignHash:
-        return SignHash(self.vectors, basis=self.frame.basis)
+        saved = self._index_file.read() if self._index_file else None
+        index = SignHash(self.vectors, basis=self.frame.basis, saved=saved)
+        if self._index_file and not saved:
+            self._index_file.write(index.tensors())
+        return index
+
+    @property
+    def is_indexed(self) -> bool:
+        return "sign_hash" in vars(self)
 
     @cached_property
     def decoder(self) -> Tensor:

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from retrieval.feedback.chance import median
 from retrieval.feedback.journal import Step, latest_text, replay
 from retrieval.feedback.learner import Learner, Scored
 from retrieval.feedback.prevalence import UNJUDGED
@@ -13,6 +14,7 @@ from retrieval.feedback.vectors import absent
 
 MOST_DIVERSE, MOST_CANDIDATES = 64, 512  # questions in a batch, and candidates for them
 RUNS_IN_STRATUM = 2048
+ROUGH_FROM = 50_000  # items
 
 
 class State:
@@ -31,7 +33,8 @@ class State:
     @cached_property
     def quick(self) -> Scored:
         """The scores of a round: of the pool, where there is one."""
-        return self.learner.learn(self.labelled, self.relevant, self.text)
+        with self.learner.in_round():
+            return self.learner.learn(self.labelled, self.relevant, self.text)
 
     @cached_property
     def complete(self) -> Scored:
@@ -48,7 +51,7 @@ class State:
             return self._nearest(0.0, k, k, self.asked)[0]
         prevalence, aim, toured = fitted.prevalence or UNJUDGED, -fitted.calibration.cut, self.asked[:0]
         if fitted.typical is not None:
-            aim += prevalence.outward * min(0.0, float(np.median(fitted.typical)) - aim)
+            aim += prevalence.outward * min(0.0, median(fitted.typical) - aim)
             # Rounding at random gives even single questions their share. Words know the other looks already.
             dither = np.random.default_rng([learner.settings.seed, 4, len(self.asked)]).random()
             toured = self._tour(0 if self.text else int(k * prevalence.tour_share + dither))
@@ -59,9 +62,9 @@ class State:
         wanted = k if k > MOST_DIVERSE else min(most, round((k + len(toured)) * prevalence.shortlist))
         rows, merits = self._nearest(aim, k, wanted, np.append(self.asked, toured))
         if len(rows) > k:
-            points = learner.view.take(rows)
-            likeness = learner.kernel(points, points)
-            rows = rows[diverse(merits, likeness, k, prevalence.diversity)]
+            with learner.in_round():
+                points = learner.view.take(rows)
+                rows = rows[diverse(merits, learner.kernel(points, points), k, prevalence.diversity)]
         return np.append(rows, toured)
 
     def _nearest(
@@ -92,6 +95,15 @@ class State:
         return np.concatenate([self.positives, rows, self.negatives])[:k]
 
     def unlabelled_ranking(self) -> np.ndarray:
+        """What an audit draws from. Any order is fair, so a large collection's need only be roughly right."""
+        if (
+            self.has_a_lead
+            and self.learner.default
+            and self.quick.rows is not None
+            and self.count > ROUGH_FROM
+        ):
+            rows = (-self.learner.estimate_all(self.quick)).argsort()
+            return rows[np.isin(rows, self.labelled, invert=True, kind="table")]
         return self.rank(self.count)[len(self.positives) : self.count - len(self.negatives)]
 
     def reordered(self, ranking: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -127,10 +127,11 @@ class Exact:
 
 
 class Pool:
-    """Kernel rows against a changing set of items. A newcomer takes the slot of an item that left."""
+    """Kernel rows against a changing set of items. A newcomer takes the slot that is longest unused."""
 
     def __init__(self, view: View) -> None:
         self.view, self.items = view, np.zeros(0, np.int64)  # the row in each slot, or -1
+        self.last_used = self.items.copy()
         points = view.take(self.items)
         self.table = KernelRows(points, points.new_zeros(0), ROOM)
 
@@ -150,7 +151,9 @@ class Pool:
         slots = np.full(len(rows), -1)
         slots[places[stays]] = np.flatnonzero(stays)
         new = np.flatnonzero(slots < 0)
-        slots[new] = np.flatnonzero(~stays)[: len(new)]
+        free = np.flatnonzero(~stays)
+        slots[new] = free[self.last_used[free].argsort(kind="stable")[: len(new)]]
+        self.last_used[slots] = self.last_used.max() + 1
         points = self.view.take(rows[new])
         norms, taken = squared_norms(points), moved(slots[new], points.device)
         values = training.kernel(points, training.points, norms)
@@ -163,7 +166,8 @@ class Pool:
 
     def _grow(self, size: int) -> None:
         more, table = size - len(self.items), self.table
-        self.items, table.points, table.norms, table.values = (
+        self.last_used, self.items, table.points, table.norms, table.values = (
+            np.pad(self.last_used, (0, more)),
             np.pad(self.items, (0, more), constant_values=-1),
             pad(table.points, (0, 0, 0, more)),
             pad(table.norms, (0, more)),

@@ -23,11 +23,18 @@ class Vectors:
     """
 
     def __init__(
-        self, vectors: Any, device: str | torch.device | None = None, dimensions: int | None = None
+        self,
+        vectors: Any,
+        device: str | torch.device | None = None,
+        dimensions: int | None = None,
+        finite: bool = False,
     ) -> None:
-        """Rows come out on `device`: by default that of a tensor, and the CPU for anything else."""
+        """Rows come out on `device`: by default that of a tensor, and the CPU for anything else.
+
+        If they are known to be `finite`, they are not read here.
+        """
         self.device = torch.device(device or (vectors.device if isinstance(vectors, Tensor) else "cpu"))
-        self.parts: list[np.ndarray | Tensor] = [_checked(vectors, dimensions)]
+        self.parts: list[np.ndarray | Tensor] = [vectors if finite else _checked(vectors, dimensions)]
         self.dimensions = int(self.parts[0].shape[1])
         self.block = _block(self.device, self.dimensions)
 

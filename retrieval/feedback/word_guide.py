@@ -64,6 +64,10 @@ class WordGuide:
     def logits(self, term: Term, rows: np.ndarray | None) -> np.ndarray:
         return self.index.logits(term, self.rows if rows is None else self.rows[rows])
 
+    def estimates(self, term: Term) -> np.ndarray:
+        estimates = self.index.estimates(term)
+        return (estimates if isinstance(estimates, np.ndarray) else estimates.cpu().numpy())[self.rows]
+
     def best(self, term: Term, k: int) -> np.ndarray:
         among = None if len(self.rows) == len(self.index) else self.rows
         rows = self.index.shortlist(lambda: self.index.estimates(term), k // 10, among)

@@ -1,8 +1,10 @@
+import msgspec
 import numpy as np
 import pytest
 
 from retrieval import FeedbackSearch, InputError
 from retrieval.feedback import audit
+from retrieval.feedback.journal import read_journal, write_journal
 
 RANKS = np.arange(4000)
 CHANCES = {
@@ -94,3 +96,32 @@ def test_a_large_collection_is_estimated_from_a_sample_of_its_scores(clusters, t
     full = search.estimate()
     assert (rough.low, rough.count, rough.high) == (full.low, full.count, full.high)
     assert rough.cutoff == pytest.approx(full.cutoff, rel=0.15)
+
+
+@pytest.mark.parametrize("has_ranks", [True, False])
+def test_an_audit_keeps_its_count_under_another_model(clusters, teach, tmp_path, has_ranks):
+    vectors, truth = clusters()
+    search = teach(FeedbackSearch(vectors, strategy="exhaustive"), truth, rounds=1)
+    search.label({item: truth[item] for item in search.audit(100)})
+    search.save(path := tmp_path / "search.json")
+    journal = read_journal(path)
+    journal.settings["strategy"] = "default"
+    if not has_ranks:  # as 8f0adc8 saved it
+        journal.steps[-2] = msgspec.structs.replace(journal.steps[-2], ranks=None)
+    write_journal(path, journal)
+    before, after = search.estimate(), FeedbackSearch.load(path, vectors).estimate()
+    assert (after.low, after.count, after.high) == (before.low, before.count, before.high)
+
+
+def test_a_large_collection_is_audited_without_scoring_all_of_it(clusters, teach, monkeypatch):
+    monkeypatch.setattr("retrieval.feedback.state.ROUGH_FROM", 0)
+    monkeypatch.setattr("retrieval.feedback.learner.REFINED", 500)
+    vectors, truth = clusters(12_000, parts=1)
+    search = teach(FeedbackSearch(vectors, pool=True), truth, rounds=3)
+    exact = search.rank()
+    rough = search._now().unlabelled_ranking()
+    assert sorted(rough) == sorted(set(exact) - set(search.labels))
+    assert np.isin(rough[:600], exact[:700]).mean() > 0.9
+    monkeypatch.delattr("retrieval.feedback.learner.Learner.score_all")
+    search.label({item: truth[item] for item in search.audit(200)})
+    assert search.estimate(confidence=0.99).low <= truth.sum() <= search.estimate(confidence=0.99).high

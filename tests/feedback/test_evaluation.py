@@ -4,14 +4,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from hydra import compose, initialize_config_module
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, f1_score
 
 from retrieval import FeedbackSearch, InputError
 from retrieval.common.precision import top_average_precision
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import scene_splits
 from retrieval.evaluation.feedback_data import choose_images
-from retrieval.evaluation.feedback_simulation import Protocol, simulate
+from retrieval.evaluation.feedback_simulation import Protocol, judge, simulate
 from retrieval.evaluation.run import evaluate
 
 SMALL = [
@@ -50,7 +50,13 @@ def test_clicks_alone_earn_no_unlabelled_ap():
 def test_the_task_writes_its_curves_and_plots(tmp_path):
     classes = scene_splits(50, 40).train.classes[:2]
     evaluate(
-        config(*SMALL, f"output={tmp_path}", f"task.classes=[{','.join(classes)}]", "task.protocols=paper")
+        config(
+            *SMALL,
+            f"output={tmp_path}",
+            f"task.classes=[{','.join(classes)}]",
+            "task.protocols=paper",
+            "task.methods=default",
+        )
     )
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert (metrics["images"], [*metrics["classes"]], metrics["clicks"]) == (90, classes, [0, 5, 10])
@@ -59,7 +65,35 @@ def test_the_task_writes_its_curves_and_plots(tmp_path):
         np.testing.assert_allclose(result["ap"]["mean"], means, atol=1e-5)
         assert 0 < result["ap"]["mean"][0] < result["ap"]["mean"][-1] <= 1
         assert min(result["ap"]["margin"]) > 0
+        assert result["by_band"]["all"]["whole_ap"]["mean"][-1] == pytest.approx(
+            result["ap"]["mean"][-1], abs=0.2
+        )
+        assert list(result["by_band"]) == list(metrics["bands"])
+    assert list(metrics["results"]["descriptor"]["paper"]) == ["default", "paper", "exhaustive"]
+    assert sorted(x for band, some in metrics["bands"].items() if band != "all" for x in some) == sorted(
+        classes
+    )
     assert {x.name for x in tmp_path.glob("*.png")} == {"feedback.png", "classes-descriptor-paper.png"}
+
+
+def test_a_taught_class_is_judged_as_scikit_learn_does(clusters, teach):
+    vectors, truth = clusters(noise=1.5)
+    search = teach(FeedbackSearch(vectors), truth, rounds=1)
+    held = search.scores() > 0
+    held[[*search.labels]] = [*search.labels.values()]
+    ap = average_precision_score(truth[search.rank()], -np.arange(len(truth)))
+    assert judge(search, truth) == pytest.approx((ap, f1_score(truth, held), held.sum() / truth.sum()))
+
+
+def test_a_group_is_any_of_its_members_and_known_to_a_model_that_knows_one():
+    splits = scene_splits(50, 40)
+    classes = splits.train.classes
+    task = config(*SMALL, f"+task.groups.pair=[{classes[0]},{classes[5]}]").task
+    images = choose_images(splits, task, None, (1, 1))
+    assert images.classes == [*classes, "pair"]
+    assert (images.labels[:, -1] == images.labels[:, 0] | images.labels[:, 5]).all()
+    model = SimpleNamespace(name="half", classes=classes[:4], trained_on=set())
+    assert choose_images(splits, task, model, (1, 1)).classes == classes[4:]
 
 
 def test_what_a_model_was_trained_on_is_not_scored():

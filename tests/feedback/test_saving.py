@@ -7,6 +7,8 @@ from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from retrieval import FeedbackSearch, InputError
 from retrieval.feedback import concept
 from retrieval.feedback.concept import Concept
+from retrieval.feedback.index_file import IndexFile
+from retrieval.feedback.sign_hash import SignHash
 from retrieval.feedback.space import Space
 
 
@@ -126,3 +128,23 @@ def test_no_flipped_bit_changes_a_saved_search_or_concept_unnoticed(clusters, te
             path.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
             with pytest.raises(InputError, match="saved"):
                 load(path)
+
+
+def test_an_index_file_spares_hashing_unless_it_is_stale_or_damaged(clusters, tmp_path, monkeypatch):
+    (vectors, truth), path, learned = clusters(), tmp_path / "index", []
+    learn = SignHash._learn
+    monkeypatch.setattr(SignHash, "_learn", lambda *given: learned.append(1) or learn(*given))
+
+    def ranking(vectors, identity="1", path=path):
+        search = FeedbackSearch(Space(vectors, index_file=IndexFile(path, identity)), pool=True, pool_size=64)
+        search.label(dict(enumerate(truth[:40])))
+        return search.rank(100, within_pool=True).tolist()
+
+    first = ranking(vectors)
+    assert (ranking(vectors), len(learned)) == (first, 1)
+    for damage in (lambda x: x[:-9], lambda x: x[:-9] + bytes(9), lambda x: b""):
+        path.write_bytes(damage(path.read_bytes()))
+        assert ranking(vectors) == first
+    assert ranking(vectors, "2") == ranking(vectors, path=tmp_path / "absent" / "index") == first
+    ranking(-vectors, "2")
+    assert len(learned) == 7

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from retrieval.index.kernels import sketch_scan
+from retrieval.index.kernels import sketch_scan, sliced
 
-COUNT = 650
+COUNT = 1100
 
 
 @pytest.mark.parametrize("form", ["sketch_scan", pytest.param("sketch_scan_gpu", marks=pytest.mark.triton)])
 def test_the_scan_matches_plain_arithmetic(monkeypatch, triton_device, form):
-    scan, device = import_module(f"retrieval.index.{form}"), torch.device("cpu")
+    scan, device = import_module(f"retrieval.index.kernels.{form}"), torch.device("cpu")
     if scan is sketch_scan:
         monkeypatch.setattr(scan, "SKETCHES_PER_THREAD", 200)
         monkeypatch.setattr(scan, "default_threads", lambda: 3)
@@ -37,8 +37,9 @@ def test_the_scan_matches_plain_arithmetic(monkeypatch, triton_device, form):
     limits = sketch_scan.limits_for(signs, queries, np.array([50, 50, 50]))
     assert limits.tolist() == np.sort(costs)[:, 49].tolist()
 
+    limits[0] = 7 * 256  # Everything passes, and no sum of costs is higher.
     found = scan.shortlists(
-        torch.tensor(signs, device=device),
+        sliced.to_tiles(signs) if scan is sketch_scan else torch.tensor(signs, device=device),
         on_device[:, :128] | on_device[:, 128:] << 4,
         queries,
         limits,

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from retrieval.feedback.search import FeedbackSearch
     from retrieval.feedback.space import Space
 
+INDEX_FILE = "teaching-index.safetensors"
 AT_HAND = 8  # searches that keep their kernel values, which may take 100 MB each
 
 
@@ -89,6 +90,7 @@ class LoadedSearches:
                     raise
 
     def _refreshed(self) -> "tuple[Searchable, Space]":
+        from retrieval.feedback.index_file import IndexFile
         from retrieval.feedback.space import Space
 
         snapshot = self._latest()
@@ -99,7 +101,10 @@ class LoadedSearches:
         self._loaded.clear()
         rows = slice(None) if snapshot.live.all() else snapshot.live
         vectors, ids = snapshot.encoding.embeddings[rows], snapshot.ids[rows]
-        space = Space(vectors, ids, device=self._device)
+        index_file = IndexFile(
+            snapshot.place / INDEX_FILE, str(len(snapshot.ids))
+        )  # Rows are only ever added.
+        space = Space(vectors, ids, device=self._device, index_file=index_file)
         if snapshot.has_words:
             from retrieval.feedback.word_guide import WordGuide
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from retrieval.common.compiling import kernel
 from retrieval.common.threads import default_threads, even_slices, run_together
+from retrieval.index.kernels import sliced
 from retrieval.index.kernels.bits import CACHE_LINE, popcount, prefetch
+from retrieval.index.kernels.sliced import TILE
 
 BITS, WORDS = 256, 4
-TILE = 512  # sketches whose costs are counted together, while they are in the first-level cache
 SKETCHES_PER_THREAD = 200_000
 ROWS_AHEAD = 16  # of a shortlist, whose levels are on their way from memory
 
@@ -43,18 +44,24 @@ def limits_for(sketches: np.ndarray, queries: np.ndarray, places: np.ndarray) ->
 
 
 def shortlists(
-    sketches: Any, levels: Any, queries: np.ndarray, limits: np.ndarray, weights: np.ndarray
+    tiles: np.ndarray, levels: Any, queries: np.ndarray, limits: np.ndarray, weights: np.ndarray
 ) -> list[Shortlist]:
-    """For each query, the rising rows that cost no more than its limit, and their weighted 4-bit levels."""
-    words, pairs = sketches.numpy().view(np.uint64), levels.numpy()
+    """For each query, the rising rows that cost no more than its limit, and their weighted 4-bit levels.
+
+    The sketches come as `sliced.to_tiles` gives them.
+    """
+    pairs, programs = levels.numpy(), sliced.programs_for(queries)
 
     def scan(part: slice) -> list[Shortlist]:
-        rows = np.empty((len(queries), part.stop - part.start), np.uint32)
-        counts = _within(words[part].ravel(), queries, limits, rows)
-        found = [some[:count].astype(np.int64) + part.start for some, count in zip(rows, counts, strict=True)]
+        rows = np.empty((len(queries), (part.stop - part.start) * TILE), np.uint32)
+        counts = sliced.within(tiles[part], *programs, limits, rows)
+        found = [
+            x[:count].astype(np.int64) + part.start * TILE for x, count in zip(rows, counts, strict=True)
+        ]
+        found = [rows[: rows.searchsorted(len(pairs))] for rows in found]  # less the last tile's padding
         return [(rows, _weigh(pairs, rows, x)) for rows, x in zip(found, weights, strict=True)]
 
-    pieces = zip(*run_together(scan, _parts(len(words))), strict=True)
+    pieces = zip(*run_together(scan, even_slices(len(tiles), len(_parts(len(pairs))))), strict=True)
     return [
         (np.concatenate([rows for rows, _ in x]), np.concatenate([sums for _, sums in x])) for x in pieces
     ]
@@ -127,24 +134,6 @@ def _costs(words: np.ndarray, query: np.ndarray, costs: np.ndarray) -> None:
                 + 4 * popcount(wrong & fours[word])
             )
         costs[row] = cost
-
-
-@kernel
-def _within(words: np.ndarray, queries: np.ndarray, limits: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    counts, buffer = np.zeros(len(queries), np.int64), np.empty(TILE, np.uint32)
-    for start in range(0, rows.shape[1], TILE):
-        tile, costs = words[start * WORDS :], buffer[: rows.shape[1] - start]
-        for number in range(len(queries)):
-            _costs(tile, queries[number], costs)
-            limit, found, count = np.uint32(limits[number]), rows[number], np.uint64(counts[number])
-            for row in range(len(costs)):
-                if not number:
-                    prefetch(words, (start + TILE + row) * WORDS)
-                if costs[row] <= limit:
-                    found[count] = start + row
-                    count += np.uint64(1)
-            counts[number] = count
-    return counts
 
 
 @kernel
