@@ -118,6 +118,7 @@ def gpu(monkeypatch, triton_device):
     for name in ("MARKED", "WEIGHED"):  # the interpreter's time goes by programs
         monkeypatch.setattr(scan, name, 2048)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda *_: (8e9, 8e9))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Mock(total_memory=8e9))
     with mode:
         yield mode.counts
