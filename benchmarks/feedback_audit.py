@@ -10,7 +10,7 @@ from scipy.stats import betabinom
 
 from retrieval.data.dataset import concatenate
 from retrieval.data.loading import load_dataset
-from retrieval.evaluation.feedback_simulation import Protocol, simulate
+from retrieval.evaluation.tasks.feedback_simulation import Protocol, simulate
 from retrieval.feedback.descriptor import describe
 from retrieval.feedback.search import FeedbackSearch
 from retrieval.feedback.space import Space

@@ -18,11 +18,11 @@ from omegaconf import OmegaConf
 
 from retrieval import Collection, FeedbackSearch, load_dataset
 from retrieval.data.dataset import concatenate
-from retrieval.evaluation.feedback import bands_of
-from retrieval.evaluation.feedback_data import with_groups
-from retrieval.evaluation.feedback_simulation import JUDGED, Protocol, simulate
+from retrieval.evaluation.tasks.feedback import bands_of
+from retrieval.evaluation.tasks.feedback_data import with_groups
+from retrieval.evaluation.tasks.feedback_simulation import JUDGED, Protocol, simulate
+from retrieval.feedback.learning.word_guide import WordGuide
 from retrieval.feedback.space import Space
-from retrieval.feedback.word_guide import WordGuide
 
 METHODS = {
     "default": {},

@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 from retrieval.common.linalg import squared_distances
 from retrieval.feedback.e2lsh import E2LSH
 from retrieval.feedback.sign_hash import SignHash
-from retrieval.feedback.svm import KernelSVM
+from retrieval.feedback.svm.machine import KernelSVM
 
 SAMPLES, ITEMS, QUERIES, NEIGHBOURS = 350, 50_000, 48, 100
 

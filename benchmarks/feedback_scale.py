@@ -18,7 +18,7 @@ from hamming import reading_seconds
 from measuring import Contenders, clock, duration, once, peak_bytes
 from torch.nn.functional import embedding_bag, normalize
 
-from retrieval.evaluation.feedback_simulation import Protocol, simulate
+from retrieval.evaluation.tasks.feedback_simulation import Protocol, simulate
 from retrieval.feedback.search import FeedbackSearch
 from retrieval.feedback.space import Space
 

@@ -18,7 +18,7 @@ from measuring import duration, once, print_header, print_row
 
 from retrieval import Collection, load_dataset
 from retrieval.data.images import content_digest
-from retrieval.evaluation.boxes import matched, score_classes
+from retrieval.evaluation.tasks.boxes import matched, score_classes
 from retrieval.models.detection import sources
 from retrieval.models.detection.detector import Detector, detected
 from retrieval.models.detection.passes import File

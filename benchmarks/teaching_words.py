@@ -17,7 +17,7 @@ from retrieval import Collection, Model, load_dataset
 from retrieval.collection.store.writer import add_rows, writing
 from retrieval.common.precision import top_average_precision
 from retrieval.data.images import read_header
-from retrieval.evaluation.categories import box_masks
+from retrieval.evaluation.tasks.categories import box_masks
 
 BATCH, LEAST = 5, 20
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 from operator import attrgetter
 from pathlib import Path
@@ -67,6 +68,11 @@ def test_imports_run_down_the_layout():
     links = {(name, x) for name, path in inner.items() for x in imports(path) if x.startswith("retrieval.")}
     assert any(level(name) < level(other) for name, other in links)
     assert not [(name, other) for name, other in links if level(other) < level(name)]
+
+
+def test_no_folder_has_much_more_than_a_dozen_modules():
+    sizes = Counter(path.parent for path in MODULES.values() if path.name != "__init__.py")
+    assert not {folder: size for folder, size in sizes.items() if size > 14}
 
 
 def test_each_private_name_of_torch_stands_in_one_place_and_exists():

@@ -1,5 +1,5 @@
 # A box for every object, by the model's own classes and by words, beside the detector alone.
-_target_: retrieval.evaluation.boxes.evaluate_boxes
+_target_: retrieval.evaluation.tasks.boxes.evaluate_boxes
 images: query  # or all, for a dataset that has no splits
 classes: null  # a list of names; null is every class
 least: 3  # images that a class needs to be scored

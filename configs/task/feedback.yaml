@@ -1,5 +1,5 @@
 # Relevance feedback with simulated clicks, one search for each class and seed.
-_target_: retrieval.evaluation.feedback.evaluate_feedback
+_target_: retrieval.evaluation.tasks.feedback.evaluate_feedback
 features: backbone  # backbone, descriptor, model (the embeddings of trained=), or a list of them
 backbone: convnext_tiny
 images: unseen  # unseen: all that the model was not trained on; all; or train, query or database

@@ -1,5 +1,5 @@
 # Search by words through stored codes, beside whole-image search on the same network.
-_target_: retrieval.evaluation.words.evaluate_words
+_target_: retrieval.evaluation.tasks.words.evaluate_words
 images: query  # or all, for a dataset that has no splits
 classes: null  # a list of names; null is every class
 least: 3  # images that a class needs to be scored

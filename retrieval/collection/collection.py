@@ -337,8 +337,8 @@ class Collection:
 
         `label` keeps one class, and `words` adds the word codes and their codebook.
         """
-        from retrieval.collection.export.table import gathered
-        from retrieval.collection.export.writers import code_writer
+        from retrieval.collection.export.codes.table import gathered
+        from retrieval.collection.export.codes.writers import code_writer
 
         write = code_writer(absolute(path), embeddings, overwrite, words)
         selection = Selection(Query.of_filters(label, **filters), self).warn()

@@ -14,7 +14,7 @@ from retrieval.common.outputs import is_as_written, write_output
 from retrieval.common.ranks import from_first, process_group, world
 from retrieval.data.presets import configured_splits
 from retrieval.errors import InputError
-from retrieval.evaluation.hashing import evaluate_code_file, evaluate_model
+from retrieval.evaluation.tasks.hashing import evaluate_code_file, evaluate_model
 from retrieval.models.stored import DESCRIPTION, locate_model
 from retrieval.settings import packaged, require_known
 

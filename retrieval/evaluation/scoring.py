@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from retrieval.data.dataset import Dataset
-from retrieval.evaluation.categories import score_categories
 from retrieval.evaluation.metrics import CUTOFFS, Scores
 from retrieval.evaluation.protocols import Protocols
+from retrieval.evaluation.tasks.categories import score_categories
 from retrieval.models.encoding import Encoding
 
 Similarity = Callable[[Encoding, np.ndarray], np.ndarray]

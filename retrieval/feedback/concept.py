@@ -16,10 +16,10 @@ from torch import Tensor
 from retrieval.common.devices import choose_device
 from retrieval.common.files import expanded, write_whole
 from retrieval.errors import DamageError, InputError
-from retrieval.feedback.frame import Frame
-from retrieval.feedback.guide import Guidance
-from retrieval.feedback.kernels import Kernel
-from retrieval.feedback.regions import RegionModel, Regions
+from retrieval.feedback.learning.guide import Guidance
+from retrieval.feedback.learning.regions import RegionModel, Regions
+from retrieval.feedback.svm.frame import Frame
+from retrieval.feedback.svm.kernels import Kernel
 from retrieval.feedback.vectors import Vectors
 
 FORMAT, VERSION = "retrieval-concept", 3

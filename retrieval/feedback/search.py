@@ -11,10 +11,11 @@ import torch
 from retrieval.common.checks import positive_number, whole_number
 from retrieval.common.files import expanded
 from retrieval.errors import InputError
-from retrieval.feedback.audit import Estimate, draw_audit, estimate_count, strata_edges, with_rows_at
-from retrieval.feedback.chance import Calibration
 from retrieval.feedback.concept import Concept
-from retrieval.feedback.journal import (
+from retrieval.feedback.learning.chance import Calibration
+from retrieval.feedback.learning.learner import Learner
+from retrieval.feedback.loop.audit import Estimate, draw_audit, estimate_count, strata_edges, with_rows_at
+from retrieval.feedback.loop.journal import (
     Audit,
     Id,
     Journal,
@@ -31,11 +32,10 @@ from retrieval.feedback.journal import (
     revision_of,
     write_journal,
 )
-from retrieval.feedback.learner import Learner
+from retrieval.feedback.loop.state import State
+from retrieval.feedback.loop.within import Within
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
-from retrieval.feedback.state import State
-from retrieval.feedback.within import Within
 
 Device = str | torch.device | None
 

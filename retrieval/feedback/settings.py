@@ -5,7 +5,7 @@ from typing import Any
 
 from retrieval.common.checks import positive_number, whole_number
 from retrieval.errors import InputError
-from retrieval.feedback.kernels import Kernel
+from retrieval.feedback.svm.kernels import Kernel
 
 STRATEGIES = ("default", "paper", "exhaustive", "random")
 _LEAST = {"seed": 0, "pool_size": 64, "neighbours": 1, "projections": 1, "tables": 1, "probes": 0}

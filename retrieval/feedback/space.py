@@ -13,13 +13,13 @@ from retrieval.common.linalg import k_means, squared_distances, squared_norms
 from retrieval.common.transfers import moved
 from retrieval.errors import InputError
 from retrieval.feedback.e2lsh import E2LSH
-from retrieval.feedback.frame import Frame
-from retrieval.feedback.guide import Guide
 from retrieval.feedback.index_file import IndexFile
-from retrieval.feedback.kernels import Kernel
-from retrieval.feedback.regions import Regions
+from retrieval.feedback.learning.guide import Guide
+from retrieval.feedback.learning.regions import Regions
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.sign_hash import SignHash
+from retrieval.feedback.svm.frame import Frame
+from retrieval.feedback.svm.kernels import Kernel
 from retrieval.feedback.vectors import Ids, Vectors
 
 LANDMARKS = 160

@@ -8,7 +8,7 @@ import pytest
 from scipy.io import loadmat, savemat
 
 from retrieval import Collection, InputError
-from retrieval.collection.export import arrow
+from retrieval.collection.export.codes import arrow
 from retrieval.models.ranking import load_ranking
 
 

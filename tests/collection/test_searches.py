@@ -10,7 +10,7 @@ from PIL import Image
 
 from retrieval import Collection, HammingIndex, InputError, read_image
 from retrieval.evaluation.run import evaluate
-from retrieval.evaluation.searches import score_search
+from retrieval.evaluation.tasks.searches import score_search
 from retrieval.index.topk import highest_first, lowest
 from retrieval.models.encoding import Encoding
 from retrieval.models.vectors import sketch, unit

@@ -14,10 +14,10 @@ from lxml import html
 from retrieval import InputError
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import scene_splits
-from retrieval.evaluation.comparison import Comparison
-from retrieval.evaluation.hashing import evaluate_model
+from retrieval.evaluation.compare.comparison import Comparison
 from retrieval.evaluation.metrics import score_hamming
 from retrieval.evaluation.run import evaluate
+from retrieval.evaluation.tasks.hashing import evaluate_model
 from retrieval.models.encoding import Encoding
 from retrieval.models.vectors import pack_codes
 
@@ -170,7 +170,7 @@ def test_another_run_s_results_are_put_aside_and_a_failed_run_changes_nothing(mo
     assert tops == [None, 5, 6]
 
     last, model.category_bits = files("out"), 16
-    monkeypatch.setattr("retrieval.evaluation.hashing.example_searches", lambda *_: 1 / 0)
+    monkeypatch.setattr("retrieval.evaluation.tasks.hashing.example_searches", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         evaluate(config("output=out"))
     assert files("out") == last

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from retrieval.data.dataset import Boxes, Dataset
-from retrieval.evaluation.categories import score_categories
 from retrieval.evaluation.metrics import score_hamming
 from retrieval.evaluation.scoring import score_encodings
+from retrieval.evaluation.tasks.categories import score_categories
 from retrieval.models.encoding import Encoding
 
 SQUARE = [0, 0, 10, 10]

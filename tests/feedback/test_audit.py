@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from retrieval import FeedbackSearch, InputError
-from retrieval.feedback import audit
-from retrieval.feedback.journal import read_journal, write_journal
+from retrieval.feedback.loop import audit
+from retrieval.feedback.loop.journal import read_journal, write_journal
 
 RANKS = np.arange(4000)
 CHANCES = {
@@ -86,11 +86,11 @@ def test_a_large_collection_is_estimated_from_a_sample_of_its_scores(clusters, t
     search = teach(FeedbackSearch(vectors, pool=True), truth, rounds=1)
     search.label({item: truth[item] for item in search.audit(100)})
     with monkeypatch.context() as patch:
-        patch.setattr("retrieval.feedback.state.RUNS_IN_STRATUM", 128)
-        patch.delattr("retrieval.feedback.learner.Learner.score_all")
+        patch.setattr("retrieval.feedback.loop.state.RUNS_IN_STRATUM", 128)
+        patch.delattr("retrieval.feedback.learning.learner.Learner.score_all")
         rough = search.estimate()
     monkeypatch.setattr(
-        "retrieval.feedback.state.State.reordered",
+        "retrieval.feedback.loop.state.State.reordered",
         lambda _, rows, edges: rows[(-search.scores(rows)).argsort()],
     )
     full = search.estimate()
@@ -114,14 +114,14 @@ def test_an_audit_keeps_its_count_under_another_model(clusters, teach, tmp_path,
 
 
 def test_a_large_collection_is_audited_without_scoring_all_of_it(clusters, teach, monkeypatch):
-    monkeypatch.setattr("retrieval.feedback.state.ROUGH_FROM", 0)
-    monkeypatch.setattr("retrieval.feedback.learner.REFINED", 500)
+    monkeypatch.setattr("retrieval.feedback.loop.state.ROUGH_FROM", 0)
+    monkeypatch.setattr("retrieval.feedback.learning.learner.REFINED", 500)
     vectors, truth = clusters(12_000, parts=1)
     search = teach(FeedbackSearch(vectors, pool=True), truth, rounds=3)
     exact = search.rank()
     rough = search._now().unlabelled_ranking()
     assert sorted(rough) == sorted(set(exact) - set(search.labels))
     assert np.isin(rough[:600], exact[:700]).mean() > 0.9
-    monkeypatch.delattr("retrieval.feedback.learner.Learner.score_all")
+    monkeypatch.delattr("retrieval.feedback.learning.learner.Learner.score_all")
     search.label({item: truth[item] for item in search.audit(200)})
     assert search.estimate(confidence=0.99).low <= truth.sum() <= search.estimate(confidence=0.99).high

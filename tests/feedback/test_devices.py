@@ -15,13 +15,13 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from retrieval import FeedbackSearch
 from retrieval.feedback.concept import Concept
-from retrieval.feedback.learner import Learner
+from retrieval.feedback.learning.learner import Learner
+from retrieval.feedback.learning.word_guide import WordGuide
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.sign_hash import SignHash
 from retrieval.feedback.space import Space
-from retrieval.feedback.svm import KernelSVM
-from retrieval.feedback.tables import ROOM, Exact
-from retrieval.feedback.word_guide import WordGuide
+from retrieval.feedback.svm.machine import KernelSVM
+from retrieval.feedback.svm.tables import ROOM, Exact
 
 VARIANTS = {
     "default": {},
@@ -193,7 +193,7 @@ def test_open_searches_share_a_budget_of_the_gpus_memory(gpu, clusters, teach, m
     vectors, truth = clusters()
     expected = teach(FeedbackSearch(vectors, device="cpu"), truth, rounds=1)
     allowed = tables * 4 * ROOM * len(vectors)
-    monkeypatch.setattr("retrieval.feedback.tables.budget", lambda _: allowed)
+    monkeypatch.setattr("retrieval.feedback.svm.tables.budget", lambda _: allowed)
     monkeypatch.setattr(Exact, "_tables", WeakKeyDictionary())
     spaces = [Space(vectors, device="cuda") for _ in range(2)]
     searches = [FeedbackSearch(space) for space in spaces * 2]
@@ -240,7 +240,7 @@ def test_the_parts_work_alone_on_cuda(gpu, clusters, monkeypatch):
     index.add(np.tile(vectors[1:], (14, 1)))
     assert index.search(vectors[:1], 3)[0].ids.tolist()[0] == 0
     for kernel, most in [("gaussian", 1000), ("gaussian", 0), ("linear", 0)]:  # on the host, then not
-        monkeypatch.setattr("retrieval.feedback.svm.HOST_SAMPLES", most)
+        monkeypatch.setattr("retrieval.feedback.svm.machine.HOST_SAMPLES", most)
         on_cpu, on_gpu = (
             KernelSVM(kernel, gamma=0.02).fit(x, truth).decision_function(vectors) for x in (vectors, there)
         )

@@ -10,9 +10,9 @@ from retrieval import FeedbackSearch, InputError
 from retrieval.common.precision import top_average_precision
 from retrieval.data.images import content_digest
 from retrieval.data.scenes import scene_splits
-from retrieval.evaluation.feedback_data import choose_images
-from retrieval.evaluation.feedback_simulation import Protocol, judge, simulate
 from retrieval.evaluation.run import evaluate
+from retrieval.evaluation.tasks.feedback_data import choose_images
+from retrieval.evaluation.tasks.feedback_simulation import Protocol, judge, simulate
 
 SMALL = [
     "task=feedback",

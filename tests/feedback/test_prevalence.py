@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from retrieval import FeedbackSearch
-from retrieval.evaluation.feedback_simulation import Protocol, judge, simulate
+from retrieval.evaluation.tasks.feedback_simulation import Protocol, judge, simulate
 from retrieval.feedback.space import Space
 
 

@@ -9,9 +9,9 @@ from sklearn.metrics import average_precision_score
 from sklearn.svm import SVC
 
 from retrieval import FeedbackSearch, InputError
-from retrieval.evaluation.feedback_simulation import Protocol, simulate
-from retrieval.feedback import learner
+from retrieval.evaluation.tasks.feedback_simulation import Protocol, simulate
 from retrieval.feedback import search as search_module
+from retrieval.feedback.learning import learner
 from retrieval.feedback.space import Space
 
 VARIANTS = {

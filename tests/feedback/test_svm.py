@@ -7,8 +7,9 @@ from sklearn.metrics.pairwise import chi2_kernel, linear_kernel, rbf_kernel
 from sklearn.svm import SVC
 
 from retrieval import InputError
-from retrieval.feedback import dual, svm
-from retrieval.feedback.svm import KernelSVM
+from retrieval.feedback.svm import dual
+from retrieval.feedback.svm import machine as svm
+from retrieval.feedback.svm.machine import KernelSVM
 
 KERNELS = {
     "gaussian": lambda a, b: rbf_kernel(a, b, gamma=0.7),

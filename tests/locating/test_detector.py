@@ -16,7 +16,7 @@ from retrieval import InputError
 from retrieval.common import devices
 from retrieval.data.dataset import Boxes
 from retrieval.data.images import content_digest
-from retrieval.evaluation.boxes import box_figures
+from retrieval.evaluation.tasks.boxes import box_figures
 from retrieval.models.detection import sources
 from retrieval.models.detection.detector import Detector, detected, patch_logits
 from retrieval.models.detection.instances import Instances, ious, suppress

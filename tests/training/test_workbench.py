@@ -17,7 +17,7 @@ from retrieval.cli import hydra_apps
 from retrieval.cli.app import app
 from retrieval.common.targets import OwnCodeError
 from retrieval.data.scenes import scene_dataset
-from retrieval.evaluation.comparison import Comparison
+from retrieval.evaluation.compare.comparison import Comparison
 from retrieval.evaluation.run import evaluate
 from retrieval.settings import configure
 from tests.training.researching import FEATURES, GUIDE, scored, trained

@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 from sklearn.metrics import f1_score
 
 from retrieval import Collection, Model, load_dataset
-from retrieval.evaluation.chances import ABSENT, chance_figures, false_alarms
+from retrieval.evaluation.tasks.chances import ABSENT, chance_figures, false_alarms
 from retrieval.models.network import hub
 from retrieval.models.network.whole_network import shipped_codebook
 from retrieval.models.stored import SHIPPED, WORDS_MODEL, read_description
@@ -129,7 +129,7 @@ def test_the_figures_of_chances_equal_plain_counts():
     not any(hub.cached_files(hub.SIGLIP2, name=text.TOKENIZER[0])), reason="SigLIP 2 is not downloaded"
 )
 def test_the_shipped_model_finds_things_and_snow_in_photographs_and_no_nonsense(shared, monkeypatch):
-    monkeypatch.setattr("retrieval.evaluation.chances.NONSENSE", 6)
+    monkeypatch.setattr("retrieval.evaluation.tasks.chances.NONSENSE", 6)
     dataset = load_dataset(shared / "datasets" / "coco300").with_classes(["giraffe", "pizza", "skis"])
     dataset = dataset.subset(np.concatenate([np.flatnonzero(x)[:2] for x in dataset.labels.T]))
     model = Model.load(WORDS_MODEL, "cpu")

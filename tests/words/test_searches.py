@@ -203,7 +203,7 @@ def test_the_commands_take_words(squares, towers, tmp_path):
 
 @pytest.mark.parametrize("pool", [False, True])
 def test_teaching_starts_from_words_keeps_them_and_can_overrule_them(squares, towers, pool, monkeypatch):
-    monkeypatch.setattr("retrieval.feedback.learner.Learner._uses_pool", lambda _: pool)
+    monkeypatch.setattr("retrieval.feedback.learning.learner.Learner._uses_pool", lambda _: pool)
     red, blue = (holding(towers.dataset, name) for name in ("red", "blue"))
     session = squares.teach("mine", text="red")
     assert ids(session.rank(len(red))) == ids(session.images("predicted")) == red

@@ -22,8 +22,8 @@ def compare(
     """Compare evaluations: methods by code length, with the mean and standard deviation over seeds."""
     from retrieval.common.files import expanded
     from retrieval.common.outputs import require_replaceable
-    from retrieval.evaluation.comparison import Comparison
-    from retrieval.evaluation.comparison_files import cells, files_for, write_comparison
+    from retrieval.evaluation.compare.comparison import Comparison
+    from retrieval.evaluation.compare.files import cells, files_for, write_comparison
 
     paths = list(map(expanded, out or ()))
     for file in (file for path in paths for file in files_for(path)):

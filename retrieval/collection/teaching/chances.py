@@ -8,8 +8,8 @@ import torch
 
 from retrieval.collection.searchable import Searchable
 from retrieval.errors import InputError
-from retrieval.feedback.chance import Calibration
-from retrieval.feedback.word_guide import WordGuide
+from retrieval.feedback.learning.chance import Calibration
+from retrieval.feedback.learning.word_guide import WordGuide
 from retrieval.search.classes import CONFIRMED, REJECTED, UNANSWERED, TaughtClass, WordClass
 
 if TYPE_CHECKING:

@@ -104,7 +104,7 @@ def _file_stem(name: str) -> str:
 
 def _version(path: Path) -> int:
     """0 if it is missing or damaged."""
-    from retrieval.feedback.journal import read_journal
+    from retrieval.feedback.loop.journal import read_journal
 
     try:
         return read_journal(path).version if path.exists() else 0

@@ -106,7 +106,7 @@ class LoadedSearches:
         )  # Rows are only ever added.
         space = Space(vectors, ids, device=self._device, index_file=index_file)
         if snapshot.has_words:
-            from retrieval.feedback.word_guide import WordGuide
+            from retrieval.feedback.learning.word_guide import WordGuide
 
             space.guide = WordGuide(snapshot.searcher.words, np.flatnonzero(snapshot.live))
         return snapshot, space

@@ -33,7 +33,7 @@ from retrieval.search.classes import TaughtClass
 from retrieval.search.matches import Matches
 
 if TYPE_CHECKING:
-    from retrieval.feedback.audit import Estimate
+    from retrieval.feedback.loop.audit import Estimate
     from retrieval.feedback.search import FeedbackSearch
 
 KINDS = ("confirmed", "predicted", "rejected", "shortlist", "likely")

@@ -12,7 +12,7 @@ import numpy as np
 from retrieval.collection.export.spreadsheet import as_text
 from retrieval.common.outputs import write_output
 from retrieval.errors import InputError
-from retrieval.evaluation.comparison import Cell, Comparison
+from retrieval.evaluation.compare.comparison import Cell, Comparison
 
 Table = dict[str, dict[int, Cell]]
 _LATEX = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "<": "$<$", ">": "$>$"} | {

@@ -14,8 +14,8 @@ from torch.nn.functional import pad
 from retrieval.common.linalg import squared_norms
 from retrieval.common.transfers import block_on, moved
 from retrieval.feedback.concept import Concept
-from retrieval.feedback.kernels import Kernel
 from retrieval.feedback.space import View
+from retrieval.feedback.svm.kernels import Kernel
 
 BLOCK = 2**20  # new kernel values that stay in the processor's cache
 ROOM = 384  # training items that a table has room for at first

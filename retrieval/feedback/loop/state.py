@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from retrieval.feedback.chance import median
-from retrieval.feedback.journal import Step, latest_text, replay
-from retrieval.feedback.learner import Learner, Scored
-from retrieval.feedback.prevalence import UNJUDGED
-from retrieval.feedback.selection import diverse, highest
+from retrieval.feedback.learning.chance import median
+from retrieval.feedback.learning.learner import Learner, Scored
+from retrieval.feedback.learning.prevalence import UNJUDGED
+from retrieval.feedback.loop.journal import Step, latest_text, replay
+from retrieval.feedback.loop.selection import diverse, highest
 from retrieval.feedback.vectors import absent
 
 MOST_DIVERSE, MOST_CANDIDATES = 64, 512  # questions in a batch, and candidates for them

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from retrieval.common.transfers import moved
-from retrieval.feedback.chance import LOGITS_PER_MARGIN
+from retrieval.feedback.learning.chance import LOGITS_PER_MARGIN
 
 SVM_SHARE = 0.3
 HALF_WAY = 10  # labels, at which the SVM has half of its share beside words

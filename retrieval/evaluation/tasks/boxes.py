@@ -10,10 +10,10 @@ from retrieval.data.dataset import Boxes, Dataset
 from retrieval.data.images import content_digest, read_header
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
-from retrieval.evaluation.categories import BOX_IOU
-from retrieval.evaluation.hashing import held_out, load_model
-from retrieval.evaluation.report import print_table
-from retrieval.evaluation.words import chosen_images
+from retrieval.evaluation.report.page import print_table
+from retrieval.evaluation.tasks.categories import BOX_IOU
+from retrieval.evaluation.tasks.hashing import held_out, load_model
+from retrieval.evaluation.tasks.words import chosen_images
 from retrieval.models.detection.detector import Detector
 from retrieval.models.detection.head_boxes import HeadBoxes
 from retrieval.models.detection.instances import NOTHING, Instances, areas, intersections, ious

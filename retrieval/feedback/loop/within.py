@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from retrieval.feedback.journal import Step
-from retrieval.feedback.learner import Scored
-from retrieval.feedback.state import State
+from retrieval.feedback.learning.learner import Scored
+from retrieval.feedback.loop.journal import Step
+from retrieval.feedback.loop.state import State
 from retrieval.feedback.vectors import absent
 
 TRUSTED = 3 / 8  # of a pool, the top share that is also the top of the collection

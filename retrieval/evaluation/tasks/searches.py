@@ -8,9 +8,9 @@ from omegaconf import DictConfig
 
 from retrieval.common.checks import whole_number
 from retrieval.data.splits import Splits
-from retrieval.evaluation.hashing import held_out, load_model, require_shared_label
 from retrieval.evaluation.metrics import score_similarity
-from retrieval.evaluation.report import print_table
+from retrieval.evaluation.report.page import print_table
+from retrieval.evaluation.tasks.hashing import held_out, load_model, require_shared_label
 from retrieval.search.clusters import Clusters
 from retrieval.search.matches import Matches
 from retrieval.search.request import Request

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from retrieval.feedback.chance import median
+from retrieval.feedback.learning.chance import median
 
 EVEN_DEPTH = 3.7  # standard deviations from the typical item up to the boundary, at a commonness of a half
 UNKNOWN = 0.2  # the logit of the commonness while every answer is yes

@@ -16,10 +16,10 @@ from retrieval.common.targets import bound, built
 from retrieval.data.dataset import Dataset
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
-from retrieval.evaluation.feedback_data import FEATURES, choose_images, chosen, compute_features
-from retrieval.evaluation.feedback_report import plot_results, print_results
-from retrieval.evaluation.feedback_simulation import JUDGED, Protocol, simulate
-from retrieval.evaluation.hashing import load_model
+from retrieval.evaluation.report.feedback import plot_results, print_results
+from retrieval.evaluation.tasks.feedback_data import FEATURES, choose_images, chosen, compute_features
+from retrieval.evaluation.tasks.feedback_simulation import JUDGED, Protocol, simulate
+from retrieval.evaluation.tasks.hashing import load_model
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from retrieval.collection.export.table import Export
+from retrieval.collection.export.codes.table import Export
 from retrieval.common.outputs import output_file, require_replaceable
 from retrieval.errors import InputError
 
@@ -55,13 +55,13 @@ def _write_mat(table: Export, path: Path) -> None:
 
 
 def _write_parquet(table: Export, path: Path) -> None:
-    from retrieval.collection.export.arrow import write_parquet
+    from retrieval.collection.export.codes.arrow import write_parquet
 
     write_parquet(table, path)
 
 
 def _write_csv(table: Export, path: Path) -> None:
-    from retrieval.collection.export.arrow import write_csv
+    from retrieval.collection.export.codes.arrow import write_csv
 
     write_csv(table, path)
 

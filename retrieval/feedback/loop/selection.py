@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retrieval.feedback.learner import Scored
+from retrieval.feedback.learning.learner import Scored
 from retrieval.feedback.vectors import absent
 from retrieval.index.topk import least
 

@@ -15,15 +15,15 @@ from torch import Tensor
 
 from retrieval.common.devices import use_threads
 from retrieval.common.transfers import moved
-from retrieval.feedback.chance import Calibration
 from retrieval.feedback.concept import Concept
-from retrieval.feedback.guide import Guidance, Guide
-from retrieval.feedback.prevalence import UNJUDGED, Prevalence
-from retrieval.feedback.regions import fit_regions
+from retrieval.feedback.learning.chance import Calibration
+from retrieval.feedback.learning.guide import Guidance, Guide
+from retrieval.feedback.learning.prevalence import UNJUDGED, Prevalence
+from retrieval.feedback.learning.regions import fit_regions
 from retrieval.feedback.settings import Settings
 from retrieval.feedback.space import Space
-from retrieval.feedback.svm import fit_gram
-from retrieval.feedback.tables import ROOM, Exact, Pool, Training, budget
+from retrieval.feedback.svm.machine import fit_gram
+from retrieval.feedback.svm.tables import ROOM, Exact, Pool, Training, budget
 from retrieval.feedback.vectors import absent
 from retrieval.index.topk import highest_first
 

@@ -15,12 +15,12 @@ from retrieval.data.dataset import Dataset, concatenate
 from retrieval.data.images import read_header
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
-from retrieval.evaluation.categories import box_masks
-from retrieval.evaluation.chances import chance_figures, false_alarms, print_chances
-from retrieval.evaluation.feedback_data import chosen
-from retrieval.evaluation.hashing import load_model
 from retrieval.evaluation.metrics import score_similarity
-from retrieval.evaluation.report import print_table
+from retrieval.evaluation.report.page import print_table
+from retrieval.evaluation.tasks.categories import box_masks
+from retrieval.evaluation.tasks.chances import chance_figures, false_alarms, print_chances
+from retrieval.evaluation.tasks.feedback_data import chosen
+from retrieval.evaluation.tasks.hashing import load_model
 from retrieval.models.stored import WORDS_MODEL
 from retrieval.models.vectors import unit
 from retrieval.models.words.codebook import Term

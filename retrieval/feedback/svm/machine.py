@@ -7,8 +7,8 @@ from torch import Tensor
 from retrieval.common.checks import positive_number
 from retrieval.common.transfers import moved
 from retrieval.errors import InputError
-from retrieval.feedback.dual import best_bias, solve_dual
-from retrieval.feedback.kernels import Kernel
+from retrieval.feedback.svm.dual import best_bias, solve_dual
+from retrieval.feedback.svm.kernels import Kernel
 from retrieval.feedback.vectors import BLOCK, Vectors
 
 UNBOUNDED = 1e4  # times the cost: the squared hinge has no upper bound, and never nears this one

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from retrieval.evaluation.report import print_table
+from retrieval.evaluation.report.page import print_table
 from retrieval.models.words.codebook import FOUND, Term
 from retrieval.models.words.trials import FITTING_SEED, NONSENSE, nonsense
 from retrieval.search.words import WordIndex

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retrieval.errors import InputError
-from retrieval.evaluation.report import map_at
+from retrieval.evaluation.report.page import map_at
 from retrieval.evaluation.run import EARLIER, FORMAT_VERSION
 
 Metrics = dict[str, Any]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from retrieval.collection.export.codes.table import Export
 from retrieval.collection.export.spreadsheet import as_text, csv_text
-from retrieval.collection.export.table import Export
 from retrieval.common.outputs import output_file
 
 BLOCK = 32_768  # images

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from retrieval.common.files import replacing
-from retrieval.evaluation.report import print_table
+from retrieval.evaluation.report.page import print_table
 
 PANELS = {
     "ap": "mean AP (%)",

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from retrieval.common.transfers import block_on
 from retrieval.errors import InputError
-from retrieval.feedback.dual import best_bias
-from retrieval.feedback.svm import fit_gram
+from retrieval.feedback.svm.dual import best_bias
+from retrieval.feedback.svm.machine import fit_gram
 from retrieval.feedback.vectors import Vectors
 
 WITNESS_STEPS = 2

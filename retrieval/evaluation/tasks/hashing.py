@@ -17,10 +17,10 @@ from retrieval.data.inspection.checks import shared_pictures
 from retrieval.data.splits import Splits
 from retrieval.errors import InputError
 from retrieval.evaluation.code_files import read_codes, write_codes
-from retrieval.evaluation.examples import example_searches
 from retrieval.evaluation.metrics import checked_cutoffs
 from retrieval.evaluation.protocols import Protocols
-from retrieval.evaluation.report import print_summary, write_report
+from retrieval.evaluation.report.examples import example_searches
+from retrieval.evaluation.report.page import print_summary, write_report
 from retrieval.evaluation.scoring import score_codes, score_encodings
 from retrieval.models.encoding import Encoding
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from retrieval.common.files import write_whole
-from retrieval.evaluation.examples import Example
+from retrieval.evaluation.report.examples import Example
 
 
 def write_report(path: Path, metrics: dict[str, Any], examples: Sequence[Example] = ()) -> None:
@@ -21,7 +21,7 @@ def write_report(path: Path, metrics: dict[str, Any], examples: Sequence[Example
     )
     environment.filters["figure"] = _figure
     template = environment.from_string(
-        files("retrieval.evaluation").joinpath("report.html").read_text("utf-8")
+        files("retrieval.evaluation.report").joinpath("page.html").read_text("utf-8")
     )
     page = template.render(
         metrics=metrics, rankings=_rankings(metrics), notes=_notes(metrics), examples=examples

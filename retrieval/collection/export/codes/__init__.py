@@ -1,0 +1,1 @@
+"""A collection's codes, in the formats of other tools."""

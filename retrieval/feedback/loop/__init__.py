@@ -1,0 +1,1 @@
+"""What a search remembers between rounds, and what it asks next."""
