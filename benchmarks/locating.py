@@ -23,8 +23,8 @@ from retrieval.models.detection import sources
 from retrieval.models.detection.detector import Detector, detected
 from retrieval.models.detection.passes import File
 
-# The commonest classes of COCO's training set that are not the model's own.
-GERMAN = {
+# Ten of the commonest classes of COCO that are not the model's own, in German. Most are small.
+COMMONEST = {
     "cup": "Tasse",
     "bowl": "Schüssel",
     "handbag": "Handtasche",
@@ -35,6 +35,22 @@ GERMAN = {
     "cell phone": "Handy",
     "sink": "Waschbecken",
     "clock": "Uhr",
+}
+OTHERS = {
+    "umbrella": "Regenschirm",
+    "tie": "Krawatte",
+    "fork": "Gabel",
+    "knife": "Messer",
+    "spoon": "Löffel",
+    "traffic light": "Ampel",
+    "suitcase": "Koffer",
+    "refrigerator": "Kühlschrank",
+    "remote": "Fernbedienung",
+    "bed": "Bett",
+    "cake": "Kuchen",
+    "wine glass": "Weinglas",
+    "surfboard": "Surfbrett",
+    "tennis racket": "Tennisschläger",
 }
 BATCH, ROUNDS = 5, 5
 
@@ -54,7 +70,7 @@ def speed(options):
         def theirs(some):
             return [peer(x.path, candidate_labels=words) for x in some]
 
-        print_header(f"{len(words)} words", "An image")
+        print_header(f"{', '.join(words)}", "An image")
         for name, call in (("transformers' pipeline", theirs), ("Ours", ours), ("Ours, again", ours)):
             call(files[:1])
             print_row(name, duration(once(call, files[1:])[0] / options.images))
@@ -101,12 +117,13 @@ def taught_from_examples(photos, truth, seed):
 
 
 def asking(options):
+    german = OTHERS if options.others else COMMONEST
     dataset, photos = (
-        load_dataset(options.dataset).with_classes(list(GERMAN)),
+        load_dataset(options.dataset).with_classes(list(german)),
         Collection.open(options.collection),
     )
     ids, snapshot = list(map(photos.find, dataset.paths)), photos.snapshot()
-    ways = {"English": map(snapshot.word_class, GERMAN), "German": map(snapshot.word_class, GERMAN.values())}
+    ways = {"English": map(snapshot.word_class, german), "German": map(snapshot.word_class, german.values())}
     truths = [dict(zip(ids, column.tolist(), strict=True)) for column in dataset.labels.T]
     for seed in range(options.seeds):
         ways[f"Examples, seed {seed}"] = [taught_from_examples(photos, truth, seed) for truth in truths]
@@ -126,6 +143,7 @@ def main():
     jobs.choices["speed"].add_argument("--images", type=int, default=8)
     jobs.choices["speed"].add_argument("--words", nargs="+", default=["umbrella"])
     jobs.choices["asking"].add_argument("--seeds", type=int, default=3)
+    jobs.choices["asking"].add_argument("--others", action="store_true", help="fourteen rarer classes")
     (options := parser.parse_args()).job(options)
 
 
