@@ -66,7 +66,8 @@ class Locator:
     def finder(self, some: ImageClass) -> Finder | None:
         """None for a class that has no boxes, such as a scene."""
         if some.label is not None:
-            return self.head and Finder(self.head, partial(proposed, label=some.label), HEAD_FUSION, True)
+            instances = partial(proposed, label=some.label)
+            return Finder(self.head, instances, HEAD_FUSION, keeps_best=True) if self.head else None
         if not (names := some.detector_names()):
             return None
         return Finder(self.detector, partial(detected, queries=self.detector.queries(names)), WORD_FUSION)

@@ -36,9 +36,7 @@ def write_sheet(
     """To a path that `check_sheet_path` has passed. The `objects` at each path replace the rough boxes."""
     pictures = [hit.path for hits in sections.values() for hit in hits]
     pictures += [picture.path for picture in asked]
-    tight = objects and {
-        at: [(f"{x.label} {x.score:.2f}", x.box) for x in own] for at, own in objects.items()
-    }
+    tight = {at: [(f"{x.label} {x.score:.2f}", x.box) for x in own] for at, own in (objects or {}).items()}
     values = {"title": title, "sections": sections, "asked": asked, "labels": labels or {}, "objects": tight}
     write_page(path, "sheet.html", pictures, **values)
 

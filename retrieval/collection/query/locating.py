@@ -46,6 +46,8 @@ def objects_by_class(
         list(zip(selection.classes(names), rows, strict=True)), files, most_new=how.most_new
     )
     return [
-        some and {row: located_in(title, *instances, photos[row].size) for row, instances in some.items()}
+        None
+        if some is None
+        else {row: located_in(title, *instances, photos[row].size) for row, instances in some.items()}
         for title, some in zip(titles, found, strict=True)
     ]
