@@ -91,7 +91,7 @@ class Network(nn.Module):
         codebook = (
             sources.codebook if sources else _codebook(settings, self.backbone) if uses_regions else None
         )
-        self.words = codebook and WordCoder(codebook)
+        self.words = WordCoder(codebook) if codebook else None
 
     def attach_losses(self, images: int) -> None:
         """Before training on so many images. Checkpoints hold the losses, and a stored model does not."""
