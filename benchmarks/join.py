@@ -1,7 +1,7 @@
 """The self-join of generated vectors, beside faiss's indexes. Times include training and building.
 
-    python benchmarks/join.py WORK --count 1000000 --probes 12
-    python benchmarks/join.py WORK --count 1000000 --faiss IVF2000,Flat --probes 8 16 --share 0.01
+    python benchmarks/join.py WORK
+    python benchmarks/join.py WORK --faiss IVF2000,Flat --probes 8 16 --share 0.01
 
 The recall is that of each vector's 10 true nearest, and that of planted copies among the 10 found.
 With `--share`, faiss answers only that share of the queries, and the time of its search is scaled up.

@@ -17,7 +17,7 @@ from retrieval.index.flat import Resident
 from retrieval.index.kernels.neighbours import offer
 
 EXACT_PAIRS = 10**9  # Up to so many are all compared.
-PROBES = 12  # cells that a query meets
+PROBES = 16  # cells that a query meets
 CELLS = 2.0  # times the square root of the number of items
 SAMPLED, ROUNDS = 32, 5  # items for each cell, and steps, of k-means
 LEFTS, RIGHTS = 512, 1024  # the sides of a block of cosines that stays in the cache
@@ -25,7 +25,7 @@ DEVICE_BLOCK = 2**27  # cosines
 
 
 class Neighbours(NamedTuple):
-    """(queries, k) each, nearest first. A list that the probed cells could not fill ends in -1 and -inf."""
+    """(queries, k) float32 and int32, nearest first. A list that the probed cells could not fill ends in -1 and -inf."""
 
     cosines: np.ndarray
     rows: np.ndarray
@@ -48,7 +48,7 @@ def join(
     items, is_self = (queries, True) if among is None else (among, False)
     k = max(0, min(whole_number("k", k, least=0), len(items) - is_self))
     if not k or not len(queries):
-        return Neighbours(np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64))
+        return Neighbours(np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int32))
     if device is not None:
         cosines, places = _on_device(vectors, k, queries, items, is_self, device)
     else:
@@ -58,7 +58,7 @@ def join(
             else:
                 meetings = _cell_meetings(vectors, queries, items, is_self, probes)
             cosines, places = _nearest(vectors, queries, vectors, items, k, meetings, is_self)
-    return Neighbours(cosines, np.append(items, -1)[places])
+    return Neighbours(cosines, np.append(items, -1).astype(np.int32)[places])
 
 
 Meetings = Iterable[tuple[np.ndarray, np.ndarray]]  # the places of some queries, and of some items

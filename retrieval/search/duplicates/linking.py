@@ -42,7 +42,7 @@ def nearest_pairs(shortlist: Shortlist, sides: Sequence[np.ndarray], device: Any
     With two sides, each place has its nearest on the other.
     """
     vectors, rows, k = shortlist
-    places = np.full(len(vectors) + 1, -1)
+    places = np.full(len(vectors) + 1, -1, np.int32)
     places[rows] = np.arange(len(rows))
     cosines, found = [], []
     for side, other in zip(sides, sides[::-1] if sides[1:] else [None], strict=True):

@@ -27,6 +27,7 @@ LEAST_DETAIL = 0.15  # the same as a share of all cells, in an edited copy
 AGREEMENT = 0.85  # of the median cell
 CHANGED = 0.5  # A cell that agrees less has changed.
 ONE_SIDED, MOST_SOLID = 0.65, 0.1  # of what a caption or a mark changes
+DENSEST = 0.85  # the share of any patch that its strokes fill
 CLIPPED = 0.02  # of the cells with detail, by a change of colours
 MOST_COVERED = 0.5  # of the cells with detail, by a caption or a mark
 MOST_OF_ONE, SOME_OF_OTHER = 0.6, 0.1  # shares of two copies that they have in common
@@ -34,6 +35,7 @@ DRAWN = 0.5  # the share of a document's cells with detail that are marks on a p
 ON_A_PAGE = 0.6  # the same share of the cells that have changed
 WHITE, LARGE_LETTERS = 215, 10  # the grey of a caption, and its height in pixels
 PLAIN, LEAST_MARKS = 4, 6  # grey levels of a page's ground, and its cells with marks
+BARE = 16  # grey levels
 SMALL = 100  # pixels, below which a picture is held to a document's standard
 MISPRINT = 36  # grey levels
 SAME_SCENE = 0.3  # the agreement of the median cell
@@ -112,7 +114,8 @@ def _compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
     if has_changed and (is_document or not _is_overprinted(cells, *toned)):
         return refusal
     # What little agrees may be a watermark on two skies.
-    if (edited := bool(recoloured or changed)) and detailed - changed < LEAST_DETAIL * inner:
+    edited = bool(recoloured or changed)
+    if edited and (detailed - changed < LEAST_DETAIL * inner or _is_bare(laid.under)):
         return refusal
     sides = _side(first, laid.map), _side(second, np.linalg.inv(laid.map))
     least, most = sorted(side.shared for side in sides)
@@ -161,6 +164,12 @@ def _drawn(grey: np.ndarray, cell: int) -> np.ndarray:
     return np.maximum(*((gaps <= 3).mean(2) for gaps in ends)) > 1 / 3
 
 
+def _is_bare(grey: np.ndarray) -> bool:
+    """Whether next to nothing is left of it without its thin marks."""
+    low, high = np.quantile(cv2.medianBlur(grey[::2, ::2].copy(), 15), (0.01, 0.99))
+    return bool(high - low < BARE)
+
+
 def _pages(laid: Overlay, cell: int) -> np.ndarray:
     """The cells of any plain ground on which both pictures have thin marks, such as a window with text."""
     window, nib = np.ones((cell, cell), np.uint8), np.ones((5, 5), np.uint8)
@@ -192,7 +201,8 @@ def _is_overprinted(cells: _Cells, under: np.ndarray, over: np.ndarray) -> bool:
             return False
     moved = [(one - other > 16).astype(np.uint8) for one, other in ((under, over), (over, under))]
     solid = sum(cv2.morphologyEx(x, cv2.MORPH_OPEN, np.ones((8, 8), np.uint8)).sum() for x in moved)
-    if solid >= MOST_SOLID * sum(x.sum() for x in moved):
+    densest = cv2.blur((abs(under - over) > 10).astype(np.float32), (25, 25)).max()
+    if solid >= MOST_SOLID * sum(x.sum() for x in moved) or densest > DENSEST:
         return False
     if max(np.mean(sign * cells.gains[changed] > 0.2) for sign in (1, -1)) > ONE_SIDED:
         return True
