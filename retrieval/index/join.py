@@ -6,6 +6,7 @@ matrix product. In a self-join every cosine serves both of its vectors. A device
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +21,12 @@ EXACT_PAIRS = 10**9  # Up to so many are all compared.
 PROBES = 16  # cells that a query meets
 CELLS = 2.0  # times the square root of the number of items
 SAMPLED, ROUNDS = 32, 5  # items for each cell, and steps, of k-means
-LEFTS, RIGHTS = 512, 1024  # the sides of a block of cosines that stays in the cache
+LEFTS, RIGHTS = 1024, 1024  # the sides of a block of cosines that stays in the cache
 DEVICE_BLOCK = 2**27  # cosines
 
 
 class Neighbours(NamedTuple):
-    """(queries, k) float32 and int32, nearest first. A list that the probed cells could not fill ends in -1 and -inf."""
+    """(queries, k) each, nearest first. A list that the probed cells could not fill ends in -1 and -inf."""
 
     cosines: np.ndarray
     rows: np.ndarray
@@ -57,7 +58,9 @@ def join(
                 meetings = _all_meetings(len(queries), len(items), is_self)
             else:
                 meetings = _cell_meetings(vectors, queries, items, is_self, probes)
-            cosines, places = _nearest(vectors, queries, vectors, items, k, meetings, is_self)
+            cosines, places = _nearest(
+                vectors, queries, vectors, items, k, meetings, is_self, threading.Lock()
+            )
     return Neighbours(cosines, np.append(items, -1).astype(np.int32)[places])
 
 
@@ -72,9 +75,11 @@ def _nearest(
     k: int,
     meetings: Meetings,
     is_self: bool,
+    entering: AbstractContextManager,
 ) -> tuple[np.ndarray, np.ndarray]:
+    """`entering` is a lock, unless no two meetings can touch one list."""
     cosines = np.full((len(queries), k), -np.inf, np.float32)
-    places, entering = np.full((len(queries), k), -1, np.int32), threading.Lock()
+    places = np.full((len(queries), k), -1, np.int32)
 
     def meet(lefts: np.ndarray, rights: np.ndarray) -> None:
         for columns in _runs(rights, RIGHTS):
@@ -150,7 +155,7 @@ def _centres(vectors: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 def _nearest_cells(vectors: np.ndarray, rows: np.ndarray, centres: np.ndarray, k: int) -> np.ndarray:
     meetings = _all_meetings(len(rows), len(centres), False)
-    return _nearest(vectors, rows, centres, np.arange(len(centres)), k, meetings, False)[1]
+    return _nearest(vectors, rows, centres, np.arange(len(centres)), k, meetings, False, nullcontext())[1]
 
 
 def _by_cell(cells: np.ndarray, count: int) -> list[np.ndarray]:

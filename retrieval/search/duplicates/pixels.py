@@ -35,7 +35,7 @@ DRAWN = 0.5  # the share of a document's cells with detail that are marks on a p
 ON_A_PAGE = 0.6  # the same share of the cells that have changed
 WHITE, LARGE_LETTERS = 215, 10  # the grey of a caption, and its height in pixels
 PLAIN, LEAST_MARKS = 4, 6  # grey levels of a page's ground, and its cells with marks
-BARE = 16  # grey levels
+BARE, GROUNDS = 16, 0.75  # the grey levels that a bare ground spans, and the correlation of others
 SMALL = 100  # pixels, below which a picture is held to a document's standard
 MISPRINT = 36  # grey levels
 SAME_SCENE = 0.3  # the agreement of the median cell
@@ -115,7 +115,7 @@ def _compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
         return refusal
     # What little agrees may be a watermark on two skies.
     edited = bool(recoloured or changed)
-    if edited and (detailed - changed < LEAST_DETAIL * inner or _is_bare(laid.under)):
+    if (edited and detailed - changed < LEAST_DETAIL * inner) or _grounds_differ(laid, edited):
         return refusal
     sides = _side(first, laid.map), _side(second, np.linalg.inv(laid.map))
     least, most = sorted(side.shared for side in sides)
@@ -164,10 +164,14 @@ def _drawn(grey: np.ndarray, cell: int) -> np.ndarray:
     return np.maximum(*((gaps <= 3).mean(2) for gaps in ends)) > 1 / 3
 
 
-def _is_bare(grey: np.ndarray) -> bool:
-    """Whether next to nothing is left of it without its thin marks."""
-    low, high = np.quantile(cv2.medianBlur(grey[::2, ::2].copy(), 15), (0.01, 0.99))
-    return bool(high - low < BARE)
+def _grounds_differ(laid: Overlay, edited: bool) -> bool:
+    """By what is left of them without their thin marks. Two bare grounds agree only in one colour."""
+    inside = laid.shared[::2, ::2] > 0
+    grounds = [cv2.medianBlur(x[::2, ::2].copy(), 15)[inside] for x in (laid.under, laid.over)]
+    least, most = sorted(np.ptp(np.quantile(x, (0.01, 0.99))) for x in grounds)
+    if most < BARE:
+        return edited
+    return bool(not least or np.corrcoef(*grounds)[0, 1] < GROUNDS)
 
 
 def _pages(laid: Overlay, cell: int) -> np.ndarray:
