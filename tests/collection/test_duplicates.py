@@ -101,6 +101,7 @@ def test_one_folder_and_one_against_another(copies, tmp_path):
 def test_a_second_run_looks_only_at_what_is_new(copies, tmp_path, painting, looked_at):
     first = copies.duplicates()
     assert len(set(looked_at) - {None}) == 9
+    assert looked_at.count(None) <= 9 * 8 / 2
     looked_at.clear()
     assert copies.duplicates() == first
     assert looked_at == []

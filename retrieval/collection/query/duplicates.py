@@ -117,7 +117,7 @@ def find_duplicates(
         roles = {x: "reference" if is_reference is not None and is_reference[x] else "spare" for x in copies}
         roles |= {group[0].file: "keep" for group in found}
         groups = [Group(x) for x in _records(snapshot, rows, found, roles)]
-        scenes = [[(file, []) for file in scene] for scene in finder.shots(copies)] if shots else []
+        scenes = [[(file, list[str]()) for file in scene] for scene in finder.shots(copies)] if shots else []
         alike = _records(snapshot, rows, scenes, {})
         return Duplicates(groups, alike, finder.problems)
 

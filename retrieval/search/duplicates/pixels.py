@@ -23,7 +23,7 @@ CELL = 12  # pixels
 TINY = 24  # pixels. A shorter side holds too little to tell one picture from another.
 NOISE = 8.0  # the variance of detail that compression may add or take away
 LEAST_CELLS = 4  # that have detail and agree
-LEAST_DETAIL = 0.15  # the same as a share of all cells, in an edited copy
+LEAST_DETAIL = 0.12  # the same as a share of the cells away from the border, in an edited copy
 AGREEMENT = 0.85  # of the median cell
 CHANGED = 0.5  # A cell that agrees less has changed.
 ONE_SIDED, MOST_SOLID = 0.65, 0.1  # of what a caption or a mark changes
@@ -113,9 +113,10 @@ def _compare(first: Pixels, second: Pixels, map: np.ndarray) -> Verdict:
     has_changed = changed > (CLIPPED * detailed if recoloured and not is_document else 0)
     if has_changed and (is_document or not _is_overprinted(cells, *toned)):
         return refusal
-    # What little agrees may be a watermark on two skies.
+    # What little agrees may be a watermark on two skies, or the border of two slides.
     edited = bool(recoloured or changed)
-    if (edited and detailed - changed < LEAST_DETAIL * inner) or _grounds_differ(laid, edited):
+    agreeing = (cells.detailed & ~cells.changed)[2:-2, 2:-2].sum()
+    if (edited and agreeing <= LEAST_DETAIL * cells.inner[2:-2, 2:-2].sum()) or _grounds_differ(laid, edited):
         return refusal
     sides = _side(first, laid.map), _side(second, np.linalg.inv(laid.map))
     least, most = sorted(side.shared for side in sides)
@@ -171,7 +172,7 @@ def _grounds_differ(laid: Overlay, edited: bool) -> bool:
     least, most = sorted(np.ptp(np.quantile(x, (0.01, 0.99))) for x in grounds)
     if most < BARE:
         return edited
-    return bool(not least or np.corrcoef(*grounds)[0, 1] < GROUNDS)
+    return bool(not least or np.corrcoef(np.array(grounds, float))[0, 1] < GROUNDS)
 
 
 def _pages(laid: Overlay, cell: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from retrieval.search.duplicates.verdicts import Verdicts
 
 HELD_PIXELS = 2048  # pictures, of about 200 kB
 HELD_OUTLINES, HELD_IN_DETAIL = 16_384, 16
+LATELY = 2**19  # pairs, which then move from a set into a sorted array
 BATCH = 256  # pictures or pairs between two commits
 _RELATIONS = "alike", "shots", "copies"
 
@@ -36,8 +37,8 @@ class Verifier:
         known = store.numbers()
         self.numbers = np.array([known.get(digest, 0) for digest in digests], np.int64)  # 0 until it is read
         decode = msgspec.json.Decoder(Verdict).decode
-        self._verdicts: dict[int, Verdict | None] = {pair: decode(x) for pair, x in store.aligned()}
-        self._unrelated = store.unrelated()
+        self._verdicts: dict[int, Verdict] = {pair: decode(x) for pair, x in store.aligned()}
+        self._unrelated, self._lately_unrelated = store.unrelated(), set[int]()
         self._pixels, self._holding = OrderedDict[int, Pixels](), threading.Lock()
         self._outline = lru_cache(HELD_OUTLINES)(lambda number: Outline.unpack(*store.outline(number)))
         self._in_detail = lru_cache(HELD_IN_DETAIL)(
@@ -76,7 +77,7 @@ class Verifier:
         keys, swapped = self._keys(pairs).tolist(), np.greater(*self.numbers[pairs].T)
         ordered = np.where(swapped[:, None], pairs[:, ::-1], pairs).tolist()
         asked = zip(keys, ordered, self.may_align(pairs), strict=True)
-        new = {key: pair for key, pair, may in asked if may and key not in self._verdicts}
+        new = {key: pair for key, pair, may in asked if may and not self._is_judged(key)}
 
         def arguments(key: int) -> tuple:
             return *new[key], self._outline(key >> 32), self._outline(key & 0xFFFFFFFF)
@@ -85,10 +86,17 @@ class Verifier:
             judged = list(zip(some, found, strict=True))
             aligned = {key: verdict for key, verdict in judged if verdict}
             packed = {key: msgspec.json.encode(verdict) for key, verdict in aligned.items()}
-            self.store.add_verdicts(packed, [key for key, verdict in judged if verdict is None])
+            self.store.add_verdicts(packed, unrelated := [key for key, x in judged if x is None])
             self._verdicts |= aligned
+            self._lately_unrelated.update(unrelated)
+        if len(self._lately_unrelated) > LATELY:
+            self._unrelated = np.sort(np.append(self._unrelated, [*self._lately_unrelated]), kind="stable")
+            self._lately_unrelated.clear()
         known = map(self._verdicts.get, keys)
         return [x.swapped() if x and turn else x for x, turn in zip(known, swapped, strict=True)]
+
+    def _is_judged(self, key: int) -> bool:
+        return key in self._verdicts or key in self._lately_unrelated
 
     def _keys(self, pairs: np.ndarray) -> np.ndarray:
         first, second = self.numbers[pairs].T
