@@ -27,7 +27,7 @@ def test_previews_that_were_indexed_stay_until_they_are_forgotten(
 ):
     previews = fill(album / "Previews.lrdata/0", [6, 7])
     with monkeypatch.context() as earlier:
-        earlier.setattr("retrieval.data.files.finding.is_clutter", lambda folder: False)
+        earlier.setattr("retrieval.data.files.clutter.is_clutter", lambda folder: False)
         photos.add()
     before = ids_by_name(photos)
     fill(previews, [8])

@@ -59,7 +59,8 @@ def make_world(towers, root):
         truth = towers.dataset.with_classes([colour]).labels[:, 0]
         answers[name] = {n: bool(truth[n - 1]) != (n == 3) for n in ids[:: 2 if text else 3]}
         (taught := photos.teach(name, text)).label(answers[name])
-        classes[name] = {hit.id: hit.score for hit in taught.rank(COUNT)}, 0.5
+        with taught.reading() as search:
+            classes[name] = {hit.id: hit.score for hit in taught.rank(COUNT)}, search.calibration.threshold
     client = TestClient(
         create_app(photos, Access("t" * 16)),
         "http://localhost",
