@@ -136,7 +136,7 @@ class Learner:
         gram, points, main = self.training.gram, self.training.points, self.training.main
         prevalence, weights = None, np.append(np.zeros(first), np.ones(len(rows)))
         if self.default and relevant.any():
-            prevalence = Prevalence.judge(gram.numpy(), relevant, ~absent(rows, landmarks))
+            prevalence = Prevalence.judge(gram.numpy(), relevant, ~absent(rows, landmarks), len(self.space))
             weights[:first] = prevalence.landmark_weight * unlabelled
         positive = np.append(np.zeros(first, bool), relevant)
         device, start = points.device, self.start[:kept_start]

@@ -19,6 +19,8 @@ PICKED_FROM = 9  # so many positives before the first no are as likely picked by
 MOST_LABELS = 256
 # For the rarest and the commonest category. Between them they change by a constant factor.
 LANDMARK_WEIGHTS, SHORTLISTS, DIVERSITIES = (0.18, 0.005), (3.3, 30.0), (0.7, 1.3)
+# The same in a large collection, where the boundary of a rare category has look-alikes enough to ask about.
+LARGE, LARGE_WEIGHTS, LARGE_SHORTLISTS = 200_000, (0.08, 0.005), (7.0, 30.0)
 UNOPPOSED_WEIGHT = 0.0033  # of a landmark while every answer is yes, so that the boundary can grow
 TREND = 0.2  # the weight of the linear kernel on the main axes, for the commonest category
 TOUR_SHARE, TOUR_FROM = 0.6, 0.6  # of the questions at most, and the commonness at which it is half of that
@@ -36,9 +38,12 @@ class Prevalence:
     recent: float  # the share of yes among the latest answers
     picked: float  # how far the positives are examples of all its looks, from 0 to 1
     least_depth: float  # of the typical item below the boundary, in standard deviations
+    is_large: bool = False  # the collection
 
     @classmethod
-    def judge(cls, gram: np.ndarray, relevant: np.ndarray, is_landmark: np.ndarray) -> "Prevalence":
+    def judge(
+        cls, gram: np.ndarray, relevant: np.ndarray, is_landmark: np.ndarray, items: int
+    ) -> "Prevalence":
         """From the Gram matrix of the landmarks and then the labelled items, of which some are landmarks too.
 
         A model of the labels alone scores the landmarks. The deeper they lie below its boundary, the rarer.
@@ -56,14 +61,14 @@ class Prevalence:
             logit = 3 * (1 - max(least, _depth(0.0, scores)) / EVEN_DEPTH)
         found = int(relevant[is_landmark].sum())
         recent = relevant[-RECENT:].mean() if len(relevant) > RECENT else 0.5
-        return cls(
-            float(expit(logit + found)), opposed, int(is_landmark.sum()), found, float(recent), picked, least
-        )
+        commonness, toured = float(expit(logit + found)), int(is_landmark.sum())
+        return cls(commonness, opposed, toured, found, float(recent), picked, least, items >= LARGE)
 
     @property
     def landmark_weight(self) -> float:
         """That of each landmark as a negative, where an answer has 1."""
-        return self._between(LANDMARK_WEIGHTS) if self.opposed else UNOPPOSED_WEIGHT
+        weights = LARGE_WEIGHTS if self.is_large else LANDMARK_WEIGHTS
+        return self._between(weights) if self.opposed else UNOPPOSED_WEIGHT
 
     @property
     def trend(self) -> float:
@@ -72,7 +77,7 @@ class Prevalence:
     @property
     def shortlist(self) -> float:
         """Candidates for each place in a batch of questions."""
-        return self._between(SHORTLISTS)
+        return self._between(LARGE_SHORTLISTS if self.is_large else SHORTLISTS)
 
     @property
     def diversity(self) -> float:
@@ -90,6 +95,8 @@ class Prevalence:
     def outward(self) -> float:
         """Where to ask, from 0 at the boundary to 1 at the typical item. A run of yes shows it too tight."""
         inward, usual, outward = OUTWARD
+        if self.is_large:
+            inward, usual = inward * self.commonness, usual * self.commonness
         return usual + (outward - usual) * self.recent**3 + (inward - usual) * (1 - self.recent) ** 3
 
     def move(self, outputs: np.ndarray, by_answers: float) -> float:
