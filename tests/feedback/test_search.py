@@ -239,7 +239,7 @@ def test_very_long_vectors_need_no_square_matrix(clusters, teach, monkeypatch, n
     assert set(wide.rank(truth.sum())) == set(square.rank(truth.sum()))
 
 
-@pytest.mark.parametrize("place", ["learner.fit_gram", "tables.moved"])
+@pytest.mark.parametrize("place", ["learning.learner.fit_gram", "svm.tables.moved"])
 def test_an_interrupted_round_spoils_nothing(clusters, teach, monkeypatch, place):
     vectors, truth = clusters()
     search, whole = (teach(FeedbackSearch(vectors, **VARIANTS["pool"]), truth, rounds=2) for _ in range(2))
