@@ -40,6 +40,7 @@ class Runner:
     def __init__(
         self, stage: Stage, device: torch.device, compiled: Callable[[Tensor], Stage] | None = None
     ) -> None:
+        device = devices.numbered(device)
         self.stage, self.device, self._compiled = stage, device, compiled
         self._launchers: dict[int, Launcher] = {}
         self._may_capture = True

@@ -83,17 +83,17 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def largest_batch(device: torch.device) -> int:
     """The most images that an accelerator is given at once."""
-    return _batch_limits.get(_numbered(device), LARGEST_BATCH)
+    return _batch_limits.get(numbered(device), LARGEST_BATCH)
 
 
 def limit_batches(device: torch.device, size: int) -> None:
     log.warning("The GPU is short of memory, so it now takes batches of %d.", size)
-    _batch_limits[_numbered(device)] = size
+    _batch_limits[numbered(device)] = size
 
 
 def why_no_triton(device: torch.device) -> str | None:
     """Triton may be absent, lack the C compiler that its first launch needs, or not know the card."""
-    return _fault(_try_triton, _numbered(device))
+    return _fault(_try_triton, numbered(device))
 
 
 def has_triton(device: torch.device) -> bool:
@@ -117,6 +117,12 @@ def require_agreement(found: Iterable[Tensor], expected: Iterable[Tensor], share
 def is_accelerator(device: torch.device) -> bool:
     """Whether the host's cores only feed it. Tests and benchmarks replace this to take a GPU's path."""
     return device.type != "cpu"
+
+
+def numbered(device: torch.device) -> torch.device:
+    """Plain "cuda" as the GPU that it means on this thread."""
+    is_current = device.type == "cuda" and device.index is None
+    return torch.device("cuda", torch.cuda.current_device()) if is_current else device
 
 
 def selected(device: torch.device) -> Any:
@@ -174,11 +180,6 @@ def _try_triton(device: torch.device) -> None:
         with selected(device):
             values = torch.arange(32, dtype=torch.int32)
             require_agreement([running_sums(values.to(device)).cpu()], [values.cumsum(0).flip(0)], 0)
-
-
-def _numbered(device: torch.device) -> torch.device:
-    is_current = device.type == "cuda" and device.index is None
-    return torch.device("cuda", torch.cuda.current_device()) if is_current else device
 
 
 @cache

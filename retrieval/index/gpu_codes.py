@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from retrieval.common.devices import choose_device
 from retrieval.common.transfers import moved
 from retrieval.errors import InputError
 from retrieval.index.kernels.bits import as_words, split_hits
@@ -17,8 +16,8 @@ GROWTH = 1.25
 class GpuCodes:
     """Word w of every code lies in plane w, so that neighbouring threads read neighbouring memory."""
 
-    def __init__(self, width: int, device: str) -> None:
-        planes = torch.empty((-(-width // 4), 0), dtype=torch.int32, device=choose_device(device))
+    def __init__(self, width: int, device: torch.device) -> None:
+        planes = torch.empty((-(-width // 4), 0), dtype=torch.int32, device=device)
         self.held = planes, 0  # replaced together, for a search in another thread
 
     def __len__(self) -> int:

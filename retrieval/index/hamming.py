@@ -85,14 +85,14 @@ def _store(width: int, backend: str | None, device: str) -> "_Segments | GpuCode
         return _Segments()
     from retrieval.common.devices import choose_device, why_no_triton
 
-    if fault := why_no_triton(choose_device(device)):
+    if fault := why_no_triton(chosen := choose_device(device)):
         raise InputError(
             f"Searching on {device} needs Triton, which does not run here ({fault}). It comes with torch's "
             "CUDA builds for Linux, and needs a C compiler. Otherwise use the device cpu."
         )
     from retrieval.index.gpu_codes import GpuCodes
 
-    return GpuCodes(width, device)
+    return GpuCodes(width, chosen)
 
 
 class _Segment:

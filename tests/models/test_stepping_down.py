@@ -131,6 +131,12 @@ class Graph:
         return None
 
 
+def test_plain_cuda_shares_the_thread_of_the_card_that_it_means(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    plain, numbered = (runner.Runner(list, torch.device(name)) for name in ("cuda", "cuda:1"))
+    assert (plain.device, plain._thread) == (numbered.device, numbered._thread)
+
+
 def test_a_failed_capture_leaves_the_network_eager(card, monkeypatch, ends_well):
     monkeypatch.setattr(runner, "capture", failing(RuntimeError("operation not permitted when capturing")))
     ends_well("without a CUDA graph: operation not permitted")

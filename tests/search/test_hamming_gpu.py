@@ -17,7 +17,7 @@ gpu_codes = pytest.importorskip("retrieval.index.gpu_codes")
 
 @pytest.fixture
 def filled(monkeypatch, triton_device):
-    monkeypatch.setattr(gpu_codes, "choose_device", lambda _: torch.device(triton_device))
+    monkeypatch.setattr("retrieval.common.devices.choose_device", lambda _: torch.device(triton_device))
 
     def make(bits, *parts):
         index = HammingIndex(bits, device="cuda")
