@@ -70,7 +70,7 @@ def test_the_hamming_index_equals_the_reference(backend, seed, count):
 @pytest.mark.triton
 @pytest.mark.parametrize(("seed", "count"), [(1, 40), (2, 700)])
 def test_the_hamming_index_equals_the_reference_in_triton(monkeypatch, triton_device, seed, count):
-    monkeypatch.setattr("retrieval.index.gpu_codes.choose_device", lambda _: torch.device(triton_device))
+    monkeypatch.setattr("retrieval.common.devices.choose_device", lambda _: torch.device(triton_device))
     check(HammingIndex, lambda items: hamming_index(items, device="cuda"), seed, count)
 
 
