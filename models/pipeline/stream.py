@@ -120,7 +120,9 @@ def map_batches(
         size, workers = BATCH_SIZES[-1], GPU_THREADS
     batches = [slice(start, min(start + size, count)) for start in range(0, count, size)]
     workers, work = min(workers, len(batches)), torch.no_grad()(work)
-    results = _in_threads(work, batches, workers) if workers > 1 else (work(rows) for rows in batches)
+    is_over_quota = workers and within_quota(torch.get_num_threads()) < torch.get_num_threads()
+    in_threads = workers > 1 or is_over_quota  # The caller's own thread keeps its setting.
+    results = _in_threads(work, batches, workers) if in_threads else (work(rows) for rows in batches)
     with progress_bar(progress, count) as advance, closing(results):
         for rows, result in zip(batches, results, strict=True):
             advance(rows.stop - rows.start)
