@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from retrieval.common.files import cache_folder, write_whole
+from retrieval.common.threads import default_threads
 from retrieval.data.dataset import Dataset, Problem
 from retrieval.data.images import ImageError, content_digest, read_square
 
@@ -39,7 +40,7 @@ def verified(dataset: Dataset) -> Dataset:
     suspects = [dataset.paths[row] for row in unknown]
     if len(suspects) > 5000:
         log.info("Checking that %d pictures can be read; this is done once.", len(suspects))
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(8, default_threads())) as pool:
         batches = pool.map(_problems, [suspects[start : start + 64] for start in range(0, len(suspects), 64)])
         problems = {problem.path: problem for batch in batches for problem in batch}
     if passed := [row for row in unknown if dataset.paths[row] not in problems]:

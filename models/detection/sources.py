@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from retrieval.common.files import expanded
+from retrieval.common.outputs import digest_of
 from retrieval.errors import InputError
 from retrieval.models.network import hub
 
@@ -51,8 +52,7 @@ def identity(name: str) -> str:
     digests = hashlib.sha256()
     for path in sorted(folder_of(name).iterdir()):
         if path.is_file() and (path.name == WEIGHTS or path.suffix in (".json", ".txt")):
-            with path.open("rb") as file:
-                digests.update(hashlib.file_digest(file, "sha256").digest())
+            digests.update(bytes.fromhex(digest_of(path)))
     return digests.hexdigest()[:16]
 
 

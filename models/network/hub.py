@@ -1,6 +1,5 @@
 """Pretrained weights from the Hugging Face hub, known by their file and fetched by revision."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ import huggingface_hub.constants
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from retrieval.common.files import cache_folder
+from retrieval.common.outputs import digest_of
 from retrieval.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
@@ -131,7 +131,4 @@ def _weights_name(repository: str) -> str:
 
 
 def _identified(path: Path) -> WeightsFile:
-    with path.open("rb") as file:
-        return WeightsFile(
-            path, Revision(path.parent.name, hashlib.file_digest(file, "sha256").hexdigest()[:16])
-        )
+    return WeightsFile(path, Revision(path.parent.name, digest_of(path)[:16]))

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from retrieval.common.threads import default_threads
 from retrieval.data.images import ImageError, read_header, read_image
 
 SIDE = 320
@@ -24,7 +24,7 @@ class Thumbnail(NamedTuple):
 def thumbnails_of(paths: Iterable[str]) -> dict[str, Thumbnail | None]:
     """None for a picture that cannot be read."""
     distinct = list(set(paths))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(default_threads()) as pool:
         return dict(zip(distinct, pool.map(_thumbnail, distinct), strict=True))
 
 

@@ -1,6 +1,5 @@
 """The API for the images themselves, and for uploads."""
 
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import PurePath
@@ -12,6 +11,7 @@ from fastapi.responses import FileResponse
 
 from retrieval.collection.collection import Collection
 from retrieval.collection.records import Photo
+from retrieval.common.threads import default_threads
 from retrieval.data.images import ImageError, read_header
 from retrieval.errors import InputError
 from retrieval.web.picture_cache import VIEW_SIDE, Pictures, jpeg
@@ -21,7 +21,7 @@ from retrieval.web.routes.shapes import Id, Json, attachment, photo_json, upload
 def picture_routes(photos: Collection, pictures: Pictures) -> APIRouter:
     router = APIRouter()
     # Threads of their own: a page of large photographs does not hold up a label.
-    decoders = CapacityLimiter(min(os.cpu_count() or 1, 8))
+    decoders = CapacityLimiter(min(default_threads(), 8))
 
     async def respond(read: Callable[[], bytes], lasting: bool) -> Response:
         try:
